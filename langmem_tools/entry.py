@@ -1,0 +1,56 @@
+"""A memory as the engine holds it: the public record, its owner and its vectors."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from langmem_tools.models import MemoryRecord
+
+
+class Owner(NamedTuple):
+    """Who shares a memory: every caller in `tenant` who has these `ids` for this scope."""
+
+    tenant: str
+    scope: str
+    ids: tuple[str, ...]
+
+
+class Turn(NamedTuple):
+    """Where a recorded message stands. Erased turns leave gaps between positions."""
+
+    conversation: str
+    position: int
+
+
+@dataclass(frozen=True, slots=True)
+class Embedding:
+    """A text's vectors, in the form in which they are stored."""
+
+    # (windows, dimension): one unit vector for each window of a long text.
+    vectors: NDArray[np.float16]
+    # (tokens, ceil(dimension / 8)): packed sign bits. No rows if the embedder has no token vectors.
+    tokens: NDArray[np.uint8]
+
+
+class Signature(NamedTuple):
+    """What a store remembers of its embedder, so that it can tell when given another."""
+
+    name: str
+    # The embedder's vector for a fixed sentence: names alone do not tell two callables apart.
+    probe: NDArray[np.float16]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A stored memory."""
+
+    owner: Owner
+    record: MemoryRecord
+    embedding: Embedding
+    turn: Turn | None = None
+    # Counts up from 0 with each change of text, and so orders the history.
+    version: int = 0
+    # JSON that an adapter keeps with the memory and the engine does not look at.
+    extra: dict[str, Any] | None = None

@@ -1,0 +1,112 @@
+"""The values that the engine takes and returns."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict
+
+from langmem_tools.errors import InvalidInputError
+
+Scope = Literal["session", "workspace", "user", "agent", "team", "domain", "tenant"]
+SCOPES: tuple[Scope, ...] = get_args(Scope)
+PRIVATE_SCOPES: tuple[Scope, ...] = ("session", "workspace", "user")
+
+TURN_TYPE = "message"
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class MemoryRecord(_Frozen):
+    """One memory, or one earlier version of it. Times are aware and in UTC."""
+
+    id: str
+    content: str
+    type: str = "fact"
+    scope: Scope = "user"
+    topic: str | None = None
+    description: str | None = None
+    subject: str | None = None
+    source: str | None = None
+    tags: list[str] = []
+    metadata: dict[str, Any] = {}
+    pinned: bool = False
+    created_by: str
+    created_at: datetime
+    updated_at: datetime
+    expires_at: datetime | None = None
+    last_accessed_at: datetime | None = None
+    access_count: int = 0
+    confirmations: int = 0
+
+
+class Saved(_Frozen):
+    """What a save did. `related` holds other memories that the new one may contradict."""
+
+    memory: MemoryRecord
+    status: Literal["created", "duplicate", "replaced"]
+    related: list[MemoryRecord] = []
+
+
+class Match(_Frozen):
+    """A search result. `confidence` is the weighted sum of the other three, each in 0..1."""
+
+    memory: MemoryRecord
+    confidence: float
+    similarity: float
+    recency: float
+    frequency: float
+
+
+class ContextBlock(_Frozen):
+    """Memories as text for a system message. `text` is empty when nothing is relevant."""
+
+    text: str
+    count: int
+    tokens: int
+    memories: list[MemoryRecord]
+
+
+class ForgetMatch(_Frozen):
+    """A memory, and how surely a forget request names it, in 0..1."""
+
+    memory: MemoryRecord
+    score: float
+
+
+class Forgotten(_Frozen):
+    """What a forget erased (in a dry run, would erase), and what it nearly did."""
+
+    deleted: list[ForgetMatch]
+    near_misses: list[ForgetMatch]
+
+
+@dataclass(frozen=True)
+class Weights:
+    """How confidence is made up. The three weights are scaled to sum to 1.
+
+    `half_life`, a `timedelta` or seconds, is the age at which recency has fallen to 0.5.
+    """
+
+    similarity: float = 0.94
+    recency: float = 0.04
+    frequency: float = 0.02
+    half_life: timedelta | float = timedelta(days=30)
+
+    def __post_init__(self) -> None:
+        parts = {name: getattr(self, name) for name in ("similarity", "recency", "frequency")}
+        usable = all(isinstance(part, int | float) and part >= 0 for part in parts.values())
+        if not usable or not 0 < (total := sum(parts.values())) < math.inf:
+            raise InvalidInputError("Weights must be finite numbers, 0 or more, and not all 0.")
+        if not isinstance(self.half_life, timedelta | int | float) or not self._seconds > 0:
+            raise InvalidInputError("half_life must be a positive timedelta or number of seconds.")
+        for name, part in parts.items():
+            object.__setattr__(self, name, part / total)
+
+    @property
+    def _seconds(self) -> float:
+        half_life = self.half_life
+        return half_life.total_seconds() if isinstance(half_life, timedelta) else half_life
