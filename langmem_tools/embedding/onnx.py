@@ -1,0 +1,136 @@
+"""Sentence models in ONNX form, the built-in one among them. Needs no torch."""
+
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from langmem_tools.embedding.base import Embedder, Encoded, unit
+from langmem_tools.embedding.files import ModelFiles, from_hub, in_folder
+from langmem_tools.entry import Signature
+from langmem_tools.errors import ConfigurationError
+
+BUILT_IN = "Xenova/all-MiniLM-L6-v2"
+
+_WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx")
+_MAX_TOKENS = 512
+_MAX_THREADS = 4
+
+
+class OnnxEmbedder(Embedder):
+    """A sentence model from the Hugging Face hub ("owner/name") or a folder, loaded on first use.
+
+    `file` names the weights, if they are not `onnx/model_quantized.onnx` or `onnx/model.onnx`.
+    `pooling` and the prefixes are what the model's card asks for.
+    """
+
+    batch_size = 16
+
+    def __init__(
+        self,
+        model: str | Path = BUILT_IN,
+        *,
+        file: str | None = None,
+        pooling: Literal["mean", "cls"] = "mean",
+        query_prefix: str = "",
+        document_prefix: str = "",
+    ) -> None:
+        if pooling not in ("mean", "cls"):
+            raise ConfigurationError("pooling must be 'mean' or 'cls'.")
+        self._weights = (file,) if file else _WEIGHTS
+        folder = Path(model).expanduser()
+        local = isinstance(model, Path) or folder.is_dir()
+        self._files = in_folder(folder.resolve(), self._weights) if local else None
+        super().__init__(str(folder.resolve() if local else model))
+        self._pooling = pooling
+        self._prefixes = {True: query_prefix, False: document_prefix}
+        self._as_published = pooling == "mean" and not query_prefix and not document_prefix
+
+    def matches(self, signature: Signature) -> bool:
+        if self._as_published and self.name == signature.name == BUILT_IN:
+            return True
+        return super().matches(signature)
+
+    def encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded]:
+        self._files = self._files or from_hub(self.name, self._weights)
+        model = _loaded(self._files)
+        prefix = self._prefixes[query]
+        # The tokenizer refuses lone surrogates. Each becomes one "?", which keeps the offsets.
+        encodings = [
+            model.tokenizer.encode((prefix + text).encode(errors="replace").decode())
+            for text in texts
+        ]
+        ids = [encoding.ids for encoding in encodings]
+        encoded = []
+        for states, own, encoding in zip(model.run(ids), ids, encodings, strict=True):
+            states = states[: len(own)]
+            vector = unit(states[0] if self._pooling == "cls" else states.sum(axis=0))
+            # The first and last tokens only mark the ends of the text.
+            bits = np.packbits(states[1:-1] > 0, axis=1)
+            encoded.append(Encoded(vector, bits, own[1:-1], encoding.offsets[1:-1]))
+        return encoded
+
+
+class _Model:
+    """A tokenizer and an inference session, both safe to share between threads."""
+
+    def __init__(self, files: ModelFiles) -> None:
+        # onnxruntime reports usage unless this is set before it starts.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+        from tokenizers import Tokenizer
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = min(_MAX_THREADS, _cores())
+        # Threads that spin between runs take the cores from the ranking that follows.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        try:
+            self.tokenizer = Tokenizer.from_file(str(files.tokenizer))
+            self._session = onnxruntime.InferenceSession(
+                str(files.weights), options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # Neither library has a narrower class for a bad file.
+            raise ConfigurationError(
+                f"Cannot load the embedding model in {files.tokenizer.parent}. If its files are "
+                "damaged, delete them and fetch them again."
+            ) from error
+        self.tokenizer.no_padding()
+        self.tokenizer.enable_truncation(_MAX_TOKENS)
+        self._inputs = [node.name for node in self._session.get_inputs()]
+
+    def run(self, texts: Sequence[Sequence[int]]) -> NDArray[np.float32]:
+        """The last layer's states for texts given as token ids: (texts, tokens, dimension)."""
+        ids, mask, types = np.zeros((3, len(texts), max(map(len, texts))), np.int64)
+        for row, text in enumerate(texts):
+            ids[row, : len(text)] = text
+            mask[row, : len(text)] = 1
+        known: dict[str, Any] = {"input_ids": ids, "attention_mask": mask}
+        feed = {name: known.get(name, types) for name in self._inputs}
+        states: NDArray[np.float32] = self._session.run(None, feed)[0]
+        return states
+
+
+# Both are kept by process id, because a fork copies neither a session's threads nor the
+# thread that holds a lock. The parent's session stays: freeing it would wait for those threads.
+_models: dict[tuple[int, ModelFiles], _Model] = {}
+_locks: dict[int, threading.Lock] = {}
+
+
+def _loaded(files: ModelFiles) -> _Model:
+    key = (os.getpid(), files)
+    if key not in _models:
+        with _locks.setdefault(os.getpid(), threading.Lock()):
+            if key not in _models:
+                _models[key] = _Model(files)
+    return _models[key]
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

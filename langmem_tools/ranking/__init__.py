@@ -1,0 +1,15 @@
+"""Which memories answer a query, and which a forget request names. No I/O."""
+
+from langmem_tools.ranking.forget import Request, match_request, parse_request
+from langmem_tools.ranking.query import Query, parse_query, searchable_text
+from langmem_tools.ranking.search import rank
+
+__all__ = [
+    "Query",
+    "Request",
+    "match_request",
+    "parse_query",
+    "parse_request",
+    "rank",
+    "searchable_text",
+]
