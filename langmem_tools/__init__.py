@@ -1,1 +1,57 @@
-"""Long-term memory for LLM agents."""
+"""Long-term memory for LLM agents: one engine on Chroma, with no API key and no server."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from langmem_tools.embedding import OnnxEmbedder
+    from langmem_tools.engine import MemoryEngine
+    from langmem_tools.errors import (
+        ConfigurationError,
+        InvalidInputError,
+        LangmemToolsError,
+        NotFoundError,
+        StoreError,
+    )
+    from langmem_tools.models import (
+        ContextBlock,
+        ForgetMatch,
+        Forgotten,
+        Match,
+        MemoryRecord,
+        Saved,
+        Weights,
+    )
+
+__all__ = [
+    "ConfigurationError",
+    "ContextBlock",
+    "ForgetMatch",
+    "Forgotten",
+    "InvalidInputError",
+    "LangmemToolsError",
+    "Match",
+    "MemoryEngine",
+    "MemoryRecord",
+    "NotFoundError",
+    "OnnxEmbedder",
+    "Saved",
+    "StoreError",
+    "Weights",
+]
+
+# Searched in order, lightest first. Names load on first use, so that `--help` is instant.
+_MODULES = ("errors", "models", "embedding", "engine")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "admin":
+            return importlib.import_module(f"{__name__}.admin")
+        if name in __all__:
+            modules = (importlib.import_module(f"{__name__}.{module}") for module in _MODULES)
+            return next(getattr(module, name) for module in modules if hasattr(module, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

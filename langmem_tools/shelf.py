@@ -62,12 +62,16 @@ class Shelf:
 
     def live(self, now: datetime) -> Mask:
         """The slots that are neither dead nor expired."""
-        return self.column("alive") & (self.column("expires") > now.timestamp())
+        unexpired: Mask = self.column("expires") > now.timestamp()
+        return unexpired & self.column("alive")
+
+    def is_live(self, slot: int, now: datetime) -> bool:
+        return bool(self._table["alive"][slot] and self._table["expires"][slot] > now.timestamp())
 
     def index(self, kind: Callable[[], IndexT]) -> IndexT:
         """The shelf's index of this kind, built on first use and brought up to date."""
         # Taken out while it changes, so that an interrupt cannot leave a half-built one.
-        index, seen = self._indexes.pop(kind, None) or (kind(), 0)
+        index, seen = self._indexes.pop(kind) if kind in self._indexes else (kind(), 0)
         if seen < len(self.entries):
             index.extend(self.entries[seen:])
         self._indexes[kind] = (index, len(self.entries))

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint format installs stress constraints
+
+demo: $(READY)
+	$(BIN)/python integrations/demo.py
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(READY)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+installs: $(READY)
+	$(BIN)/python -m tests.installs
+
+stress: $(READY)
+	$(BIN)/python -m tests.storage.stress
+
+constraints: $(BIN)/uv
+	$(UV) pip compile pyproject.toml --extra all --group dev --universal --python-version 3.11 \
+		--upgrade --no-header --no-annotate --quiet --output-file constraints.txt
+
+# uv installs several times faster than pip. It trusts the system's certificates, as pip does.
+UV := $(BIN)/uv --native-tls
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv --constraint constraints.txt
+
+$(READY): pyproject.toml constraints.txt | $(BIN)/uv
+	$(UV) pip install --python $(BIN)/python --quiet --compile-bytecode \
+		--constraint constraints.txt --editable ".[all]" --group dev
+	touch $@

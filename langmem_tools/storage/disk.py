@@ -1,0 +1,139 @@
+"""A store folder's own files: the marker that claims it, the lock and the shared state."""
+
+import errno
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from langmem_tools.errors import StoreError
+from langmem_tools.storage.manifest import FORMAT, check_format
+
+MARKER = "langmem-tools.json"
+LOCK = "langmem-tools.lock"
+STATE = "langmem-tools.state"
+DATABASE = "chroma.sqlite3"
+
+_HARMLESS = {".DS_Store", ".gitignore", ".gitkeep", ".keep", "Thumbs.db", "lost+found"}
+_STATE_BYTES = 128
+# Room for SQLite's journal and an index flush, beyond what a write itself takes.
+_HEADROOM = 1 << 20
+
+
+class NoSpaceError(StoreError):
+    """A write was refused before it began."""
+
+
+@dataclass(frozen=True)
+class State:
+    """What the processes on a folder tell each other. The defaults assume the worst."""
+
+    # Changes with every write.
+    revision: str = ""
+    # The one client whose copy of Chroma's index is current.
+    holder: str = ""
+    # Set while Chroma may be writing, so whoever else finds it set has found a crash.
+    busy: bool = True
+    # Set from before an erase until the scrub after it has finished.
+    unscrubbed: bool = True
+
+    @classmethod
+    def read(cls, folder: Path) -> "State":
+        try:
+            return cls(**json.loads((folder / STATE).read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            return cls()
+
+    def write(self, folder: Path, *, durable: bool = False) -> None:
+        # One small write in place: a kill cannot tear it, and it needs no free space.
+        descriptor = os.open(folder / STATE, os.O_WRONLY | os.O_CREAT, 0o666)
+        try:
+            os.write(descriptor, json.dumps(asdict(self)).encode().ljust(_STATE_BYTES))
+            if durable:
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def inspect(folder: Path) -> None:
+    """Refuse a folder that we cannot or must not write to, without changing it."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise StoreError(f"{folder} is a file. Name a folder for the store.")
+    names = {path.name for path in folder.iterdir()}
+    if MARKER in names:
+        check_format(_read_format(folder))
+    elif names - _HARMLESS - {LOCK, f"{MARKER}.new"}:
+        raise StoreError(
+            f"{folder} holds other files and is not a langmem_tools store. "
+            "Name a new or empty folder."
+        )
+    if not all(os.access(path, os.W_OK) for path in (folder, folder / DATABASE) if path.exists()):
+        raise StoreError(_read_only(folder))
+
+
+def claim(folder: Path) -> None:
+    """Mark a new folder as ours. The caller holds its lock."""
+    if not (folder / MARKER).exists():
+        require_space(folder, 0)
+        draft = folder / f"{MARKER}.new"
+        with draft.open("w") as file:
+            json.dump({"format": FORMAT}, file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(folder / MARKER)
+
+
+def require_space(folder: Path, needed: int, advice: str = "") -> None:
+    """Refuse up front: Chroma can log a write, run out of room, and still apply it later."""
+    needed += _HEADROOM
+    if shutil.disk_usage(folder).free < needed:
+        raise NoSpaceError(
+            f"The disk that holds {folder} is full: this needs {needed / 1e6:.0f} MB of free "
+            f"space. Nothing was changed. Free some space and try again{advice}."
+        )
+    if sys.platform != "win32":
+        import resource
+
+        limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+        if limit != resource.RLIM_INFINITY and database_size(folder) + needed > limit:
+            raise NoSpaceError(
+                f"There is no space in {folder}: its database is full up to this process's "
+                "file size limit. Nothing was changed. Raise `ulimit -f`."
+            )
+
+
+def database_size(folder: Path) -> int:
+    database = folder / DATABASE
+    return database.stat().st_size if database.exists() else 0
+
+
+@contextmanager
+def file_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+            raise StoreError(_read_only(folder)) from error
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise StoreError(f"The disk that holds {folder} is full. Free some space.") from error
+        raise StoreError(f"{folder} cannot be used as a store: {error}") from error
+
+
+def _read_only(folder: Path) -> str:
+    return (
+        f"{folder} is read-only for this process, and Chroma writes even to read. "
+        "Fix its permissions, or copy it to a writable place."
+    )
+
+
+def _read_format(folder: Path) -> int:
+    try:
+        return int(json.loads((folder / MARKER).read_bytes())["format"])
+    except (ValueError, KeyError, TypeError):
+        raise StoreError(f"{folder / MARKER} is damaged. Restore it from a backup.") from None

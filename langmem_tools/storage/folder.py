@@ -1,0 +1,171 @@
+"""Embedded Chroma on a folder that many processes share.
+
+Chroma itself is not safe here. Each client keeps the vector index in its own memory and writes
+it out in place, so two writers corrupt it and a kill can tear it. Hence three rules:
+
+- Every call is made under one file lock.
+- A client that was not the last to touch the index reopens before it writes.
+- After a crash the index is thrown away. It holds only placeholders, so nothing is lost.
+"""
+
+import secrets
+import shutil
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from chromadb.api.models.Collection import Collection
+from filelock import FileLock, Timeout
+
+from langmem_tools.errors import StoreError
+from langmem_tools.storage import clients, disk
+from langmem_tools.storage.backend import Row
+from langmem_tools.storage.chroma import ChromaBackend, store_errors
+
+_FILLERS = [f"filler-{number}" for number in range(clients.FLUSH_EVERY)]
+# A value is written to the log, the table, the table's index and the journal.
+_WRITE_AMPLIFICATION = 5
+
+
+class FolderBackend(ChromaBackend):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(None)
+        self._folder = folder
+        self._state_file = folder / disk.STATE
+        self._state = disk.State()
+        self._token = secrets.token_hex(8)
+        self._inode: int | None = None
+        with disk.file_errors(folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def was_replaced(self) -> bool:
+        """Whether the folder has been removed, or swapped for another, since it was opened."""
+        try:
+            return self._inode not in (None, (self._folder / disk.DATABASE).stat().st_ino)
+        except FileNotFoundError:
+            return self._inode is not None
+
+    def revision(self) -> bytes | None:
+        try:
+            return self._state_file.read_bytes()
+        except OSError:
+            return None
+
+    @contextmanager
+    def exclusive(self, timeout: float) -> Iterator[None]:
+        with disk.file_errors(self._folder):
+            if self.was_replaced():
+                raise StoreError(
+                    f"{self._folder} was removed or replaced while it was open. "
+                    "Create a new MemoryEngine."
+                )
+        # A new lock object each time: one that an interrupt left held is freed with the object.
+        lock = FileLock(self._folder / disk.LOCK)
+        try:
+            self._acquire(lock, timeout)
+            with disk.file_errors(self._folder):
+                disk.claim(self._folder)
+                self._state = disk.State.read(self._folder)
+                if self._state.busy or self._connection is None:
+                    self._reopen()
+            yield
+        finally:
+            lock.release(force=True)
+
+    def owe_scrub(self, *, deferred: bool) -> None:
+        if not deferred:
+            self._require_space_to_scrub()
+        self._record(unscrubbed=True, durable=True)
+
+    def scrub(self) -> None:
+        if not self._state.unscrubbed:
+            return
+        self._require_space_to_scrub()
+        # Deleting absent rows fills Chroma's log, which makes it drop the entries that hold text.
+        self.delete(_FILLERS)
+        self.close()
+        try:
+            with closing(sqlite3.connect(self._folder / disk.DATABASE)) as database:
+                database.execute("VACUUM")
+        except sqlite3.Error as error:
+            raise StoreError(
+                f"The memories are erased, but their bytes could not be scrubbed: {error}. "
+                "Fix that, then call scrub()."
+            ) from error
+        self._record(unscrubbed=False)
+        self._reopen()
+
+    @contextmanager
+    def _writing(self, rows: Sequence[Row]) -> Iterator[Collection]:
+        size = sum(len(str(value).encode()) for row in rows for value in row.values())
+        with disk.file_errors(self._folder):
+            disk.require_space(self._folder, size * _WRITE_AMPLIFICATION)
+            if self._state.holder != self._token or self._state.busy:
+                self._reopen()
+        self._record(busy=True, revision=secrets.token_hex(8))
+        with store_errors():
+            yield self._collection
+        self._record(busy=False)
+
+    def _acquire(self, lock: FileLock, timeout: float) -> None:
+        with disk.file_errors(self._folder):
+            try:
+                lock.acquire(timeout=timeout, poll_interval=0.002)
+            except Timeout:
+                raise StoreError(
+                    f"Another process has held the lock on {self._folder} for {timeout:g} s. "
+                    "Wait for it or stop it, or raise `timeout`."
+                ) from None
+
+    def _reopen(self) -> None:
+        disk.inspect(self._folder)
+        disk.require_space(self._folder, 0)
+        is_new = not (self._folder / disk.DATABASE).exists()
+        crashed = self._state.busy
+        # Opening counts as touching the index: Chroma replays its log and may flush.
+        self._record(
+            busy=True, holder=self._token, unscrubbed=self._state.unscrubbed and not is_new
+        )
+        if not crashed:
+            # An index can also be damaged with no crash on record, as by a power cut.
+            with suppress(StoreError):
+                self._connect()
+        if crashed or self._connection is None:
+            self._replace_index()
+        self._inode = (self._folder / disk.DATABASE).stat().st_ino
+        self._record(busy=False)
+
+    def _connect(self) -> None:
+        self.close()
+        try:
+            with store_errors():
+                self._connection = clients.embedded(self._folder)
+            self.get(_FILLERS[:1])
+        except StoreError:
+            self.close()
+            raise
+
+    def _replace_index(self) -> None:
+        self.close()
+        for index in self._folder.glob("????????-????-????-????-????????????"):
+            shutil.rmtree(index)
+        self._connect()
+        # A new index file starts as 100 slots of uninitialised memory, where erased text has
+        # been seen. Fillers overwrite them; the anchor keeps the index from ever being empty.
+        ids = [*_FILLERS, "anchor"]
+        with store_errors():
+            self._collection.upsert(ids, [[1.0]] * len(ids))  # type: ignore[arg-type]
+            self._collection.delete(_FILLERS)
+
+    def _require_space_to_scrub(self) -> None:
+        with disk.file_errors(self._folder):
+            needed = disk.database_size(self._folder)
+            disk.require_space(self._folder, needed, ", or erase with defer_scrub=True")
+
+    def _record(self, *, durable: bool = False, **changes: Any) -> None:
+        self._state = replace(self._state, **changes)
+        with disk.file_errors(self._folder):
+            self._state.write(self._folder, durable=durable)

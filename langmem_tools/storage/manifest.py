@@ -1,0 +1,98 @@
+"""The one row that describes a store: its format, its key and its embedder."""
+
+import base64
+import hmac
+import os
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from langmem_tools.entry import Signature
+from langmem_tools.errors import ConfigurationError, StoreError
+from langmem_tools.storage.backend import Row
+from langmem_tools.storage.cipher import Cipher, Key, make_cipher
+
+FORMAT = 1
+MANIFEST_ID = "manifest"
+
+# Re-embedding fills the field that is not in use, then switches to it in one write.
+EMBEDDING_FIELDS = ("embedding_a", "embedding_b")
+
+
+def check_format(found: int) -> None:
+    if found > FORMAT:
+        raise StoreError(
+            f"This store has format version {found}, newer than the {FORMAT} that this "
+            "langmem-tools reads. Nothing was changed. Upgrade langmem-tools."
+        )
+
+
+@dataclass(frozen=True)
+class Manifest:
+    salt: str
+    # Proves a key right before anything is read with it. None in a store without a key.
+    key_check: str | None
+    embedder: str
+    probe: str
+    embedding_field: str = EMBEDDING_FIELDS[0]
+
+    @classmethod
+    def new(cls, key: Key | None, signature: Signature) -> "Manifest":
+        salt = os.urandom(16)
+        key_check = None if key is None else make_cipher(key, salt).digest("key check")
+        return cls(salt.hex(), key_check, signature.name, _pack(signature))
+
+    @classmethod
+    def from_row(cls, row: Row) -> "Manifest":
+        try:
+            check_format(row["format"])
+            return cls(
+                row["salt"], row.get("key_check"), row["embedder"], row["probe"], row["embedding"]
+            )
+        except (KeyError, TypeError):
+            raise StoreError(
+                "The store's manifest is missing or damaged. Restore the store from a backup."
+            ) from None
+
+    def to_row(self) -> Row:
+        row = {
+            "format": FORMAT,
+            "salt": self.salt,
+            "key_check": self.key_check,
+            "embedder": self.embedder,
+            "probe": self.probe,
+            "embedding": self.embedding_field,
+        }
+        return {name: value for name, value in row.items() if value is not None}
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(self.embedder, np.frombuffer(base64.b64decode(self.probe), "<f2"))
+
+    @property
+    def spare_field(self) -> str:
+        return next(name for name in EMBEDDING_FIELDS if name != self.embedding_field)
+
+    def switched_to(self, signature: Signature) -> "Manifest":
+        return replace(
+            self, embedder=signature.name, probe=_pack(signature), embedding_field=self.spare_field
+        )
+
+    def unlock(self, key: Key | None) -> Cipher:
+        if key is None and self.key_check is not None:
+            raise ConfigurationError("This store is encrypted. Pass its encryption_key.")
+        if key is not None and self.key_check is None:
+            raise ConfigurationError(
+                "This store is not encrypted, so it takes no encryption_key. To encrypt it, "
+                "export its memories and import them into a new store that has a key."
+            )
+        cipher = make_cipher(key, bytes.fromhex(self.salt))
+        if self.key_check and not hmac.compare_digest(self.key_check, cipher.digest("key check")):
+            raise ConfigurationError(
+                "Wrong encryption_key. Pass the key that this store was created with."
+            )
+        return cipher
+
+
+def _pack(signature: Signature) -> str:
+    return base64.b64encode(signature.probe.astype("<f2").tobytes()).decode()

@@ -1,0 +1,34 @@
+import pytest
+
+from langmem_tools import MemoryEngine
+from tests.support import Clock
+
+
+@pytest.fixture(autouse=True)
+def own_default_store(tmp_path, monkeypatch):
+    """No test may reach the store of whoever runs it."""
+    monkeypatch.setenv("LANGMEM_TOOLS_STORE", str(tmp_path / "default-store"))
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def memory():
+    """Ann's engine: real Chroma, in memory, with the real model."""
+    with MemoryEngine(":memory:", user_id="ann") as engine:
+        yield engine
+
+
+@pytest.fixture
+def unbound():
+    """An engine that names no user."""
+    with MemoryEngine(":memory:") as engine:
+        yield engine
