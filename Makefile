@@ -30,7 +30,7 @@ constraints: $(BIN)/uv
 		--upgrade --no-header --no-annotate --quiet --output-file constraints.txt
 
 # uv installs several times faster than pip. It trusts the system's certificates, as pip does.
-UV := $(BIN)/uv --native-tls
+UV := $(BIN)/uv --system-certs
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

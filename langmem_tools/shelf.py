@@ -62,8 +62,8 @@ class Shelf:
 
     def live(self, now: datetime) -> Mask:
         """The slots that are neither dead nor expired."""
-        unexpired: Mask = self.column("expires") > now.timestamp()
-        return unexpired & self.column("alive")
+        live: Mask = self.column("alive") & (self.column("expires") > now.timestamp())
+        return live
 
     def is_live(self, slot: int, now: datetime) -> bool:
         return bool(self._table["alive"][slot] and self._table["expires"][slot] > now.timestamp())
