@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         Saved,
         Weights,
     )
+    from langmem_tools.transfer import memory_index
 
 __all__ = [
     "ConfigurationError",
@@ -38,10 +39,11 @@ __all__ = [
     "Saved",
     "StoreError",
     "Weights",
+    "memory_index",
 ]
 
 # Searched in order, lightest first. Names load on first use, so that `--help` is instant.
-_MODULES = ("errors", "models", "embedding", "engine")
+_MODULES = ("errors", "models", "embedding", "engine", "transfer")
 
 if not TYPE_CHECKING:
 

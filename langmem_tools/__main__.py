@@ -1,0 +1,4 @@
+from langmem_tools.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="langmem-tools")

@@ -1,0 +1,23 @@
+"""The `langmem-tools` command.
+
+Commands import the engine and rich inside their bodies, which is what keeps `--help` instant.
+"""
+
+import click
+
+from langmem_tools.cli.failures import ReportingGroup
+from langmem_tools.cli.target import target_options
+
+__all__ = ["main"]
+
+
+@click.group(
+    "langmem-tools", cls=ReportingGroup, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(package_name="langmem-tools")
+@target_options(hidden=False)
+def main() -> None:
+    """See, correct and move what agents remember.
+
+    The store and identity options below work before or after the command.
+    """
