@@ -18,7 +18,7 @@ _UNSAFE = re.compile(
 _PLAIN_TYPE = re.compile(r"[\w .-]+")
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
-_LABELS = rf"(?:[\w .-]+|{_STRING}), \d{{4}}-\d\d-\d\d(?:, \w+ {_STRING})*"
+_LABELS = rf"(?:[\w .-]+|{_STRING}), \d{{4}}-\d\d-\d\d(?:, \w+(?: (?:{_STRING}|[\w.-]+))?)*"
 _ENTRY = re.compile(rf"^[ \t]*- \[{_LABELS}\] ({_STRING})[ \t\r]*$", re.MULTILINE)
 _FRAME = re.compile("|".join(map(re.escape, [*_OPEN.splitlines(), _CLOSE])))
 
@@ -41,9 +41,9 @@ def build_block(
     lines: list[str] = []
     text, tokens = "", 0
     for record in records:
-        line = _entry(record)
+        line = entry_line(record)
         # Token counts do not add up across a join, so each candidate block is counted whole.
-        candidate = "\n".join([_OPEN, *lines, line, _CLOSE])
+        candidate = frame([*lines, line])
         if (size := count(candidate)) <= max_tokens:
             kept.append(record)
             lines.append(line)
@@ -63,8 +63,13 @@ def split_recalled(text: str) -> tuple[str, tuple[str, ...]]:
     return _FRAME.sub("", _ENTRY.sub("", text)).strip(), quotes
 
 
-def _entry(record: MemoryRecord) -> str:
-    labels = [quote_type(record.type), record.updated_at.date().isoformat()]
+def frame(lines: Sequence[str]) -> str:
+    return "\n".join([_OPEN, *lines, _CLOSE])
+
+
+def entry_line(record: MemoryRecord, *more: str) -> str:
+    """A block's line for a memory. Each of `more` is a word, with or without a value after it."""
+    labels = [quote_type(record.type), record.updated_at.date().isoformat(), *more]
     if record.subject:
         labels.append(f"{'by' if record.type == TURN_TYPE else 'about'} {quote(record.subject)}")
     if record.source:
