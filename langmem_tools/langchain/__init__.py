@@ -1,0 +1,8 @@
+"""Memory for LangChain and LangGraph."""
+
+from langmem_tools.extras import needs_extra
+
+with needs_extra("langchain"):
+    from langmem_tools.langchain.toolkit import MemoryToolkit
+
+__all__ = ["MemoryToolkit"]

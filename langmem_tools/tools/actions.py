@@ -1,0 +1,132 @@
+"""What each tool does, given arguments that have been parsed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from langmem_tools.caller import Caller
+from langmem_tools.engine import MemoryEngine, view_of
+from langmem_tools.errors import InvalidInputError, NotFoundError
+from langmem_tools.models import PRIVATE_SCOPES, ForgetMatch, Forgotten, MemoryRecord
+from langmem_tools.tools import replies
+from langmem_tools.tools.replies import Reply
+from langmem_tools.validation import fold
+
+SEARCH_LIMIT = 5
+LIST_LIMIT = 25
+
+
+@dataclass(frozen=True)
+class Call:
+    """Who is calling, and what the developer has set."""
+
+    caller: Caller
+    source: str | None
+    default_type: str
+    min_confidence: float | None
+    max_tokens: int
+
+    @property
+    def engine(self) -> MemoryEngine:
+        return view_of(self.caller)
+
+
+def save(call: Call, content: str, scope: str | None = None, **labels: Any) -> Reply:
+    if "replaces" in labels:
+        labels["replaces"] = labels["replaces"].strip()
+    if scope or "replaces" not in labels:
+        scope = scope_to_write(call.caller, scope)
+    # A replacement keeps the type of what it replaces; the engine's own default is "fact".
+    if "replaces" not in labels and call.default_type != "fact":
+        labels.setdefault("type", call.default_type)
+    return replies.saved(call.engine.save(content, scope=scope, source=call.source, **labels))
+
+
+def search(call: Call, query: str, limit: int | None = None, **filters: Any) -> Reply:
+    if not query.strip():
+        return replies.newest(call.engine.list_memories(limit=limit or LIST_LIMIT, **filters))
+    matches = call.engine.search(
+        query, limit=limit or SEARCH_LIMIT, min_confidence=call.min_confidence, **filters
+    )
+    return replies.found(matches)
+
+
+def context(call: Call, query: str) -> Reply:
+    return replies.context(
+        call.engine.context(query, max_tokens=call.max_tokens, min_confidence=call.min_confidence)
+    )
+
+
+def forget(call: Call, query: str) -> Reply:
+    writable = call.caller.writable
+    scopes = writable.intersection(PRIVATE_SCOPES) or writable
+    named = _with_id(call, query)
+    if named is None or named.scope not in scopes:
+        return replies.forgotten(call.engine.forget(query, scopes=scopes))
+    match = ForgetMatch(memory=named, score=1.0)
+    if named.pinned:
+        return replies.forgotten(Forgotten(deleted=[], near_misses=[match]))
+    call.engine.delete(named.id)
+    return replies.forgotten(Forgotten(deleted=[match], near_misses=[]))
+
+
+def list_page(call: Call, limit: int = LIST_LIMIT, offset: int = 0, **filters: Any) -> Reply:
+    records = call.engine.list_memories(limit=limit, offset=offset, **filters)
+    return replies.page(records, offset, call.engine.count(**filters))
+
+
+def update(call: Call, id: str, **fields: Any) -> Reply:
+    if not fields:
+        raise InvalidInputError("Nothing to change. Pass content or another field with the id.")
+    if call.source and "content" in fields:
+        fields["source"] = call.source
+    return replies.changed("Updated", call.engine.update(id.strip(), **fields))
+
+
+def delete(call: Call, id: str | None = None, topic: str | None = None) -> Reply:
+    if id and topic:
+        record = call.engine.get(id.strip())
+        if fold(record.topic or "") != fold(topic):
+            raise InvalidInputError("That id has another topic. Pass only the id or the topic.")
+    elif name := id or topic:
+        record = (_with_id(call, id) if id else None) or _with_topic(call, name)
+    else:
+        raise InvalidInputError("Pass the id or the topic of the memory to delete.")
+    return replies.changed("Deleted", call.engine.delete(record.id))
+
+
+def scope_to_write(caller: Caller, scope: str | None = None) -> str:
+    """The scope asked for; else the default one; else the nearest that the caller may write to."""
+    identity = caller.identity
+    usable = [name for name in identity.owners if name in caller.writable]
+    if not usable:
+        raise InvalidInputError("This memory is read-only here, so nothing can be saved.")
+    if scope is None:
+        return next(name for name in (identity.default_scope, "user", *usable) if name in usable)
+    if scope not in usable:
+        raise InvalidInputError(
+            f"There is no {scope} here. Leave scope out, or use one of: {', '.join(usable)}."
+        )
+    return scope
+
+
+def _with_id(call: Call, id: str) -> MemoryRecord | None:
+    try:
+        return call.engine.get(id.strip())
+    except NotFoundError:
+        return None
+
+
+def _with_topic(call: Call, topic: str) -> MemoryRecord:
+    wanted = fold(topic)
+    holders = [
+        record
+        for record in call.engine.list_memories(limit=None)
+        if record.topic and fold(record.topic) == wanted
+    ]
+    holders = [record for record in holders if record.scope in call.caller.writable] or holders
+    if not holders:
+        raise NotFoundError("No memory has that id or topic. Search or list memories to find it.")
+    if len(holders) > 1:
+        ids = ", ".join(f"{record.id} ({record.scope} scope)" for record in holders[:10])
+        raise InvalidInputError(f"Several memories have that topic. Pass one id: {ids}.")
+    return holders[0]

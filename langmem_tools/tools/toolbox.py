@@ -1,0 +1,159 @@
+"""The tools as one developer has set them up, and whom each call acts for."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from langmem_tools.caller import Caller
+from langmem_tools.engine import MemoryEngine, caller_of
+from langmem_tools.errors import ConfigurationError, InvalidInputError, NotFoundError
+from langmem_tools.identity import ID_NAMES
+from langmem_tools.models import PRIVATE_SCOPES, SCOPES
+from langmem_tools.tools.actions import Call
+from langmem_tools.tools.arguments import create_model, parse
+from langmem_tools.tools.definitions import Definition, define
+from langmem_tools.tools.replies import Reply
+from langmem_tools.validation import Checker, check_count, check_fraction, check_strings
+
+DEFAULT_TOOLS = ("save_memory", "search_memory", "get_memory_context", "forget_memory")
+TOOL_NAMES = (*DEFAULT_TOOLS, "list_memories", "update_memory", "delete_memory")
+DEFAULT_TYPES = (
+    "fact",
+    "preference",
+    "decision",
+    "observation",
+    "summary",
+    "trait",
+    "relationship",
+    "feedback",
+    "project",
+    "reference",
+    "goal",
+    "commitment",
+    "routine",
+    "constraint",
+)
+MODEL_MISTAKES = (InvalidInputError, NotFoundError)
+
+_SHORT_NAMES = {name.split("_")[0]: name for name in TOOL_NAMES if not name.startswith("get_")} | {
+    "context": "get_memory_context"
+}
+# Providers take 64 characters in a name.
+_PREFIX = re.compile(r"[A-Za-z0-9_-]{0,40}")
+
+
+class Toolbox:
+    """An adapter's options, checked, and the tools that they give.
+
+    Args:
+        tools: Exactly which tools, by name or by verb ("search"). By default, the four main ones.
+        prefix: Goes before each name, so that several sets fit in one agent.
+        types: The types that the model may choose from.
+        writable_scopes: Narrows the engine's. By default, to the three private scopes.
+        min_confidence: Leaves weaker matches out of searches and context.
+        max_tokens: The size of the context block.
+    """
+
+    def __init__(
+        self,
+        engine: MemoryEngine,
+        *,
+        tools: Iterable[str] | None = None,
+        prefix: str = "",
+        types: Iterable[str] | None = None,
+        writable_scopes: Iterable[str] | None = None,
+        min_confidence: float | None = None,
+        max_tokens: int = 800,
+    ) -> None:
+        scopes = PRIVATE_SCOPES if writable_scopes is None else writable_scopes
+        self._caller = replace(caller_of(engine).narrowed(scopes), spare_pinned=True)
+        try:
+            names = _tool_names(tools)
+            self.types = check_types(types)
+            self.max_tokens = check_count("max_tokens", max_tokens, 1)
+            self.min_confidence = (
+                None if min_confidence is None else check_fraction("min_confidence", min_confidence)
+            )
+        except InvalidInputError as error:
+            raise ConfigurationError(str(error)) from None
+        prefix = _prefix(prefix)
+        definitions = define(self.types, [s for s in SCOPES if s in self._caller.writable])
+        self.tools = [Tool(self, prefix + name, definitions[name]) for name in names]
+
+    def caller(self, ids: Mapping[str, object] | None = None) -> Caller:
+        """Whom a call that carries these ids acts for."""
+        identity = self._caller.identity.filled(ids or {})
+        if identity.user_id is None:
+            raise ConfigurationError(
+                "No user is named, and one shared default would pool everyone's memories. "
+                "Pass user_id to MemoryEngine, or with each call: in LangChain, "
+                'config={"configurable": {"user_id": ...}}; in LlamaIndex, '
+                'await ctx.store.set("user_id", ...).'
+            )
+        return replace(self._caller, identity=identity)
+
+
+class Tool:
+    """One tool. `arguments` is a flat pydantic model, and `schema` is its JSON Schema."""
+
+    def __init__(self, toolbox: Toolbox, name: str, definition: Definition) -> None:
+        self.name = name
+        self.description = definition.description
+        self.arguments = create_model(name, definition.arguments)
+        self.artifact_type = definition.artifact_type
+        self.read_only = definition.read_only
+        self.destructive = definition.destructive
+        self.idempotent = definition.idempotent
+        self._toolbox = toolbox
+        self._action = definition.action
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return self.arguments.model_json_schema()
+
+    def run(
+        self,
+        arguments: Mapping[str, Any],
+        *,
+        ids: Mapping[str, object] | None = None,
+        source: str | None = None,
+    ) -> Reply:
+        """Act on a model's raw arguments. `ids` and `source` are the host's to give."""
+        box = self._toolbox
+        call = Call(
+            box.caller(ids), source, default_type(box.types), box.min_confidence, box.max_tokens
+        )
+        parsed = parse(self.arguments, arguments)
+        known = self.arguments.model_fields
+        # Elsewhere an invented argument is dropped. Here it may be a safeguard, such as dry_run.
+        if self.destructive and arguments.keys() - {*known, *ID_NAMES}:
+            raise InvalidInputError(f"{self.name} takes only: {', '.join(known)}. Nothing changed.")
+        return self._action(call, **parsed)
+
+
+def check_types(types: Iterable[str] | None) -> list[str]:
+    given = check_strings("types", DEFAULT_TYPES if types is None else types)
+    if not given:
+        raise InvalidInputError("types is empty. Name at least one, or leave it out.")
+    return list(dict.fromkeys(map(Checker().type, given)))
+
+
+def default_type(types: list[str]) -> str:
+    return "fact" if "fact" in types else types[0]
+
+
+def _tool_names(tools: Iterable[str] | None) -> list[str]:
+    given = check_strings("tools", DEFAULT_TOOLS if tools is None else tools)
+    names = list(dict.fromkeys(_SHORT_NAMES.get(name, name) for name in given))
+    for name in names:
+        if name not in TOOL_NAMES:
+            raise InvalidInputError(f"Unknown tool {name!r}. Choose from: {', '.join(TOOL_NAMES)}.")
+    return names
+
+
+def _prefix(prefix: object) -> str:
+    prefix = "" if prefix is None else prefix
+    if not isinstance(prefix, str) or not _PREFIX.fullmatch(prefix):
+        raise ConfigurationError("prefix takes up to 40 ASCII letters, digits, _ and -.")
+    return f"{prefix}_" if prefix[-1:].isalnum() else prefix
