@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 from langmem_tools.models import MemoryRecord
 
+# The scope of the shelf that lists a LangGraph store's namespaces. Its entries are not memories.
+CATALOGUE_SCOPE = "catalogue"
+
 
 class Owner(NamedTuple):
     """Who shares a memory: every caller in `tenant` who has these `ids` for this scope."""

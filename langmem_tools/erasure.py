@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from langmem_tools import ranking
 from langmem_tools.caller import Caller
-from langmem_tools.entry import Entry, Owner
+from langmem_tools.entry import CATALOGUE_SCOPE, Entry, Owner
 from langmem_tools.errors import ConfigurationError
 from langmem_tools.filters import Filter
 from langmem_tools.models import PRIVATE_SCOPES, ForgetMatch, Forgotten, MemoryRecord, Scope
@@ -81,7 +81,7 @@ def erase_user(caller: Caller) -> int:
                     rows ^= _hand_back(caller, session, payload.owner, payload.record.id)
             session.commit()
             session.erase(sorted(rows))
-    expiries = (payload.record.expires_at for payload in memories)
+    expiries = (one.record.expires_at for one in memories if one.owner.scope != CATALOGUE_SCOPE)
     return sum(expiry is None or expiry > now for expiry in expiries)
 
 

@@ -65,7 +65,7 @@ class Checker:
         encoded = json.dumps(copy, ensure_ascii=False, separators=(",", ":"))
         if len(_encode("metadata", encoded)) > MAX_METADATA_BYTES:
             raise _metadata_too_large()
-        return cast(dict[str, Any], self._screen_json(copy, ""))
+        return cast(dict[str, Any], self.screen_json("metadata", copy))
 
     def _screen(self, name: str, text: str) -> str:
         if self.secrets == "redact":
@@ -77,17 +77,18 @@ class Checker:
             )
         return text
 
-    def _screen_json(self, value: Any, key: str) -> Any:
+    def screen_json(self, name: str, value: Any, key: str = "") -> Any:
+        """A JSON value after the secrets policy. `key` is the one that it stands under."""
         if isinstance(value, dict):
-            return {self._screen("metadata", k): self._screen_json(v, k) for k, v in value.items()}
+            return {self._screen(name, k): self.screen_json(name, v, k) for k, v in value.items()}
         if isinstance(value, list):
-            return [self._screen_json(item, key) for item in value]
+            return [self.screen_json(name, item, key) for item in value]
         if not isinstance(value, str):
             return value
-        value = self._screen("metadata", value)
+        value = self._screen(name, value)
         # Some values are secrets only under their key, as in {"password": ...}.
         named = f"{key[-40:]}={value}"
-        return value if self._screen("metadata", named) == named else REDACTED
+        return value if self._screen(name, named) == named else REDACTED
 
 
 def check_text(name: str, value: object, limit: int) -> str:
