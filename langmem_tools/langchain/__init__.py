@@ -3,6 +3,7 @@
 from langmem_tools.extras import needs_extra
 
 with needs_extra("langchain"):
+    from langmem_tools.langchain.store import MemoryStore
     from langmem_tools.langchain.toolkit import MemoryToolkit
 
-__all__ = ["MemoryToolkit"]
+__all__ = ["MemoryStore", "MemoryToolkit"]

@@ -1,0 +1,119 @@
+"""Answers LangGraph's searches and listings of namespaces."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from langgraph.store.base import ListNamespacesOp, MatchCondition
+
+from langmem_tools import ranking
+from langmem_tools.errors import InvalidInputError
+from langmem_tools.langchain.store.catalogue import Namespace
+from langmem_tools.langchain.store.items import Contents, Items, Stored, address_of
+from langmem_tools.langchain.store.values import Test
+from langmem_tools.models import Weights
+from langmem_tools.shelf import Mask, Selection, Shelf
+from langmem_tools.validation import check_count
+
+
+class Search(NamedTuple):
+    """A checked search."""
+
+    prefix: Namespace
+    test: Test | None
+    query: ranking.Query | None
+    page: slice
+
+
+class Hit(NamedTuple):
+    item: Stored
+    score: float | None = None
+
+
+def check_page(offset: object, limit: object) -> slice:
+    start = check_count("offset", offset, 0)
+    return slice(start, start + check_count("limit", limit, 0))
+
+
+def search(items: Items, search: Search, weights: Weights) -> list[Hit]:
+    """The best matches and then the unindexed items; with no query, all in the order of arrival."""
+    namespaces = items.catalogue.namespaces(search.prefix)
+    wanted = search.page.stop
+    hits: list[Hit] = []
+    if search.query is not None and wanted:
+        hits = _ranked(items, items.shelves(namespaces), search, search.query, weights)
+    for namespace in namespaces:
+        if len(hits) >= wanted:
+            break
+        rest = _in_order(items, namespace, search)
+        hits += map(Hit, itertools.islice(rest, min(wanted - len(hits), 2**31)))
+    return hits[search.page]
+
+
+def list_namespaces(items: Items, op: ListNamespacesOp) -> list[Namespace]:
+    conditions = op.match_conditions or ()
+    if any(condition.match_type not in ("prefix", "suffix") for condition in conditions):
+        raise InvalidInputError('A match condition\'s type is "prefix" or "suffix".')
+    depth = None if op.max_depth is None else check_count("max_depth", op.max_depth, 0)
+    page = check_page(op.offset, op.limit)
+    prefix = next((path for kind, path in conditions if kind == "prefix"), ())
+    literal = tuple(itertools.takewhile(lambda label: label != "*", prefix))
+    found = {
+        namespace[:depth]
+        for namespace in items.catalogue.namespaces(literal)
+        if all(_matches(namespace, condition) for condition in conditions)
+    }
+    return sorted(found)[page]
+
+
+def _ranked(
+    items: Items, shelves: Sequence[Shelf], search: Search, query: ranking.Query, weights: Weights
+) -> list[Hit]:
+    selections = [Selection(shelf, _searchable(items, shelf, search.test)) for shelf in shelves]
+    selections = [selection for selection in selections if selection.mask.any()]
+    if not selections:
+        return []
+    matches = ranking.rank(
+        query,
+        selections,
+        weights=weights,
+        now=items.now,
+        limit=min(search.page.stop, sum(len(shelf) for shelf, _ in selections)),
+        # LangGraph's stores have no threshold: they fill the limit.
+        min_similarity=0.0,
+        min_confidence=0.0,
+    )
+    found = ((items.find(address_of(match.memory)), match.confidence) for match in matches)
+    return [Hit(item, score) for item, score in found if item]
+
+
+def _searchable(items: Items, shelf: Shelf, test: Test | None) -> Mask:
+    contents = shelf.index(Contents)
+    mask = shelf.live(items.now)
+    mask[contents.unindexed] = False
+    if test:
+        slots = np.flatnonzero(mask).tolist()
+        mask[slots] = [test(contents.items[slot].value) for slot in slots]
+    return mask
+
+
+def _in_order(items: Items, namespace: Namespace, search: Search) -> Iterator[Stored]:
+    """The items of a namespace that pass the filter and that the query, if any, cannot score."""
+    (shelf,) = items.shelves([namespace])
+    contents, live = shelf.index(Contents), shelf.live(items.now)
+    slots = range(len(live)) if search.query is None else contents.unindexed
+    # Two clients of a server can give out one position; the key then decides for both.
+    ordered = sorted(
+        (contents.items[slot] for slot in slots if live[slot]),
+        key=lambda item: (item.position, item.address.key),
+    )
+    return (item for item in ordered if search.test is None or search.test(item.value))
+
+
+def _matches(namespace: Namespace, condition: MatchCondition) -> bool:
+    path = condition.path
+    start = 0 if condition.match_type == "prefix" else len(namespace) - len(path)
+    return len(namespace) >= len(path) and all(
+        wanted in ("*", label) for wanted, label in zip(path, namespace[start:], strict=False)
+    )
