@@ -1,0 +1,124 @@
+"""Results as HTML, in which stored text stays text."""
+
+import html
+import json
+import re
+from collections.abc import Iterator
+from datetime import datetime
+
+from langmem_tools.display.rows import Row, Table, table_of
+from langmem_tools.models import ContextBlock, Forgotten, MemoryRecord, Saved
+
+MAX_ROWS = 50
+_SHOWN_CHARS = 280
+
+# Styles are inline, since front ends strip <style> from untrusted notebooks. Text takes the
+# theme's colour, and the one other colour is translucent, so light and dark themes both work.
+_TEXT = "text-align:start;vertical-align:top"
+_SHORT = f"{_TEXT};white-space:nowrap"
+_LONG = f"{_TEXT};white-space:pre-wrap;overflow-wrap:anywhere;min-width:16em;max-width:42em"
+_FAINT = "opacity:0.7"
+_BAR = "height:3px;background-color:rgba(66,140,235,0.8)"
+
+# Controls that would hide or reorder text, and surrogates, which no notebook file can hold.
+_INVISIBLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def to_html(result: object) -> str | None:
+    """None for a list that holds other things, which a notebook then shows as plain text."""
+    try:
+        table = table_of(result)
+    except TypeError:
+        return None
+    parts = [_note(_summary(result, table)), _table(table)]
+    if isinstance(result, Saved) and result.related:
+        parts += [_note("Related, and possibly contradicted:"), _table(table_of(result.related))]
+    if isinstance(result, ContextBlock) and result.text:
+        text = f'<pre style="white-space:pre-wrap">{_escape(result.text)}</pre>'
+        parts.append(f"<details><summary>The text for the model</summary>{text}</details>")
+    # MathJax 2 and 3 each have a class that keeps "$5 or $6" from becoming a formula.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _summary(result: object, table: Table) -> str:
+    count = len(table.rows)
+    memories = "1 memory" if count == 1 else f"{count:,} memories"
+    if isinstance(result, ContextBlock):
+        return f"Context: {memories}, {result.tokens:,} tokens"
+    if not count:
+        return "Nothing matched" if isinstance(result, Forgotten) else "No memories"
+    return f"The first {MAX_ROWS} of {memories}" if count > MAX_ROWS else ""
+
+
+def _table(table: Table) -> str:
+    if not table.rows:
+        return ""
+    names = ["memory", *table.columns, "type", "scope", "updated (UTC)", "id"]
+    head = "".join(f'<th style="{_SHORT}">{name}</th>' for name in names)
+    body = "".join(_row(row, table.columns) for row in table.rows[:MAX_ROWS])
+    return (
+        '<div style="overflow-x:auto"><table style="table-layout:auto;margin:0">'
+        f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>"
+    )
+
+
+def _row(row: Row, columns: list[str]) -> str:
+    memory = row.memory
+    labels = _note(" · ".join(_labels(memory)))
+    cells = [
+        *(_cell(row.cells.get(name, "")) for name in columns),
+        _escape(memory.type),
+        memory.scope,
+        _time(memory.updated_at),
+        f'<span style="font-family:monospace;{_FAINT}">{_escape(memory.id)}</span>',
+    ]
+    short = "".join(f'<td style="{_SHORT}">{cell}</td>' for cell in cells)
+    return f'<tr><td style="{_LONG}">{_folded(memory.content)}{labels}</td>{short}</tr>'
+
+
+def _labels(memory: MemoryRecord) -> Iterator[str]:
+    if memory.pinned:
+        yield "pinned"
+    labels = {
+        "subject": memory.subject,
+        "topic": memory.topic,
+        "description": memory.description,
+        "tags": ", ".join(memory.tags),
+        "source": memory.source,
+        "expires": memory.expires_at and _time(memory.expires_at),
+        "confirmations": memory.confirmations,
+        "metadata": memory.metadata
+        and json.dumps(memory.metadata, ensure_ascii=False, default=str),
+    }
+    yield from (f"{name}: {label}" for name, label in labels.items() if label)
+
+
+def _cell(value: str | float) -> str:
+    if isinstance(value, str):
+        return _escape(value)
+    return f'{value:.3f}<div style="{_BAR};width:{4 * value:.2f}em"></div>'
+
+
+def _time(time: datetime) -> str:
+    return time.isoformat(" ", "minutes").removesuffix("+00:00")
+
+
+def _note(text: str) -> str:
+    return f'<div style="{_FAINT}">{_folded(text)}</div>' if text else ""
+
+
+def _folded(text: str) -> str:
+    """Text, with whatever is past the first lines behind a click."""
+    shown = "\n".join(text[:_SHOWN_CHARS].split("\n")[:6])
+    if shown == text:
+        return f'<div dir="auto">{_escape(text)}</div>'
+    summary = f"<summary>{_escape(shown)}…</summary>"
+    return f'<details dir="auto">{summary}{_escape(text[len(shown) :])}</details>'
+
+
+def _escape(text: str) -> str:
+    visible = _INVISIBLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+    # All on one line: in a Markdown export, a blank line would end the HTML and start Markdown.
+    return html.escape(visible).replace("\n", "<br>")
