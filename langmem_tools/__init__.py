@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         Saved,
         Weights,
     )
+    from langmem_tools.results import Results
     from langmem_tools.transfer import memory_index
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "MemoryRecord",
     "NotFoundError",
     "OnnxEmbedder",
+    "Results",
     "Saved",
     "StoreError",
     "Weights",

@@ -16,6 +16,7 @@ from langmem_tools.errors import ConfigurationError
 from langmem_tools.filters import Filter
 from langmem_tools.identity import ID_NAMES, Id, Identity
 from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved, Weights
+from langmem_tools.results import Results
 from langmem_tools.runtime import Runtime, Settings
 from langmem_tools.storage import Key, Location
 from langmem_tools.tokens import count_tokens
@@ -124,10 +125,11 @@ class MemoryEngine:
         now = self._caller.runtime.now()
         return saving.save(self._caller, [drafts.draft(self._caller, arguments, now)], now)[0]
 
-    def save_many(self, items: Iterable[str | Mapping[str, Any]]) -> list[Saved]:
+    def save_many(self, items: Iterable[str | Mapping[str, Any]]) -> Results[Saved]:
         """Save strings, or dicts of `save`'s arguments. All are checked before any is written."""
         now = self._caller.runtime.now()
-        return saving.save(self._caller, drafts.draft_all(self._caller, items, now), now)
+        saved = saving.save(self._caller, drafts.draft_all(self._caller, items, now), now)
+        return Results(saved, Saved)
 
     def save_conversation(
         self,
@@ -135,9 +137,10 @@ class MemoryEngine:
         *,
         conversation_id: Id | None = None,
         scope: str | None = None,
-    ) -> list[MemoryRecord]:
+    ) -> Results[MemoryRecord]:
         """Record the turns that this conversation has not had yet, and return them."""
-        return conversations.save_conversation(self._caller, messages, conversation_id, scope)
+        turns = conversations.save_conversation(self._caller, messages, conversation_id, scope)
+        return Results(turns)
 
     def search(
         self,
@@ -155,7 +158,7 @@ class MemoryEngine:
         since: When | None = None,
         until: When | None = None,
         where: Json = None,
-    ) -> list[Match]:
+    ) -> Results[Match]:
         """The relevant memories, highest confidence first. `min_similarity=0` fills `limit`."""
         matches = retrieval.search(
             self._caller,
@@ -168,7 +171,7 @@ class MemoryEngine:
         )
         if touch:
             retrieval.note_access(self._caller, [match.memory for match in matches])
-        return matches
+        return Results(matches, Match)
 
     def context(
         self,
@@ -274,10 +277,10 @@ class MemoryEngine:
         since: When | None = None,
         until: When | None = None,
         where: Json = None,
-    ) -> list[MemoryRecord]:
+    ) -> Results[MemoryRecord]:
         """Memories, newest first. `limit=None` lists all."""
         filter = Filter(types, scopes, subject, tags, since, until, where)
-        return retrieval.newest(self._caller, filter, limit, offset)
+        return Results(retrieval.newest(self._caller, filter, limit, offset))
 
     def count(
         self,
@@ -293,9 +296,9 @@ class MemoryEngine:
         filter = Filter(types, scopes, subject, tags, since, until, where)
         return retrieval.count(self._caller, filter)
 
-    def history(self, id: str) -> list[MemoryRecord]:
+    def history(self, id: str) -> Results[MemoryRecord]:
         """A memory's earlier versions, oldest first."""
-        return retrieval.history(self._caller, id)
+        return Results(retrieval.history(self._caller, id))
 
     def clear(self, scope: str) -> int:
         """Erase every memory in one of this caller's scopes, and return how many."""

@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from langmem_tools.errors import InvalidInputError
+from langmem_tools.results import Results, Tabular
 
 Scope = Literal["session", "workspace", "user", "agent", "team", "domain", "tenant"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
@@ -16,7 +17,7 @@ PRIVATE_SCOPES: tuple[Scope, ...] = ("session", "workspace", "user")
 TURN_TYPE = "message"
 
 
-class _Frozen(BaseModel):
+class _Frozen(BaseModel, Tabular):
     model_config = ConfigDict(frozen=True)
 
 
@@ -43,12 +44,15 @@ class MemoryRecord(_Frozen):
     confirmations: int = 0
 
 
+_Records = Annotated[list[MemoryRecord], AfterValidator(lambda items: Results(items))]
+
+
 class Saved(_Frozen):
     """What a save did. `related` holds other memories that the new one may contradict."""
 
     memory: MemoryRecord
     status: Literal["created", "duplicate", "replaced"]
-    related: list[MemoryRecord] = []
+    related: _Records = []
 
 
 class Match(_Frozen):
@@ -67,7 +71,7 @@ class ContextBlock(_Frozen):
     text: str
     count: int
     tokens: int
-    memories: list[MemoryRecord]
+    memories: _Records
 
 
 class ForgetMatch(_Frozen):
@@ -77,11 +81,16 @@ class ForgetMatch(_Frozen):
     score: float
 
 
+_ForgetMatches = Annotated[
+    list[ForgetMatch], AfterValidator(lambda items: Results(items, ForgetMatch))
+]
+
+
 class Forgotten(_Frozen):
     """What a forget erased (in a dry run, would erase), and what it nearly did."""
 
-    deleted: list[ForgetMatch]
-    near_misses: list[ForgetMatch]
+    deleted: _ForgetMatches
+    near_misses: _ForgetMatches
 
 
 @dataclass(frozen=True)
