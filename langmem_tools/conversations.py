@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from langmem_tools.caller import Caller
 from langmem_tools.drafts import Draft, draft
-from langmem_tools.entry import Entry, Turn
+from langmem_tools.entry import Entry, Owner, Turn
 from langmem_tools.errors import ConfigurationError, InvalidInputError
 from langmem_tools.identity import clean_id
 from langmem_tools.messages import Message, read_messages
@@ -51,9 +51,9 @@ def save_conversation(
         return []
 
     with runtime.session() as session:
-        key = session.digest("ledger", owner, identity.user, name)
+        key = ledger_key(session, owner, identity.user, name)
         marks = [_mark(session, key, message, turn.record) for message, turn in turns]
-        likely_new = new_turns(_ledger(session, key), marks)
+        likely_new = new_turns(read_ledger(session, key), marks)
     if not likely_new:
         return []
     # Embedded outside the lock; the ledger is read again under it.
@@ -62,7 +62,7 @@ def save_conversation(
 
     with runtime.session(write=True) as session:
         (shelf,) = session.shelves([owner])
-        known = _ledger(session, key)
+        known = read_ledger(session, key)
         new = new_turns(known, marks)
         saved = []
         for start in range(0, len(new), _CHUNK):
@@ -159,10 +159,18 @@ def _draft_turns(
 
 def _mark(session: Session, key: str, message: Message, record: MemoryRecord) -> Mark:
     id = "" if message.id in (None, "") else session.digest(key, str(message.id))[:16]
-    time = message.created_at and record.created_at.isoformat()
+    return Mark(id, words_mark(session, key, record, is_dated=bool(message.created_at)))
+
+
+def words_mark(session: Session, key: str, record: MemoryRecord, *, is_dated: bool) -> str:
+    time = record.created_at.isoformat() if is_dated else None
     # Short on purpose: enough to line up a history, too little to read a turn from.
-    return Mark(id, session.digest(key, record.subject, record.content, time)[:8])
+    return session.digest(key, record.subject, record.content, time)[:8]
 
 
-def _ledger(session: Session, key: str) -> list[Mark]:
+def ledger_key(session: Session, owner: Owner, user: str, conversation: str) -> str:
+    return session.digest("ledger", owner, user, conversation)
+
+
+def read_ledger(session: Session, key: str) -> list[Mark]:
     return [Mark(*mark) for mark in session.ledger(key)]
