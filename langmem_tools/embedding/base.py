@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from langmem_tools.embedding.calibration import PAIRS, Calibration, calibrate, unit
 from langmem_tools.embedding.windows import windows
 from langmem_tools.entry import Embedding, Signature
 
@@ -15,18 +16,16 @@ PROBE = "The harbour office keeps a spare key for the blue boat until 9 pm on Tu
 # Quantising a model, or running it elsewhere, moves a unit vector by less than this.
 _SAME_MODEL_DISTANCE = 0.25
 
-_MAX_VECTOR_BYTES = 24_576
-_MAX_TOKEN_ROWS = 400
+_MAX_VECTOR_BYTES = 40_960
 _PROGRESS_DELAY_SECONDS = 2.0
 
 
 class Encoded(NamedTuple):
-    """A short text's unit vector and, from the built-in model, a row of sign bits per token."""
+    """A short text's unit vector."""
 
     vector: NDArray[np.float32]
-    tokens: NDArray[np.uint8]
-    # Each token's id in the model's vocabulary, and its start and end in the text.
-    ids: Sequence[int] = ()
+    # For a query to the built-in model: each token's vector, and its start and end in the text.
+    states: NDArray[np.float32] | None = None
     spans: Sequence[tuple[int, int]] = ()
 
 
@@ -39,6 +38,7 @@ class Embedder(ABC):
     def __init__(self, name: str) -> None:
         self.name = name
         self._signature: Signature | None = None
+        self._calibration: Calibration | None = None
 
     @abstractmethod
     def encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded]:
@@ -64,6 +64,17 @@ class Embedder(ABC):
             return False
         return bool(np.linalg.norm(mine - theirs) < _SAME_MODEL_DISTANCE)
 
+    def calibration(self) -> Calibration:
+        """How this embedder's cosines compare with the built-in model's. Measured on first use."""
+        if self._calibration is None:
+            queries = self.encode([query for query, _ in PAIRS], query=True)
+            memories = self.encode([memory for _, memory in PAIRS])
+            self._calibration = calibrate(
+                np.stack([query.vector for query in queries]),
+                np.stack([memory.vector for memory in memories]),
+            )
+        return self._calibration
+
     def _encode_all(self, texts: Sequence[str]) -> list[Encoded]:
         if len(texts) <= 1:
             return self.encode(texts) if texts else []
@@ -86,17 +97,11 @@ class Embedder(ABC):
         return [done[text] for text in texts]
 
 
-def unit(vectors: NDArray[np.floating]) -> NDArray[np.float32]:
-    """Vectors scaled to length 1 along the last axis. A zero vector stays zero."""
-    lengths = np.sqrt(np.vecdot(vectors, vectors))[..., None]
-    scaled: NDArray[np.float32] = (vectors / np.maximum(lengths, 1e-30)).astype(np.float32)
-    return scaled
-
-
 def _embedding(parts: Sequence[Encoded]) -> Embedding:
-    if len(parts) == 1 and len(parts[0].tokens) <= _MAX_TOKEN_ROWS:
-        return Embedding(parts[0].vector[None].astype(np.float16), parts[0].tokens)
-    return Embedding(_window_vectors(parts).astype(np.float16), _rarest_tokens(parts))
+    vectors = parts[0].vector[None] if len(parts) == 1 else _window_vectors(parts)
+    return Embedding(
+        vectors.astype(np.float16), np.zeros((0, (vectors.shape[1] + 7) // 8), np.uint8)
+    )
 
 
 def _window_vectors(parts: Sequence[Encoded]) -> NDArray[np.float32]:
@@ -105,10 +110,5 @@ def _window_vectors(parts: Sequence[Encoded]) -> NDArray[np.float32]:
     room = max(2, _MAX_VECTOR_BYTES // (2 * vectors.shape[1]))
     if len(vectors) <= room:
         return vectors
-    return unit(np.stack([group.sum(axis=0) for group in np.array_split(vectors, room)]))
-
-
-def _rarest_tokens(parts: Sequence[Encoded]) -> NDArray[np.uint8]:
-    """One row for each distinct token. The vocabulary runs from common to rare."""
-    _, first = np.unique([id for part in parts for id in part.ids], return_index=True)
-    return np.concatenate([part.tokens for part in parts])[first[-_MAX_TOKEN_ROWS:]]
+    groups = [*np.array_split(vectors[:-1], room - 1), vectors[-1:]]
+    return unit(np.stack([group.sum(axis=0) for group in groups]))

@@ -3,13 +3,15 @@
 import os
 import threading
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from langmem_tools.embedding.base import Embedder, Encoded, unit
+from langmem_tools.embedding.base import PROBE, Embedder, Encoded
+from langmem_tools.embedding.calibration import Calibration, unit
 from langmem_tools.embedding.files import ModelFiles, from_hub, in_folder
 from langmem_tools.entry import Signature
 from langmem_tools.errors import ConfigurationError
@@ -17,6 +19,11 @@ from langmem_tools.errors import ConfigurationError
 BUILT_IN = "Xenova/all-MiniLM-L6-v2"
 
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx")
+# The signs of the built-in model's probe vector, by which a copy of it in a folder is known.
+_BUILT_IN_SIGNS = bytes.fromhex(
+    "7d13157dfe5cf76dd2b31f41ce9bd6a44b10c8bf285bc4ab"
+    "e29a7a808a5fdb514b17e95be2410216eba08b7f85174ff5"
+)
 _MAX_TOKENS = 512
 _MAX_THREADS = 4
 
@@ -55,7 +62,25 @@ class OnnxEmbedder(Embedder):
             return True
         return super().matches(signature)
 
+    def calibration(self) -> Calibration:
+        return Calibration() if self._is_built_in else super().calibration()
+
     def encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded]:
+        encoded = self._encode(texts, query)
+        # Ranking's use of token vectors was fitted for the built-in model and no other.
+        if query and self._is_built_in:
+            return encoded
+        return [Encoded(text.vector) for text in encoded]
+
+    @cached_property
+    def _is_built_in(self) -> bool:
+        if not self._as_published or self.name == BUILT_IN:
+            return self._as_published
+        signs = np.packbits(self._encode([PROBE], False)[0].vector > 0)
+        expected = np.frombuffer(_BUILT_IN_SIGNS, np.uint8)
+        return len(signs) == len(expected) and bool(np.bitwise_count(signs ^ expected).sum() < 32)
+
+    def _encode(self, texts: Sequence[str], query: bool) -> list[Encoded]:
         self._files = self._files or from_hub(self.name, self._weights)
         model = _loaded(self._files)
         prefix = self._prefixes[query]
@@ -66,12 +91,10 @@ class OnnxEmbedder(Embedder):
         ]
         ids = [encoding.ids for encoding in encodings]
         encoded = []
-        for states, own, encoding in zip(model.run(ids), ids, encodings, strict=True):
-            states = states[: len(own)]
-            vector = unit(states[0] if self._pooling == "cls" else states.sum(axis=0))
+        for padded, own, encoding in zip(model.run(ids), ids, encodings, strict=True):
+            vector = unit(padded[0] if self._pooling == "cls" else padded[: len(own)].sum(axis=0))
             # The first and last tokens only mark the ends of the text.
-            bits = np.packbits(states[1:-1] > 0, axis=1)
-            encoded.append(Encoded(vector, bits, own[1:-1], encoding.offsets[1:-1]))
+            encoded.append(Encoded(vector, padded[1 : len(own) - 1], encoding.offsets[1:-1]))
         return encoded
 
 

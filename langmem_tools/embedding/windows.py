@@ -18,13 +18,15 @@ def windows(text: str) -> list[str]:
     """The text itself if it is short, else runs of whole sentences that cover it."""
     if _size(text) <= WINDOW_BYTES:
         return [text]
+    *body, ending = sentences(text) or [""]
     packed: list[str] = []
-    for sentence in sentences(text):
+    for sentence in body:
         if packed and _size(packed[-1]) + _size(sentence) < WINDOW_BYTES:
             packed[-1] += " " + sentence
         else:
             packed.append(sentence)
-    return packed or [""]
+    # A text's conclusion, or a prompt's question, would be diluted by what comes before it.
+    return [*packed, ending]
 
 
 def _cut(sentence: str) -> list[str]:

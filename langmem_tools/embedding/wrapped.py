@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from langmem_tools.embedding.base import Embedder, Encoded, unit
+from langmem_tools.embedding.base import Embedder, Encoded
+from langmem_tools.embedding.calibration import unit
 from langmem_tools.errors import ConfigurationError
 
 EmbedTexts = Callable[[list[str]], Any]
@@ -24,8 +25,7 @@ class WrappedEmbedder(Embedder):
     def encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded]:
         embed = self._queries if query else self._documents
         vectors = self._checked(embed(list(texts)), len(texts))
-        no_tokens = np.zeros((0, (vectors.shape[1] + 7) // 8), np.uint8)
-        return [Encoded(vector, no_tokens) for vector in unit(vectors)]
+        return [Encoded(vector) for vector in unit(vectors)]
 
     def _checked(self, returned: Any, count: int) -> NDArray[np.float64]:
         try:

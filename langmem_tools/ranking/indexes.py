@@ -1,20 +1,155 @@
-"""Per-shelf structures."""
+"""What ranking computes from a shelf's entries once, and extends as the shelf grows."""
 
+from array import array
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from langmem_tools.entry import Entry
+from langmem_tools.entry import Entry, Turn
+from langmem_tools.models import MemoryRecord
+from langmem_tools.ranking.dates import TIME_TERMS
+from langmem_tools.ranking.words import terms
+
+Floats = NDArray[np.float32]
+Slots = NDArray[np.intp]
+
+# The turns around a turn, by their distance from it.
+NEIGHBOURS = (-1, 1, -2, 2)
+
+
+def searchable_text(record: MemoryRecord) -> str:
+    """A memory's content, led by those of its labels that the content does not open with."""
+    labels = (record.subject, record.topic, record.description)
+    leading = [label for label in labels if label and not record.content.startswith(label)]
+    return ": ".join([*leading, record.content])
+
+
+class _Growing:
+    """An array that takes new rows in amortised constant time."""
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        self.rows: NDArray[Any] = np.zeros(0, dtype)
+        self._room = self.rows
+
+    def extend(self, rows: Sequence[Any] | NDArray[Any]) -> None:
+        start, end = len(self.rows), len(self.rows) + len(rows)
+        if end > len(self._room):
+            self._room = np.empty((end + end // 4, *np.shape(rows[0])), self.rows.dtype)
+            if start:
+                self._room[:start] = self.rows
+        self._room[start:end] = rows
+        self.rows = self._room[:end]
 
 
 class VectorIndex:
+    """Every slot's first vector in one matrix, and long texts' further windows in another."""
+
     def __init__(self) -> None:
-        self.rows = np.zeros((0, 0), np.float32)
+        self._first = _Growing(np.float32)
+        self._further = _Growing(np.float32)
+        self._further_slots = _Growing(np.intp)
+
+    @property
+    def vectors(self) -> Floats:
+        return self._first.rows
 
     def extend(self, entries: Sequence[Entry]) -> None:
-        new = np.array([entry.embedding.vectors[-1] for entry in entries], np.float32)
-        self.rows = np.concatenate([self.rows, new]) if len(self.rows) else new
+        windows = [entry.embedding.vectors for entry in entries]
+        for slot, vectors in enumerate(windows, len(self.vectors)):
+            if len(vectors) > 1:
+                self._further.extend(vectors[1:])
+                self._further_slots.extend([slot] * (len(vectors) - 1))
+        self._first.extend(np.array([vectors[0] for vectors in windows]))
 
-    def cosines(self, vector: NDArray[np.float32]) -> NDArray[np.float32]:
-        return self.rows @ vector if len(self.rows) else np.zeros(0, np.float32)
+    def cosines(self, vector: Floats) -> Floats:
+        """Each slot's cosine with `vector`, in its closest window."""
+        # Unlike `@`, vecdot starts no BLAS threads, which would spin on and slow the embedder.
+        cosines: Floats = np.vecdot(self.vectors, vector)
+        if len(self._further.rows):
+            np.maximum.at(cosines, self._further_slots.rows, np.vecdot(self._further.rows, vector))
+        return cosines
+
+
+class WordIndex:
+    """The slots that hold each term, and what else a memory's words tell."""
+
+    def __init__(self) -> None:
+        self._in_text: defaultdict[str, array[int]] = defaultdict(lambda: array("i"))
+        self._in_subject: defaultdict[str, array[int]] = defaultdict(lambda: array("i"))
+        self.lengths = _Growing(np.float32)
+        self.has_subject = _Growing(np.bool_)
+        self.tells_time = _Growing(np.bool_)
+
+    def extend(self, entries: Sequence[Entry]) -> None:
+        columns = []
+        in_text = self._in_text
+        for slot, entry in enumerate(entries, len(self.lengths.rows)):
+            own, subject = terms(searchable_text(entry.record)), terms(entry.record.subject or "")
+            for term in own:
+                in_text[term].append(slot)
+            for term in subject:
+                self._in_subject[term].append(slot)
+            columns.append((len(own), bool(subject), not own.isdisjoint(TIME_TERMS)))
+        lengths, has_subject, tells_time = zip(*columns, strict=True)
+        self.lengths.extend(lengths)
+        self.has_subject.extend(has_subject)
+        self.tells_time.extend(tells_time)
+
+    def holding(self, term: str) -> Slots:
+        return np.array(self._in_text.get(term, ()), np.intp)
+
+    def about(self, names: Sequence[str]) -> Slots:
+        """The slots whose subject holds any of these terms."""
+        slots = b"".join(self._in_subject.get(name, b"") for name in names)
+        return np.frombuffer(slots, np.intc).astype(np.intp)
+
+
+class TextIndex:
+    """The slots that hold each text, apart from case and outer whitespace."""
+
+    def __init__(self) -> None:
+        self._hashes = _Growing(np.int64)
+
+    def extend(self, entries: Sequence[Entry]) -> None:
+        self._hashes.extend([hash(entry.record.content.strip().casefold()) for entry in entries])
+
+    def holding(self, text: str) -> Slots:
+        return np.flatnonzero(self._hashes.rows == hash(text.strip().casefold()))
+
+
+class EpisodeIndex:
+    """Which memories belong together: those of one day and conversation, and adjacent turns."""
+
+    def __init__(self) -> None:
+        self._episode_ids: dict[tuple[str | None, int], int] = {}
+        self._turn_slots: dict[tuple[str, int], int] = {}
+        self.episodes = _Growing(np.intp)
+        self.asks = _Growing(np.bool_)
+        # A column for each of `NEIGHBOURS`, holding a slot or -1.
+        self.neighbours = _Growing(np.intp)
+
+    def extend(self, entries: Sequence[Entry]) -> None:
+        start = len(self.episodes.rows)
+        self.episodes.extend([self._episode_of(entry) for entry in entries])
+        self.asks.extend(["?" in e.record.content or "？" in e.record.content for e in entries])
+        self.neighbours.extend(np.full((len(entries), len(NEIGHBOURS)), -1))
+        for slot, entry in enumerate(entries, start):
+            if entry.turn:
+                self._link(slot, entry.turn)
+
+    def _episode_of(self, entry: Entry) -> int:
+        conversation = entry.turn.conversation if entry.turn else None
+        key = (conversation, entry.record.created_at.toordinal())
+        return self._episode_ids.setdefault(key, len(self._episode_ids))
+
+    def _link(self, slot: int, turn: Turn) -> None:
+        self._turn_slots[turn] = slot
+        neighbours = self.neighbours.rows
+        for column, distance in enumerate(NEIGHBOURS):
+            other = self._turn_slots.get((turn.conversation, turn.position + distance))
+            if other is not None:
+                neighbours[slot, column] = other
+                neighbours[other, NEIGHBOURS.index(-distance)] = slot

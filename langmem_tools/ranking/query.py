@@ -1,27 +1,117 @@
-"""What is embedded for a memory, and what is read from a query."""
+"""Reading a query: its passages, their words and vectors, and the time that it asks about."""
 
+import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from langmem_tools.embedding import Embedder
-from langmem_tools.models import MemoryRecord
+from langmem_tools.embedding import Calibration, Embedder, Encoded, unit
+from langmem_tools.embedding.windows import sentences, windows
+from langmem_tools.ranking.dates import Period, find_period
+from langmem_tools.ranking.indexes import Floats
+from langmem_tools.ranking.words import Word, terms, words
+
+_SHORT_QUERY_CHARACTERS = 240
+_MAX_QUESTIONS = 3
+_MAX_BACKGROUND_WINDOWS = 8
+_BACKGROUND_WEIGHT = 0.7
+_CLOSING_WORDS = 12
+_STOP_WORD_WEIGHT = 0.03
+
+_ASKS_WHEN = re.compile(r"\s*(?:when|how long|(?:what|which) (?:day|date|month|year))\b", re.I)
+_LOOKS_BACK = re.compile(r"\b(?:did|was|were|had|said|told|from|last|past|\d{4}|\w\w+[^e]ed)\b")
+_RECOUNTING = terms("say said tell told talk discuss mention happen decide save note remember work")
 
 
-class Query(NamedTuple):
-    text: str
-    vector: NDArray[np.float32]
+@dataclass(frozen=True)
+class Passage:
+    """A short query, or one part of a long one."""
+
+    words: Sequence[Word]
+    encoded: Encoded
+    weight: float = 1.0
+
+    @property
+    def terms(self) -> list[str]:
+        return list(dict.fromkeys(term for word in self.words for term in word.terms))
+
+    def vector(self, rarity: Mapping[str, float]) -> Floats:
+        """The passage's vector, with each word counting by how rare it is among the memories.
+
+        In a plain mean, a name that is in half of the memories outweighs what is asked about it.
+        """
+        if self.encoded.states is None:
+            return self.encoded.vector
+        owners = self.token_owners()
+        pieces = Counter(owners)
+        weights = [max(map(rarity.__getitem__, word.terms), default=0) for word in self.words]
+        by_token = [
+            _STOP_WORD_WEIGHT + (0 if owner < 0 else weights[owner] / pieces[owner] ** 0.5)
+            for owner in owners
+        ]
+        return unit(np.array(by_token, np.float32) @ self.encoded.states)
+
+    def token_owners(self) -> list[int]:
+        """For each of the model's tokens, the index of its word, or -1 for punctuation."""
+        starts = [word.start for word in self.words]
+        owners = [bisect_right(starts, end - 1) - 1 for _, end in self.encoded.spans]
+        return [
+            owner if owner >= 0 and end <= starts[owner] + len(self.words[owner].text) else -1
+            for owner, (_, end) in zip(owners, self.encoded.spans, strict=True)
+        ]
 
 
-def searchable_text(record: MemoryRecord) -> str:
-    """A memory's content, led by those of its labels that the content does not already give."""
-    content = record.content.casefold()
-    labels = (record.subject, record.topic, record.description)
-    missing = [label for label in labels if label and label.casefold() not in content]
-    return ": ".join([*missing, record.content])
+@dataclass(frozen=True)
+class Query:
+    """A search, ready to be ranked without the embedder."""
+
+    passages: Sequence[Passage]
+    calibration: Calibration
+    period: Period | None
+    # "What did we discuss yesterday?" names a period and nothing else.
+    period_only: bool
+    asks_when: bool
 
 
 def parse_query(text: str, embedder: Embedder, now: datetime) -> Query:
-    return Query(text, embedder.encode([text[-600:]], query=True)[0].vector)
+    """Embed and read a query. Relative dates count back from `now`."""
+    weighted = _passages(text)
+    encoded = embedder.encode(list(weighted), query=True)
+    passages = [
+        Passage(words(part), vectors, weight)
+        for (part, weight), vectors in zip(weighted.items(), encoded, strict=True)
+    ]
+    question = next(iter(weighted))
+    named = find_period(question, now)
+    # "What should I cook today?" does not ask for what was saved today.
+    if named and named.period.end > now and not _LOOKS_BACK.search(question.lower()):
+        named = None
+    return Query(
+        passages,
+        embedder.calibration(),
+        period=named.period if named else None,
+        period_only=named is not None and terms(named.rest) <= _RECOUNTING,
+        asks_when=bool(_ASKS_WHEN.match(question)),
+    )
+
+
+def _passages(text: str) -> dict[str, float]:
+    """The parts to search by, with their weights. The likeliest to be the question is first."""
+    if len(text) <= _SHORT_QUERY_CHARACTERS:
+        return {text: 1.0}
+    parts = sentences(text) or [""]
+    questions = [part for part in parts if part.endswith(("?", "？"))][-_MAX_QUESTIONS:]
+    # The closing words stand in for the last sentence of a prompt that has no punctuation.
+    closing = " ".join(parts[-1].split()[-_CLOSING_WORDS:])
+    focus = dict.fromkeys([*reversed(questions), parts[-1], closing, parts[0]], 1.0)
+    background = windows("\n".join(dict.fromkeys(parts)))
+    if len(background) > _MAX_BACKGROUND_WINDOWS:
+        half = _MAX_BACKGROUND_WINDOWS // 2
+        background = background[:half] + background[-half:]
+    if parts[0] not in questions and len(parts) > 1:
+        focus[parts[0]] = _BACKGROUND_WEIGHT
+    return focus | {part: _BACKGROUND_WEIGHT for part in background if part not in focus}

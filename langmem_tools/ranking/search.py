@@ -1,14 +1,25 @@
-"""Search results, in order of confidence."""
+"""From similarities to results: the default threshold, recency, use and confidence."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime
 
 import numpy as np
+from numpy.typing import NDArray
 
 from langmem_tools.models import Match, Weights
-from langmem_tools.ranking.indexes import VectorIndex
+from langmem_tools.ranking import fitted
+from langmem_tools.ranking.indexes import Floats, Slots
 from langmem_tools.ranking.query import Query
-from langmem_tools.shelf import Selection
+from langmem_tools.ranking.signals import own_matches, similarities
+from langmem_tools.ranking.tuning import Threshold
+from langmem_tools.shelf import Mask, Selection, Shelf
+
+# The number of uses at which frequency reaches 0.5.
+_HALF_USES = 10
+# The threshold rises with the store's size between these sizes, and was fitted at the middle one.
+_SIZES = (4, 40, 2_000)
+_RISE_PER_TENFOLD = 0.06
 
 
 def rank(
@@ -21,25 +32,67 @@ def rank(
     min_similarity: float | None,
     min_confidence: float,
 ) -> list[Match]:
-    """The best matches, highest confidence first."""
-    floor = 0.2 if min_similarity is None else min_similarity
-    matches = []
-    for shelf, mask in selections:
-        similarity = shelf.index(VectorIndex).cosines(query.vector).clip(0, 1).astype(float)
-        age = np.maximum(now.timestamp() - shelf.column("updated"), 0)
-        recency = np.where(shelf.column("pinned"), 1.0, 0.5 ** (age / weights._seconds))
-        frequency = shelf.column("uses") / (shelf.column("uses") + 5)
-        confidence = weights.similarity * similarity + weights.recency * recency
-        confidence = np.minimum(confidence + weights.frequency * frequency, 1)
-        slots = np.flatnonzero(mask & (similarity >= floor) & (confidence >= min_confidence))
-        matches += [
-            Match(
-                memory=shelf.record(slot),
-                confidence=confidence[slot],
-                similarity=similarity[slot],
-                recency=recency[slot],
-                frequency=frequency[slot],
-            )
-            for slot in slots[np.argsort(-confidence[slots])[:limit]]
-        ]
-    return sorted(matches, key=lambda match: -match.confidence)[:limit]
+    """The best matches, highest confidence first. No `min_similarity` means the default one."""
+    selections = [selection for selection in selections if selection.mask.any()]
+    if not selections:
+        return []
+    own = own_matches(query, selections, fitted.SEARCH)
+    similar = similarities(own, query, selections, fitted.SEARCH)
+    if min_similarity is None:
+        passing = relevant(own, similar, selections, fitted.THRESHOLD)
+    else:
+        passing = [similarity >= np.float64(min_similarity) for similarity in similar]
+    rows: list[tuple[list[float], int, Shelf]] = []
+    for (shelf, mask), similarity, passed in zip(selections, similar, passing, strict=True):
+        slots = np.flatnonzero(mask & passed)
+        scores = _scores(shelf, slots, similarity, weights, now)
+        best = highest(scores[0], limit)
+        rows += zip(scores.T[best].tolist(), slots[best].tolist(), [shelf] * limit, strict=False)
+    # Of equal matches, the one saved last comes first.
+    rows.sort(key=lambda row: (row[0][0], row[1]), reverse=True)
+    return [
+        Match(memory=shelf.record(slot), confidence=c, similarity=s, recency=r, frequency=f)
+        for (c, s, r, f), slot, shelf in rows[:limit]
+        if c >= min_confidence
+    ]
+
+
+def relevant(
+    own: Sequence[Floats],
+    similar: Sequence[Floats],
+    selections: Sequence[Selection],
+    threshold: Threshold,
+) -> list[Mask]:
+    """The slots that pass the default threshold.
+
+    None does unless the best match is better than chance gives in a store of this size. Weaker
+    matches may then follow it, since a task needs several memories and resembles few of them.
+    """
+    least, fitted_at, most = _SIZES
+    size = min(max(sum(np.count_nonzero(mask) for _, mask in selections), least), most)
+    needed = threshold.best + _RISE_PER_TENFOLD * math.log10(size / fitted_at)
+    best = max(float(match.max()) for match in own)
+    floor = max(threshold.rest, threshold.share_of_best * best) if best >= needed else math.inf
+    return [np.maximum(*matches) >= floor for matches in zip(own, similar, strict=True)]
+
+
+def highest(values: NDArray[np.floating], count: int) -> Slots:
+    """The indexes of the `count` highest values, in no order."""
+    if len(values) <= count:
+        return np.arange(len(values))
+    return np.argpartition(values, -count)[-count:]
+
+
+def _scores(
+    shelf: Shelf, slots: Slots, similarity: Floats, weights: Weights, now: datetime
+) -> NDArray[np.float64]:
+    """Rows of confidence, similarity, recency and frequency, with a column for each of `slots`."""
+    age = np.maximum(now.timestamp() - shelf.column("updated")[slots], 0)
+    uses = shelf.column("uses")[slots]
+    scores = np.empty((4, len(slots)))
+    scores[1] = similarity[slots]
+    scores[2] = np.where(shelf.column("pinned")[slots], 1, np.exp2(-age / weights._seconds))
+    scores[3] = uses / (uses + _HALF_USES)
+    total = weights.similarity * scores[1] + weights.recency * scores[2]
+    scores[0] = np.minimum(total + weights.frequency * scores[3], 1)
+    return scores

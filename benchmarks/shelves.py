@@ -1,0 +1,38 @@
+"""Evaluation data on in-memory shelves, so that a fit can rank it many times without a store."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+from benchmarks.data import Item
+from langmem_tools.embedding import Embedder
+from langmem_tools.entry import Entry, Owner, Turn
+from langmem_tools.models import MemoryRecord
+from langmem_tools.ranking import searchable_text
+from langmem_tools.shelf import Selection, Shelf
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def shelve_texts(texts: Iterable[str], embedder: Embedder) -> list[Selection]:
+    return shelve([Item(text, "", NOW, 0, frozenset()) for text in texts], embedder)
+
+
+def shelve(items: Sequence[Item], embedder: Embedder, *, turns: bool = False) -> list[Selection]:
+    """The items in slots of the same order. Each one's id is its slot."""
+    records = [
+        MemoryRecord(
+            id=str(slot),
+            content=item.text,
+            subject=item.speaker or None,
+            created_by="",
+            created_at=item.time,
+            updated_at=item.time,
+        )
+        for slot, item in enumerate(items)
+    ]
+    embeddings = embedder.embed_memories([searchable_text(record) for record in records])
+    shelf = Shelf(
+        Entry(Owner("", "user", ()), record, embedding, Turn("", slot) if turns else None)
+        for slot, (record, embedding) in enumerate(zip(records, embeddings, strict=True))
+    )
+    return [Selection(shelf, shelf.live(NOW))]

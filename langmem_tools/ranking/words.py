@@ -1,0 +1,118 @@
+"""Text as search terms: stems, identifiers whole and in parts, and pairs of unspaced letters."""
+
+import functools
+import re
+import threading
+import unicodedata
+from itertools import chain
+from typing import NamedTuple
+
+import Stemmer
+
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+STOP_WORDS = word_set("""
+    a about after again all also am an and any anything are as at be because been before being both
+    but by can cannot could did do does doing during each for from had has have having he her here
+    hers herself him himself his how i if in into is it its itself just me might more most must my
+    myself no nor not of off on once only or other our ours out over own please shall she should so
+    some something such than that the their theirs them themselves then there these they this those
+    through to too until up us user very was we were what when where which while who whom whose why
+    will with would you your yours yourself
+""")
+
+_NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+NUMBER_WORDS = {word: str(value) for value, word in enumerate(_NUMBERS.split())} | {
+    word: f"{value}0" for value, word in enumerate(_TENS.split(), 2)
+}
+
+# Thai, Lao, Myanmar, Khmer, kana, Chinese, and Korean, which joins particles to its words.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+# `\w` leaves out the vowel marks of Hebrew, Arabic and Indic scripts.
+_LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0970-\u0dff])"
+_EMOJI = "[\u2600-\u27bf\U0001f300-\U0001faff]"
+_WORD = re.compile(
+    rf"[{_UNSPACED}]+|{_LETTER}+(?:(?:[-_./:@'’]|(?<=\d),(?=\d{{3}})){_LETTER}+)*(?:\+\+|#)?|{_EMOJI}"
+)
+_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]")
+_CLITIC = re.compile(r"['’](?:s|m|d|re|ve|ll)$", re.IGNORECASE)
+# Dots between digits do not divide: 3.8.1 has nothing in common with 3.8.2.
+_PART_BREAK = re.compile(r"[-_/@']|(?<!\d)[.:]|[.:](?!\d)|(?<=[a-z]{2})(?=[A-Z])")
+_NUMBER_WITH_AFFIX = re.compile(r"v(\d[\d.]*)|(\d[\d.:]*)(?:st|nd|rd|th)")
+_QUANTITY = re.compile(r"(\d[\d.:]*)([a-z]+)")
+_LATIN_ACCENT = re.compile("(?<=[a-z])[\u0300-\u036f]+")
+
+_local = threading.local()
+
+
+class Word(NamedTuple):
+    """A word as it was written, where it starts, and its terms. A stop word has none."""
+
+    text: str
+    start: int
+    terms: tuple[str, ...]
+
+
+def words(text: str) -> list[Word]:
+    return [Word(found[0], found.start(), _terms_of(found[0])) for found in _WORD.finditer(text)]
+
+
+def terms(text: str) -> set[str]:
+    """The distinct terms of a text."""
+    return set(chain.from_iterable(map(_terms_between_spaces, text.split())))
+
+
+def is_unspaced(word: str) -> bool:
+    """Whether this is a run of a script without spaces, and so may be many words."""
+    return bool(_UNSPACED_RUN.match(word))
+
+
+def is_latin(word: str) -> bool:
+    return word[0] < "\u0370"
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def _terms_between_spaces(chunk: str) -> tuple[str, ...]:
+    return tuple(term for word in _WORD.findall(chunk) for term in _terms_of(word))
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _terms_of(word: str) -> tuple[str, ...]:
+    if is_unspaced(word):
+        return (*word, *(word[at : at + 2] for at in range(len(word) - 1)))
+    word = _CLITIC.sub("", word).replace("’", "'").replace(",", "")
+    if word.lower().endswith("n't"):
+        return ()
+    parts = _PART_BREAK.split(word)
+    if len(parts) == 1:
+        return _simple_terms(word)
+    return (_fold(word), *(term for part in parts for term in _simple_terms(part)))
+
+
+def _simple_terms(word: str) -> tuple[str, ...]:
+    folded = _fold(word)
+    # "US" and "IT" are names, though "us" and "it" are stop words.
+    if not folded or (folded in STOP_WORDS and not (len(word) == 2 and word.isupper())):
+        return ()
+    if number := _NUMBER_WITH_AFFIX.fullmatch(folded):
+        return (number[1] or number[2],)
+    if quantity := _QUANTITY.fullmatch(folded):
+        return (folded, quantity[1], *_simple_terms(quantity[2]))
+    return (NUMBER_WORDS.get(folded) or _stem(folded),)
+
+
+def _fold(word: str) -> str:
+    if word.isascii():
+        return word.lower()
+    return _LATIN_ACCENT.sub("", unicodedata.normalize("NFKD", word).casefold())
+
+
+def _stem(word: str) -> str:
+    if not hasattr(_local, "stemmer"):  # A stemmer is not safe to share between threads.
+        _local.stemmer = Stemmer.Stemmer("english", 0)
+    stem: str = _local.stemmer.stemWord(word)
+    return stem
