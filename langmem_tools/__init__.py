@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         NotFoundError,
         StoreError,
     )
+    from langmem_tools.learning import learn
     from langmem_tools.models import (
         ContextBlock,
         ForgetMatch,
@@ -23,13 +24,14 @@ if TYPE_CHECKING:
         Weights,
     )
     from langmem_tools.results import Results
-    from langmem_tools.transfer import memory_index
+    from langmem_tools.transfer import Imported, export_memories, import_memories, memory_index
 
 __all__ = [
     "ConfigurationError",
     "ContextBlock",
     "ForgetMatch",
     "Forgotten",
+    "Imported",
     "InvalidInputError",
     "LangmemToolsError",
     "Match",
@@ -41,11 +43,14 @@ __all__ = [
     "Saved",
     "StoreError",
     "Weights",
+    "export_memories",
+    "import_memories",
+    "learn",
     "memory_index",
 ]
 
 # Searched in order, lightest first. Names load on first use, so that `--help` is instant.
-_MODULES = ("errors", "models", "embedding", "engine", "transfer")
+_MODULES = ("errors", "models", "embedding", "engine", "transfer", "learning")
 
 if not TYPE_CHECKING:
 

@@ -5,6 +5,7 @@ Commands import the engine and rich inside their bodies, which is what keeps `--
 
 import click
 
+from langmem_tools.cli import erasing, moving, reading, upkeep, writing
 from langmem_tools.cli.failures import ReportingGroup
 from langmem_tools.cli.target import target_options
 
@@ -21,3 +22,13 @@ def main() -> None:
 
     The store and identity options below work before or after the command.
     """
+
+
+for _command in (
+    *(reading.search, reading.context, reading.list_memories, reading.show),
+    *(writing.save, writing.update),
+    *(erasing.forget, erasing.delete, erasing.clear, erasing.erase_user),
+    *(moving.export, moving.import_),
+    *(upkeep.stats, upkeep.doctor, upkeep.reembed),
+):
+    main.add_command(_command)

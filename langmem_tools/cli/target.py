@@ -1,6 +1,7 @@
 """Which store a command works on and as whom: the options that all commands share."""
 
 import functools
+import inspect
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 _GIVEN = "langmem_tools.target"
+_SEE_MAIN_HELP = "Also takes --store, --user and the other options in `langmem-tools --help`."
 _IDS = {
     "user": 'Whose memories. By default, "default".',
     "tenant": 'The organisation. By default, "default".',
@@ -122,6 +124,7 @@ def pass_target(command: Callable[..., None]) -> Callable[..., None]:
     def with_target(**arguments: Any) -> None:
         command(Target(**click.get_current_context().meta.get(_GIVEN, {})), **arguments)
 
+    with_target.__doc__ = f"{inspect.getdoc(command)}\n\n{_SEE_MAIN_HELP}"
     return target_options(hidden=True)(with_target)
 
 

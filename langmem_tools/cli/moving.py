@@ -1,0 +1,91 @@
+"""`export` and `import`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from langmem_tools.cli import options
+from langmem_tools.cli.failures import Failure
+from langmem_tools.cli.output import count, say, say_json
+from langmem_tools.cli.target import Target, pass_target
+
+_MAX_SKIPS_SHOWN = 20
+
+
+@click.command()
+@click.argument("path", default="-")
+@click.option(
+    "--format",
+    type=click.Choice(["jsonl", "json", "markdown"]),
+    help="By default, what PATH suggests.",
+)
+@click.option("--everywhere", is_flag=True, help="Add the user's other workspaces and sessions.")
+@options.as_json
+@pass_target
+def export(target: Target, path: str, format: Any, everywhere: bool, as_json: bool) -> None:
+    """Write memories to a .jsonl file, or a Markdown folder.
+
+    Without PATH, or with -, JSON Lines go to standard output.
+    """
+    from langmem_tools.transfer import export_lines, export_memories
+
+    if path == "-":
+        if format not in (None, "jsonl"):
+            raise click.UsageError(f"--format {format} needs a PATH.")
+        lines = export_lines(target.open(), everywhere=everywhere)
+        stdout = sys.stdout.buffer
+        stdout.writelines(line.encode() for line in lines)
+        stdout.flush()
+        return
+    _spare_backup(target, Path(path))
+    exported = export_memories(target.open(), path, format=format, everywhere=everywhere)
+    if as_json:
+        say_json({"exported": exported, "path": path})
+    else:
+        say(f"Exported {count(exported)} to {path}")
+
+
+@click.command("import")
+@click.argument("path")
+@click.option("--keep-owners", is_flag=True, help="Give each memory to the user that it names.")
+@options.dry_run
+@options.as_json
+@pass_target
+def import_(target: Target, path: str, keep_owners: bool, dry_run: bool, as_json: bool) -> None:
+    """Read JSON Lines, JSON, mem0's results or Markdown.
+
+    PATH is a file, a folder, or - for JSON on standard input.
+    """
+    from langmem_tools.transfer import files, import_json, import_memories
+
+    engine = target.open()
+    if path == "-":
+        data = sys.stdin.buffer.read(files.MAX_IMPORT_BYTES + 1)
+        result = import_json(
+            engine, data, "standard input", keep_owners=keep_owners, dry_run=dry_run
+        )
+    else:
+        result = import_memories(engine, path, keep_owners=keep_owners, dry_run=dry_run)
+    if as_json:
+        say_json(result)
+        return
+    for note in result.skipped[:_MAX_SKIPS_SHOWN]:
+        say(f"Skipped {note}", err=True)
+    if (more := len(result.skipped) - _MAX_SKIPS_SHOWN) > 0:
+        say(f"... and {more:,} more, which --json lists.", err=True)
+    say(
+        f"{'Would import' if dry_run else 'Imported'} {count(result.created + result.updated)} "
+        f"({result.created:,} new, {result.updated:,} updated); "
+        f"{result.unchanged:,} already here, {len(result.skipped):,} skipped."
+    )
+
+
+def _spare_backup(target: Target, path: Path) -> None:
+    """A mistyped --store would otherwise put an empty export in a good one's place."""
+    from langmem_tools.storage import resolve_location
+
+    store = resolve_location(target.store)
+    if isinstance(store, Path) and not store.exists() and path.is_file() and path.stat().st_size:
+        raise Failure(f"There is no store at {store}, so {path} was left as it is.")

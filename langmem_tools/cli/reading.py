@@ -1,0 +1,107 @@
+"""`search`, `context`, `list` and `show`."""
+
+import json
+import textwrap
+from datetime import datetime
+from typing import Any
+
+import click
+
+from langmem_tools.cli import options
+from langmem_tools.cli.output import say, say_json, say_memories, say_table
+from langmem_tools.cli.target import Target, pass_target
+
+_AT_LEAST_ONE = click.IntRange(1)
+
+
+@click.command()
+@click.argument("query", callback=options.text_or_stdin)
+@click.option("--limit", "-n", type=_AT_LEAST_ONE, default=5, metavar="N", help="By default, 5.")
+@options.relevance
+@options.filters
+@options.as_json
+@pass_target
+def search(target: Target, query: str, as_json: bool, **arguments: Any) -> None:
+    """Find the memories that bear on QUERY, best first."""
+    # A person who looks at what is known must not change how it ranks for the agent.
+    matches = target.open().search(query, touch=False, **arguments)
+    if as_json:
+        say_json(matches)
+    elif matches:
+        say_memories([match.memory for match in matches], [match.confidence for match in matches])
+    else:
+        say("No memories match.", err=True)
+
+
+@click.command()
+@click.argument("query", callback=options.text_or_stdin)
+@click.option("--max-tokens", type=_AT_LEAST_ONE, default=800, metavar="N", help="By default, 800.")
+@click.option("--limit", "-n", type=_AT_LEAST_ONE, default=10, metavar="N", help="By default, 10.")
+@options.relevance
+@options.filters
+@options.as_json
+@pass_target
+def context(target: Target, query: str, as_json: bool, **arguments: Any) -> None:
+    """Print the memories for QUERY as a block for a prompt."""
+    block = target.open().context(query, **arguments)
+    if as_json:
+        say_json(block)
+    elif block.text:
+        say(block.text)
+
+
+@click.command("list")
+@click.option("--limit", "-n", type=_AT_LEAST_ONE, default=20, metavar="N", help="By default, 20.")
+@click.option("--offset", type=click.IntRange(0), default=0, metavar="N", help="How many to skip.")
+@click.option("--all", "show_all", is_flag=True, help="No limit.")
+@options.filters
+@options.as_json
+@pass_target
+def list_memories(
+    target: Target, limit: int, offset: int, show_all: bool, as_json: bool, **filters: Any
+) -> None:
+    """List memories, newest first."""
+    engine = target.open()
+    records = engine.list_memories(limit=None if show_all else limit, offset=offset, **filters)
+    if as_json:
+        say_json(records)
+    elif records:
+        say_memories(records)
+    else:
+        say("No memories.", err=True)
+    if (more := engine.count(**filters) - offset - len(records)) > 0:
+        say(f"{more:,} more. Pass --all, or --offset {offset + len(records)}.", err=True)
+
+
+@click.command()
+@click.argument("id")
+@options.as_json
+@pass_target
+def show(target: Target, id: str, as_json: bool) -> None:
+    """Show all of one memory, with its history."""
+    engine = target.open()
+    record, history = engine.get(id), engine.history(id)
+    fields = record.model_dump()
+    if as_json:
+        say_json(fields | {"history": history})
+        return
+    del fields["content"]
+    say_table([[name, _spelled(value)] for name, value in fields.items() if value])
+    say(f"\n{_indented(record.content)}")
+    if history:
+        say("\nHistory, oldest first:")
+    for version in history:
+        say(f"\n{_spelled(version.updated_at)}\n{_indented(version.content)}")
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M} UTC"
+    if isinstance(value, list):
+        return ", ".join(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _indented(text: str) -> str:
+    """So that no line of a memory can pass for one of ours."""
+    return textwrap.indent(text.replace("\r\n", "\n"), "    ")

@@ -1,0 +1,114 @@
+"""Export and import, with the format taken from the path."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from langmem_tools.engine import MemoryEngine, caller_of
+from langmem_tools.errors import InvalidInputError
+from langmem_tools.transfer import files, markdown
+from langmem_tools.transfer.folder_export import export_folder
+from langmem_tools.transfer.folder_import import read_file, read_folder
+from langmem_tools.transfer.importing import Imported, run_import
+from langmem_tools.transfer.jsonl import read_json, to_line
+from langmem_tools.transfer.portable import Portable, snapshot
+from langmem_tools.validation import check_flag
+
+Format = Literal["jsonl", "json", "markdown"]
+
+
+def export_memories(
+    engine: MemoryEngine,
+    path: str | os.PathLike[str],
+    *,
+    format: Format | None = None,
+    everywhere: bool = False,
+) -> int:
+    """Write the memories that the caller sees, and return how many.
+
+    Args:
+        format: By default, Markdown for a folder or a new path with no suffix, a JSON array for
+            `.json`, and otherwise JSON Lines.
+        everywhere: Add what the user wrote in workspaces, sessions and teams that are not bound.
+    """
+    caller, place = caller_of(engine), files.check_path(path)
+    everywhere = check_flag("everywhere", everywhere)
+    with files.explained("write", place):
+        format = format or _format_of(place, os.fspath(path))
+        if format not in ("jsonl", "json", "markdown"):
+            raise InvalidInputError('format must be "jsonl", "json" or "markdown".')
+        if format == "markdown":
+            if everywhere:
+                raise InvalidInputError("A Markdown folder cannot hold everywhere. Use JSON Lines.")
+            return export_folder(caller, place)
+        memories = snapshot(caller, history=True, everywhere=everywhere)
+        _write(place, _array(memories) if format == "json" else map(to_line, memories))
+    return len(memories)
+
+
+def export_lines(engine: MemoryEngine, *, everywhere: bool = False) -> Iterator[str]:
+    """The JSON Lines export, each line with its line feed. The store is read before it returns."""
+    return map(to_line, snapshot(caller_of(engine), history=True, everywhere=everywhere))
+
+
+def import_memories(
+    engine: MemoryEngine,
+    path: str | os.PathLike[str],
+    *,
+    keep_owners: bool = False,
+    dry_run: bool = False,
+) -> Imported:
+    """Import JSON Lines, a JSON array, mem0's results, or Markdown: all of it, or none.
+
+    Args:
+        keep_owners: Give each memory to the user that the file names, in the caller's tenant.
+        dry_run: Check everything and count, but write nothing.
+    """
+    caller, place = caller_of(engine), files.check_path(path)
+    keep_owners, dry_run = check_flag("keep_owners", keep_owners), check_flag("dry_run", dry_run)
+    skipped: list[str] = []
+    with files.explained("read", place):
+        if place.is_dir():
+            raws = read_folder(place, skipped)
+        elif place.suffix.lower() in markdown.SUFFIXES:
+            raws = read_file(place)
+        else:
+            raws = read_json(files.read_text(place, files.MAX_IMPORT_BYTES), str(place))
+    return run_import(caller, raws, skipped, keep_owners=keep_owners, dry_run=dry_run)
+
+
+def import_json(
+    engine: MemoryEngine, data: bytes, name: str, *, keep_owners: bool, dry_run: bool
+) -> Imported:
+    """`import_memories` for JSON that is not in a file. Errors call it `name`."""
+    raws = read_json(files.decode(data, name, files.MAX_IMPORT_BYTES), name)
+    return run_import(caller_of(engine), raws, [], keep_owners=keep_owners, dry_run=dry_run)
+
+
+def _format_of(path: Path, as_given: str) -> Format:
+    if path.is_dir() or as_given.endswith(("/", os.sep)) or not (path.suffix or path.exists()):
+        return "markdown"
+    if path.suffix.lower() in (*markdown.SUFFIXES, ".csv", ".yaml", ".yml", ".zip", ".gz"):
+        raise InvalidInputError(
+            f"Cannot export to a {path.suffix} file. Name a .jsonl or .json file, "
+            "or a folder for Markdown."
+        )
+    return "json" if path.suffix.lower() == ".json" else "jsonl"
+
+
+def _array(memories: list[Portable]) -> Iterator[str]:
+    yield "["
+    for number, memory in enumerate(memories):
+        yield f"{',' if number else ''}\n{to_line(memory).rstrip()}"
+    yield "\n]\n"
+
+
+def _write(path: Path, pieces: Iterator[str]) -> None:
+    if path.exists() and not path.is_file():
+        # A pipe or a device is written to, never replaced.
+        with path.open("w", encoding="utf-8", newline="") as stream:
+            stream.writelines(pieces)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.write_atomically(path.resolve(), pieces)

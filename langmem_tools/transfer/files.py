@@ -1,0 +1,118 @@
+"""Reads text however it was saved, writes it atomically, and says where a fault is."""
+
+import codecs
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from langmem_tools.errors import InvalidInputError
+from langmem_tools.printable import printable
+
+MAX_IMPORT_BYTES = 256 * 2**20
+
+# UTF-32 comes first: its little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a memory begins in a file, and the lines of its fields if they are known."""
+
+    file: str
+    line: int = 1
+    lines: Mapping[str, int] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{printable(self.file)}, line {self.line}"
+
+    def error(self, problem: object, field: str = "") -> InvalidInputError:
+        return InvalidInputError(f"{Place(self.file, self.lines.get(field, self.line))}: {problem}")
+
+
+def check_path(path: object) -> Path:
+    text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+    if not isinstance(text, str) or not text.strip() or "\0" in text:
+        raise InvalidInputError("path must name a file or a folder.")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises on an unknown user)
+
+
+@contextmanager
+def explained(action: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InvalidInputError(
+            f"Cannot {action} {printable(str(path))}: {error.strerror or error}."
+        ) from error
+
+
+def read_text(path: Path, limit: int) -> str:
+    with explained("read", path), path.open("rb") as file:
+        # A pipe has no size, so the read is bounded as well.
+        check_size(str(path), size := os.fstat(file.fileno()).st_size, limit)
+        return decode(file.read() if size else file.read(limit + 1), str(path), limit)
+
+
+def check_size(name: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise InvalidInputError(
+            f"{printable(name)} is too large: the limit is {limit // 2**20} MiB. Split it."
+        )
+
+
+def decode(data: bytes, name: str, limit: int) -> str:
+    """Text in any Unicode encoding, with line feeds for line endings."""
+    check_size(name, len(data), limit)
+    encoding = _encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise Place(name, line).error(
+            f"this is not valid {encoding.upper()}. Save the file as UTF-8."
+        ) from None
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    if (null := text.find("\0")) >= 0:
+        raise Place(name, text.count("\n", 0, null) + 1).error(
+            "this is binary data, not text. If the file is compressed, unpack it."
+        )
+    # Ctrl-Z is how some Windows tools end a file.
+    return text.lstrip("\ufeff").removesuffix("\x1a")
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    # Without a mark, UTF-16 shows as a zero beside each ASCII character.
+    even, odd = data[0:200:2].count(0), data[1:200:2].count(0)
+    if max(even, odd) > 10 * min(even, odd) and even + odd > min(len(data), 200) // 10:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return "utf-8"
+
+
+def write_atomically(path: Path, pieces: Iterable[str], *, durable: bool = True) -> None:
+    """Readers see the old file or the whole new one. A new file is private to its owner."""
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".langmem-tools-", suffix=".tmp")
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:
+            file.writelines(pieces)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, name)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)

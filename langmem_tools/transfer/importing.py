@@ -1,0 +1,134 @@
+"""Checks a whole import, and only then writes it."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from pydantic import BaseModel, ConfigDict
+from tqdm import tqdm
+
+from langmem_tools.caller import Caller
+from langmem_tools.entry import Embedding, Entry, Owner, Turn
+from langmem_tools.errors import InvalidInputError, StoreError
+from langmem_tools.identity import Identity
+from langmem_tools.ranking import searchable_text
+from langmem_tools.storage import Session
+from langmem_tools.transfer import owners
+from langmem_tools.transfer.fields import Incoming, Raw, Reader
+from langmem_tools.transfer.merge import Plan, Planned
+
+_CHUNK = 1000
+
+_Placed = Sequence[tuple[Owner, Identity, Incoming]]
+
+
+class Imported(BaseModel):
+    """What an import did. `skipped` says where each row that it passed over is, and why."""
+
+    model_config = ConfigDict(frozen=True)
+
+    created: int
+    updated: int
+    unchanged: int
+    skipped: list[str]
+
+
+def run_import(
+    caller: Caller, raws: Iterable[Raw], skipped: list[str], *, keep_owners: bool, dry_run: bool
+) -> Imported:
+    """`skipped` holds what the reader passed over, once `raws` has been read."""
+    now = caller.runtime.now()
+    try:
+        rows = _checked(caller, raws, now, keep_owners=keep_owners)
+        with caller.runtime.session() as session:
+            plan = _plan(caller, session, rows, now)
+        if plan.changes and not dry_run:
+            # Embedded outside the lock; the plan is made again under it.
+            embeddings = _embed(caller, plan, {})
+            with caller.runtime.session(write=True) as session:
+                plan = _plan(caller, session, rows, now)
+                _write(caller, session, plan, _embed(caller, plan, embeddings))
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{error} Nothing was imported.") from None
+    return Imported(
+        created=plan.counts["created"],
+        updated=plan.counts["updated"],
+        unchanged=plan.counts["unchanged"],
+        skipped=skipped + plan.skipped,
+    )
+
+
+def would_change(caller: Caller, raw: Raw) -> bool:
+    result = run_import(caller, [raw], [], keep_owners=False, dry_run=True)
+    return bool(result.created or result.updated)
+
+
+def _checked(caller: Caller, raws: Iterable[Raw], now: datetime, *, keep_owners: bool) -> _Placed:
+    reader = Reader(caller, now)
+    progress = tqdm(raws, desc="Checking", unit=" memories", delay=2, leave=False)
+    rows = [reader.read(raw) for raw in progress]
+    owners.check_not_pooled(caller, rows, keep_owners=keep_owners)
+    # Exported rows go first: they bring the ids and the history that the others are matched with.
+    rows.sort(key=lambda row: not row.is_export)
+    return [owners.assign(caller, row, keep_owners=keep_owners) for row in rows]
+
+
+def _plan(caller: Caller, session: Session, rows: _Placed, now: datetime) -> Plan:
+    session.lock()
+    plan = Plan(caller, session, now)
+    for owner, identity, row in rows:
+        plan.add(owner, identity, row)
+    return plan
+
+
+def _embed(caller: Caller, plan: Plan, known: dict[str, Embedding]) -> dict[str, Embedding]:
+    """`known`, with an embedding for every other text that the plan writes."""
+    records = {searchable_text(change.record): change.record for change in plan.changes}
+    missing = {text: record for text, record in records.items() if text not in known}
+    made = caller.runtime.embed(list(missing.values())) if missing else []
+    return known | dict(zip(missing, made, strict=True))
+
+
+def _write(caller: Caller, session: Session, plan: Plan, embeddings: dict[str, Embedding]) -> None:
+    changes, moved = list(plan.changes), []
+    turns = _enter_turns(plan)
+    with tqdm(total=len(changes), desc="Saving", unit=" memories", delay=2, leave=False) as bar:
+        for start in range(0, len(changes), _CHUNK):
+            chunk = changes[start : start + _CHUNK]
+            session.shelves(list({change.owner for change in chunk}))
+            for change in chunk:
+                embedding = embeddings[searchable_text(change.record)]
+                moved += _stage(session, change, embedding, turns.get(change))
+            try:
+                session.commit()
+            except StoreError as error:
+                raise StoreError(f"{error} Run the import again to finish it.") from error
+            bar.update(len(chunk))
+    # Last, so that a crash can leave a moved memory in both scopes, but never in neither.
+    caller.runtime.erase(session, moved)
+
+
+def _enter_turns(plan: Plan) -> dict[Planned, Turn]:
+    said = [(change.turn, change) for change in plan.changes if change.turn]
+    turns = {
+        change: plan.ledgers.enter(change.owner, change.record, turn)
+        for turn, change in sorted(said, key=lambda pair: pair[0].position)
+    }
+    plan.ledgers.stage()
+    return turns
+
+
+def _stage(session: Session, change: Planned, embedding: Embedding, turn: Turn | None) -> list[str]:
+    """Stage a memory after its new history. Returns the row that it moves out of, if any."""
+    owner, record, stored = change.owner, change.record, change.stored
+    number, left = 0, []
+    if stored:
+        number, turn = stored.version, stored.turn
+        if stored.owner != owner:
+            for old in session.versions(stored.owner, [record.id]):
+                session.stage_version(owner, old.record, old.number)
+            left.append(session.row_id(stored.owner, record.id))
+    for version in change.new_versions:
+        session.stage_version(owner, version.model_copy(update={"id": record.id}), number)
+        number += 1
+    session.stage(Entry(owner, record, embedding, turn, number))
+    return left
