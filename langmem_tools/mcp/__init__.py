@@ -1,0 +1,8 @@
+"""The memory tools as an MCP server."""
+
+from langmem_tools.extras import needs_extra
+
+with needs_extra("mcp"):
+    from langmem_tools.mcp.server import create_server
+
+__all__ = ["create_server"]

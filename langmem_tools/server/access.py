@@ -1,0 +1,181 @@
+"""Bearer tokens, and what each one grants.
+
+A token is one small file, named by the token's hash and read on every request. So no process
+needs a lock, and removing the file revokes the token everywhere at once.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+import platformdirs
+from pydantic import AwareDatetime, BaseModel, ConfigDict
+
+from langmem_tools.caller import parse_writable
+from langmem_tools.errors import ConfigurationError, NotFoundError, StoreError
+from langmem_tools.identity import ID_NAMES, Id, Identity
+from langmem_tools.models import PRIVATE_SCOPES, SCOPES, Scope
+from langmem_tools.storage import Location, resolve_location
+from langmem_tools.storage.locations import IN_MEMORY
+from langmem_tools.validation import check_expiry, check_text
+
+FORMAT = 1
+
+_PREFIX = "lmt_"
+_ID_CHARS = 12
+_MAX_NAME_CHARS = 100
+_FILE_PATTERN = "[0-9a-f]" * 64 + ".json"
+
+
+class Grant(BaseModel):
+    """What a token lets its bearer do. The `id` is the start of the token's hash."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    name: str | None
+    identity: Identity
+    writable_scopes: tuple[Scope, ...]
+    created_at: AwareDatetime
+    expires_at: AwareDatetime | None
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= datetime.now(UTC)
+
+
+class Tokens:
+    """A server's tokens, kept in a folder. With no folder they last as long as this object."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        self.folder = None if folder is None else Path(folder).expanduser().resolve()
+        self._temporary: dict[str, Grant] = {}
+
+    def create(
+        self,
+        *,
+        user_id: Id,
+        name: str | None = None,
+        writable_scopes: Iterable[str] | None = None,
+        ttl: float | None = None,
+        temporary: bool = False,
+        **ids: Id | None,
+    ) -> str:
+        """A new token for a user and any other `ids`, such as `team_id`. Only its hash is kept.
+
+        It writes to the three private scopes unless told otherwise. `ttl` is in seconds.
+        A `temporary` token is never written, and ends with this object.
+        """
+        if user_id is None or ids.keys() - set(ID_NAMES):
+            raise ConfigurationError(f"A token needs a user_id, and takes: {', '.join(ID_NAMES)}.")
+        # 256 random bits cannot be guessed, so a fast hash with no salt is enough.
+        token = _PREFIX + secrets.token_hex(32)
+        digest, now = _digest(token), datetime.now(UTC)
+        writable = parse_writable(PRIVATE_SCOPES if writable_scopes is None else writable_scopes)
+        grant = Grant(
+            id=digest[:_ID_CHARS],
+            name=None if name is None else check_text("name", name, _MAX_NAME_CHARS),
+            identity=Identity().filled({"user_id": user_id, **ids}),
+            writable_scopes=tuple(scope for scope in SCOPES if scope in writable),
+            created_at=now,
+            expires_at=None if ttl is None else check_expiry(ttl, now),
+        )
+        if temporary or self.folder is None:
+            self._temporary[digest] = grant
+        else:
+            _write(self.folder / f"{digest}.json", grant)
+        return token
+
+    def find(self, token: str) -> Grant | None:
+        """What a token grants now: nothing if it is unknown, revoked or expired."""
+        digest = _digest(token)
+        grant = self._temporary.get(digest)
+        if grant is None and self.folder:
+            grant = _read(self.folder / f"{digest}.json")
+        return None if grant is None or grant.has_expired else grant
+
+    def grants(self) -> list[Grant]:
+        """What every token grants, oldest first, expired ones included."""
+        stored = filter(None, map(_read, self._files()))
+        return sorted([*stored, *self._temporary.values()], key=lambda grant: grant.created_at)
+
+    def revoke(self, token_or_id: str) -> str:
+        """End a token, given it or its id, and return the id."""
+        id = _digest(token_or_id)[:_ID_CHARS] if token_or_id.startswith(_PREFIX) else token_or_id
+        temporary = [digest for digest in self._temporary if digest[:_ID_CHARS] == id]
+        files = [path for path in self._files() if path.name[:_ID_CHARS] == id]
+        if not temporary and not files:
+            raise NotFoundError("There is no such token. `langmem-tools token list` shows the ids.")
+        for digest in temporary:
+            del self._temporary[digest]
+        for path in files:
+            with _file_errors(path):
+                path.unlink(missing_ok=True)
+        return id
+
+    def _files(self) -> list[Path]:
+        return list(self.folder.glob(_FILE_PATTERN)) if self.folder else []
+
+
+def default_folder(location: Location) -> Path | None:
+    """Where a store's tokens are kept: inside a folder, or on this machine for a URL."""
+    place = resolve_location(location)
+    if isinstance(place, Path):
+        return place / "tokens"
+    if not isinstance(place, str) or place == IN_MEMORY:
+        return None
+    data = platformdirs.user_data_path("langmem-tools", appauthor=False)
+    return data / "tokens" / _digest(place.rstrip("/"))[:16]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
+
+def _write(path: Path, grant: Grant) -> None:
+    ids = {name: id for name, id in asdict(grant.identity).items() if id is not None}
+    fields = grant.model_dump(mode="json", exclude={"id"}) | {"identity": ids}
+    draft = path.with_suffix(".new")
+    with _file_errors(path):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft.touch(mode=0o600)
+        with draft.open("w") as file:
+            json.dump({"format": FORMAT, **fields}, file, indent=2)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+
+def _read(path: Path) -> Grant | None:
+    with _file_errors(path):
+        try:
+            data = path.read_bytes()
+        except FileNotFoundError:
+            return None
+    id = path.name[:_ID_CHARS]
+    try:
+        fields = json.loads(data)
+        if fields["format"] > FORMAT:
+            raise StoreError(
+                f"Token {id} was made by a newer langmem-tools. Upgrade, or revoke it."
+            )
+        grant = Grant.model_validate(fields | {"id": id})
+        if grant.identity.user_id:
+            return grant
+    except (ValueError, LookupError, TypeError):
+        pass
+    raise StoreError(f"The file of token {id} is damaged. Revoke that token and make another.")
+
+
+@contextmanager
+def _file_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(f"Tokens cannot be kept in {path.parent}: {error.strerror}.") from error

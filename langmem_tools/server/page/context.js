@@ -1,0 +1,41 @@
+// The Context view: the block that an agent would be given.
+
+import { call, session } from "./api.js";
+import { $, counted, h, loader, notice } from "./dom.js";
+
+const form = $("#context form");
+const load = loader($("#context .output"));
+let asked;
+
+function refresh() {
+  if (asked) load(() => call("POST", "context", asked), show);
+}
+
+function show({ text, count, tokens }) {
+  if (!count) {
+    return notice(
+      "The block is empty",
+      "No memory is relevant to this message, or none fits the budget.",
+    );
+  }
+  const budget = counted(asked.max_tokens, "token", "tokens");
+  const used = h("i", { className: "similarity" });
+  used.style.width = `${(tokens / asked.max_tokens) * 100}%`;
+  return [
+    h(
+      "div",
+      { className: "summary" },
+      h("p", {}, `${counted(count)} in ${tokens.toLocaleString("en")} of ${budget}`),
+      h("div", { className: "meter", ariaHidden: "true" }, used),
+    ),
+    h("pre", { className: "panel" }, text),
+  ];
+}
+
+form.onsubmit = (event) => {
+  event.preventDefault();
+  const { query, max_tokens } = form.elements;
+  asked = { query: query.value, max_tokens: max_tokens.valueAsNumber, touch: false };
+  refresh();
+};
+session.events.addEventListener("change", refresh);

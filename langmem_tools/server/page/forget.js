@@ -1,0 +1,90 @@
+// The Forget view: a dry run, and then erasing exactly the memories that are ticked.
+
+import { announceChange, call, session } from "./api.js";
+import { text } from "./card.js";
+import { $, attempt, counted, h, loader, notice, toast } from "./dom.js";
+
+const form = $("#forget form");
+const output = $("#forget .output");
+const load = loader(output);
+
+function show({ deleted, near_misses }) {
+  if (!deleted.length && !near_misses.length) {
+    return notice(
+      "Nothing matches",
+      "Try the memory's own words, or find it under Memories and delete it there.",
+    );
+  }
+  const boxes = new Map();
+  const ticked = () => [...boxes].filter(([box]) => box.checked).map(([, memory]) => memory);
+  const choice = ({ memory, score }, checked) => {
+    const box = h("input", { type: "checkbox", checked, onchange: recount });
+    boxes.set(box, memory);
+    return h("li", {}, h("label", { className: "choice" }, box, describe(memory, score)));
+  };
+  const group = (title, matches, checked) =>
+    matches.length &&
+    h(
+      "section",
+      {},
+      h("h2", {}, title),
+      h(
+        "ul",
+        { className: "cards" },
+        matches.map((match) => choice(match, checked)),
+      ),
+    );
+  const confirm = h("button", { className: "danger", onclick: attempt(() => erase(ticked())) });
+  function recount() {
+    confirm.textContent = `Erase ${counted(ticked().length)}`;
+    confirm.disabled = !ticked().length;
+  }
+  const groups = [
+    group("Would be erased", deleted, true),
+    group("Close, but kept unless you tick them", near_misses, false),
+  ];
+  recount();
+  return [
+    ...groups,
+    h("div", { className: "buttons" }, h("p", {}, "Erasing cannot be undone."), confirm),
+  ];
+}
+
+function describe(memory, score) {
+  const facts = [
+    `Match ${score.toFixed(2)}`,
+    memory.pinned && "pinned",
+    memory.topic,
+    memory.subject && `about ${memory.subject}`,
+    `${memory.scope} scope`,
+  ];
+  const line = h("p", { className: "facts" }, facts.filter(Boolean).join(" · "));
+  return h("div", {}, text(memory), line);
+}
+
+async function erase(memories) {
+  try {
+    const shown = memories.map(({ id, updated_at }) => ({ id, updated_at }));
+    const { erased } = await call("POST", "erase", { memories: shown });
+    toast(`Erased ${counted(erased)}.`);
+    form.reset();
+  } finally {
+    announceChange();
+    form.elements.query.focus();
+  }
+}
+
+// A preview must not outlive the request or the memories that it was made from.
+const discard = () =>
+  load(
+    async () => {},
+    () => [],
+  );
+
+form.onsubmit = (event) => {
+  event.preventDefault();
+  const query = form.elements.query.value;
+  load(() => call("POST", "forget", { query, dry_run: true }), show);
+};
+form.oninput = discard;
+session.events.addEventListener("change", discard);

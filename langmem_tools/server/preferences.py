@@ -1,0 +1,64 @@
+"""Explicit settings: pinned preferences, one for each topic."""
+
+from collections.abc import Mapping
+
+from langmem_tools import erasure
+from langmem_tools.context import split_recalled
+from langmem_tools.engine import MemoryEngine, caller_of
+from langmem_tools.errors import InvalidInputError
+from langmem_tools.models import SCOPES, MemoryRecord, Scope
+from langmem_tools.validation import Checker, fold
+
+_TYPE = "preference"
+
+
+def read(memory: MemoryEngine) -> dict[str, str]:
+    """Each topic's setting. Where two scopes have one, the narrower wins."""
+    winners: dict[str, MemoryRecord] = {}
+    for scope in reversed(SCOPES):
+        winners |= _settings(memory, scope)
+    return {record.topic or key: record.content for key, record in sorted(winners.items())}
+
+
+def write(memory: MemoryEngine, changes: Mapping[str, str | None], scope: Scope | None) -> None:
+    """Set these topics and erase those that are None. All are checked before any is written."""
+    caller = caller_of(memory)
+    scope = scope or caller.identity.default_scope
+    caller.writable_owner(scope)
+    checked = dict(_check(caller.runtime.checker, *change) for change in changes.items())
+    if len({fold(topic) for topic in checked}) < len(changes):
+        raise InvalidInputError("Two topics differ only in case or spacing. Send one of them.")
+
+    wanted = {topic: content for topic, content in checked.items() if content is not None}
+    results = memory.save_many(
+        {"content": content, "topic": topic, "type": _TYPE, "scope": scope, "pinned": True}
+        for topic, content in wanted.items()
+    )
+    for content, saved in zip(wanted.values(), results, strict=True):
+        # A restatement keeps the old wording and type, but a setting must read back as it was set.
+        if (saved.memory.content, saved.memory.type) != (content, _TYPE):
+            memory.update(saved.memory.id, content, type=_TYPE)
+
+    unwanted = {fold(topic) for topic in checked.keys() - wanted.keys()}
+    if ids := [record.id for key, record in _settings(memory, scope).items() if key in unwanted]:
+        erasure.delete(caller, ids)
+
+
+def _settings(memory: MemoryEngine, scope: Scope) -> dict[str, MemoryRecord]:
+    records = memory.list_memories(limit=None, types=[_TYPE], scopes=[scope])
+    return {fold(r.topic): r for r in reversed(records) if r.pinned and r.topic and not r.subject}
+
+
+def _check(checker: Checker, given: str, content: str | None) -> tuple[str, str | None]:
+    topic = checker.label("topic", given)
+    if topic is None:
+        raise InvalidInputError("A topic is empty. Name each setting.")
+    if content is None:
+        return topic, None
+    try:
+        content = checker.content(content)
+        if split_recalled(content)[1]:
+            raise InvalidInputError("content is recalled context. Use your own words.")
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{topic}: {error}") from None
+    return topic, content

@@ -1,0 +1,192 @@
+"""The API's routes. Each docstring is that route's description in the OpenAPI spec."""
+
+from dataclasses import asdict
+from datetime import timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Depends, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+
+from langmem_tools.engine import MemoryEngine, caller_of, view_of
+from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved
+from langmem_tools.server import preferences, schemas
+from langmem_tools.server.problems import ConflictError, documented
+from langmem_tools.transfer import export_lines
+
+
+async def _bearers_view(request: Request) -> MemoryEngine:
+    return view_of(request.state.caller)
+
+
+async def _refuse_parameters(request: Request) -> None:
+    # Ignoring `?dry_run=true` or `?user_id=bob` would erase what the sender did not mean.
+    if request.query_params:
+        raise RequestValidationError(
+            [{"type": "extra_forbidden", "loc": ("query", name)} for name in request.query_params]
+        )
+
+
+Memory = Annotated[MemoryEngine, Depends(_bearers_view)]
+
+_NO_PARAMETERS = [Depends(_refuse_parameters)]
+_WITH_BODY = (400, 413)
+_JSON_LINES = "application/x-ndjson"
+
+open_routes = APIRouter(responses=documented(403))
+# The guard has checked the token by now. This dependency only puts it in the spec.
+routes = APIRouter(
+    dependencies=[Depends(HTTPBearer(scheme_name="token", auto_error=False))],
+    responses=documented(401, 403, 422, 503),
+)
+
+
+@open_routes.get("/health")
+async def health() -> schemas.Health:
+    """Whether the server is up. Needs no token."""
+    return schemas.Health(status="ok")
+
+
+@routes.get("/memory")
+def list_memories(
+    memory: Memory, page: Annotated[schemas.ListParameters, Query()]
+) -> schemas.MemoryPage:
+    """Memories, newest first. Repeat `types`, `scopes` or `tags` to give several."""
+    filters = page.filters()
+    return schemas.MemoryPage(
+        memories=memory.list_memories(limit=page.limit, offset=page.offset, **filters),
+        total=memory.count(**filters),
+        limit=page.limit,
+        offset=page.offset,
+    )
+
+
+@routes.post(
+    "/memory",
+    status_code=201,
+    dependencies=_NO_PARAMETERS,
+    response_description="A memory was created.",
+    responses=documented(404, *_WITH_BODY)
+    | {200: {"model": Saved, "description": "A memory was confirmed or replaced."}},
+)
+def save(memory: Memory, body: schemas.NewMemory, response: Response) -> Saved:
+    """Remember one statement."""
+    saved = memory.save(**body.given())
+    if saved.status != "created":
+        response.status_code = 200
+    return saved
+
+
+@routes.get("/memory/{id}", dependencies=_NO_PARAMETERS, responses=documented(404))
+def get(memory: Memory, id: str) -> MemoryRecord:
+    """One memory."""
+    return memory.get(id)
+
+
+@routes.put("/memory/{id}", dependencies=_NO_PARAMETERS, responses=documented(404, *_WITH_BODY))
+def update(memory: Memory, id: str, body: schemas.Changes) -> MemoryRecord:
+    """Change the fields given, and leave the others."""
+    return memory.update(id, **body.given())
+
+
+@routes.delete("/memory/{id}", dependencies=_NO_PARAMETERS, responses=documented(404))
+def delete(memory: Memory, id: str) -> MemoryRecord:
+    """Erase one memory with its history, pinned or not, and return it."""
+    return memory.delete(id)
+
+
+@routes.get("/memory/{id}/history", dependencies=_NO_PARAMETERS, responses=documented(404))
+def history(memory: Memory, id: str) -> list[MemoryRecord]:
+    """A memory's earlier versions, oldest first."""
+    return memory.history(id)
+
+
+@routes.post("/search", dependencies=_NO_PARAMETERS, responses=documented(*_WITH_BODY))
+def search(memory: Memory, body: schemas.SearchRequest) -> list[Match]:
+    """The relevant memories, highest confidence first."""
+    return memory.search(**body.given())
+
+
+@routes.post("/context", dependencies=_NO_PARAMETERS, responses=documented(*_WITH_BODY))
+def context(memory: Memory, body: schemas.ContextRequest) -> ContextBlock:
+    """The relevant memories that fit in `max_tokens`, as text for a system message."""
+    return memory.context(**body.given())
+
+
+@routes.post("/forget", dependencies=_NO_PARAMETERS, responses=documented(*_WITH_BODY))
+def forget(memory: Memory, body: schemas.ForgetRequest) -> Forgotten:
+    """Erase the memories that a request names, and none when unsure. Spares pinned ones."""
+    return memory.forget(**body.given())
+
+
+@routes.post("/erase", dependencies=_NO_PARAMETERS, responses=documented(404, 409, *_WITH_BODY))
+def erase(memory: Memory, body: schemas.EraseRequest) -> schemas.Erased:
+    """Erase exactly these memories, such as those of a dry run: all of them, or none."""
+    caller = caller_of(memory)
+    with caller.runtime.session(write=True) as session:
+        rows = set()
+        for shown in body.memories:
+            _, entry, record = caller.find(session, shown.id, caller.runtime.now())
+            caller.check_changeable(record)
+            if shown.updated_at not in (None, record.updated_at):
+                raise ConflictError(
+                    f"Memory {record.id} has changed since it was shown, so nothing was erased."
+                )
+            rows.add(session.row_id(entry.owner, record.id))
+        caller.runtime.erase(session, list(rows))
+    return schemas.Erased(erased=len(rows))
+
+
+@routes.get("/preferences", dependencies=_NO_PARAMETERS)
+def get_preferences(memory: Memory) -> dict[str, str]:
+    """The text of each pinned preference, by topic."""
+    return preferences.read(memory)
+
+
+@routes.put("/preferences", responses=documented(*_WITH_BODY))
+def set_preferences(
+    memory: Memory,
+    body: Annotated[
+        dict[str, schemas.Content | None],
+        Body(max_length=schemas.MAX_SETTINGS, examples=[{"language": "Answer in French"}]),
+    ],
+    parameters: Annotated[schemas.PreferenceParameters, Query()],
+) -> dict[str, str]:
+    """Set the topics given, erase those that are null, leave the others, and return them all."""
+    preferences.write(memory, body, parameters.scope)
+    return preferences.read(memory)
+
+
+@routes.get(
+    "/export",
+    dependencies=_NO_PARAMETERS,
+    response_class=Response,
+    responses={200: {"content": {_JSON_LINES: {}}}},
+)
+def export(memory: Memory) -> Response:
+    """Every memory with its history, as the JSON Lines that `langmem-tools import` reads."""
+    # Not streamed: a failure halfway must not pass for a complete export.
+    headers = {"Content-Disposition": 'attachment; filename="memories.jsonl"'}
+    return Response("".join(export_lines(memory)), headers=headers, media_type=_JSON_LINES)
+
+
+@routes.get("/me", dependencies=_NO_PARAMETERS)
+async def get_me(memory: Memory) -> schemas.Me:
+    """The token's identity and scopes, and the weights behind `confidence`."""
+    caller = caller_of(memory)
+    identity, weights = caller.identity, asdict(caller.runtime.weights)
+    if isinstance(weights["half_life"], timedelta):
+        weights["half_life"] = weights["half_life"].total_seconds()
+    return schemas.Me(
+        **asdict(identity) | {"tenant_id": identity.tenant},
+        scopes=list(identity.owners),
+        writable_scopes=[scope for scope in identity.owners if scope in caller.writable],
+        default_scope=identity.default_scope,
+        weights=schemas.ConfidenceWeights(**weights),
+    )
+
+
+@routes.delete("/me", dependencies=_NO_PARAMETERS)
+def erase_user(memory: Memory) -> schemas.Erased:
+    """Erase all that the token's user wrote in the tenant: every scope, pinned too."""
+    return schemas.Erased(erased=memory.erase_user())

@@ -1,0 +1,202 @@
+"""What requests and responses hold. Names are the engine's, and the engine has the last word."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, field_validator
+
+from langmem_tools.filters import Filter
+from langmem_tools.models import MemoryRecord, Scope, Weights
+from langmem_tools.validation import MAX_CHARS, MAX_QUERY_CHARS, MAX_TAGS
+
+MAX_LIMIT = 1000
+MAX_SETTINGS = 100
+
+
+def _checked_where(where: Any) -> Any:
+    # Checked here as well as by the engine, so that the error names this field.
+    Filter(where=where)
+    return where
+
+
+Limit = Annotated[int, Field(ge=1, le=MAX_LIMIT)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Seconds = Annotated[float, Field(gt=0, description="In seconds.")]
+Time = Annotated[str, Field(description="An ISO 8601 date or time.", examples=["2025-03-14"])]
+Query = Annotated[str, Field(min_length=1, max_length=MAX_QUERY_CHARS, examples=["coding style"])]
+Content = Annotated[str, Field(min_length=1, examples=["Prefers TypeScript strict mode"])]
+Type = Annotated[str, Field(min_length=1, max_length=MAX_CHARS["type"], examples=["preference"])]
+Topic = Annotated[str, Field(max_length=MAX_CHARS["topic"])]
+Where = Annotated[
+    dict[str, Any],
+    AfterValidator(_checked_where),
+    Field(description="A test of metadata.", examples=[{"priority": {"$gte": 2}}]),
+]
+
+
+class _Body(BaseModel):
+    # An unknown field is refused, so that a misspelt `dry_run` cannot erase anything.
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    def given(self) -> dict[str, Any]:
+        """The fields that the request set, as arguments for the engine."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
+
+class _Details(_Body):
+    topic: Topic | None = None
+    description: Annotated[str, Field(max_length=MAX_CHARS["description"])] | None = None
+    subject: Annotated[str, Field(max_length=MAX_CHARS["subject"])] | None = None
+    source: Annotated[str, Field(max_length=MAX_CHARS["source"])] | None = None
+    tags: Annotated[list[str], Field(max_length=MAX_TAGS)] | None = None
+    metadata: dict[str, Any] | None = None
+    ttl: Seconds | None = None
+
+
+class NewMemory(_Details):
+    """The same `topic`, or `replaces`, replaces a memory and keeps its id and its old version."""
+
+    content: Content
+    type: Type | None = None
+    scope: Scope | None = None
+    replaces: str | None = None
+    pinned: bool | None = None
+    created_at: Time | None = None
+
+
+def _left_alone() -> Any:
+    """The default of a field that may be left out but cannot be null."""
+    return Field(default_factory=lambda: None)
+
+
+class Changes(_Details):
+    """Only the fields given change. Null clears one."""
+
+    content: Content = _left_alone()
+    type: Type = _left_alone()
+    scope: Scope = _left_alone()
+    pinned: bool = _left_alone()
+    keep_history: bool = Field(True, description="False erases every earlier version.")
+
+
+class _Filtered(_Body):
+    query: Query
+    types: list[str] | None = None
+    scopes: list[Scope] | None = None
+    subject: str | None = None
+    tags: list[str] | None = None
+    since: Time | None = None
+    until: Time | None = None
+    where: Where | None = None
+
+
+class ConfidenceWeights(_Body):
+    """How confidence is made up. The three weights are scaled to sum to 1."""
+
+    similarity: float = Field(ge=0)
+    recency: float = Field(ge=0)
+    frequency: float = Field(ge=0)
+    half_life: Annotated[float, Field(ge=0.001, description="In seconds.")] = _left_alone()
+
+
+class SearchRequest(_Filtered):
+    limit: Limit = 5
+    min_similarity: Fraction | None = None
+    min_confidence: Fraction | None = None
+    weights: ConfidenceWeights | None = None
+    touch: bool = Field(True, description="False keeps this from counting as a use.")
+
+    def given(self) -> dict[str, Any]:
+        return super().given() | {"weights": self.weights and Weights(**self.weights.given())}
+
+
+class ContextRequest(SearchRequest):
+    limit: Limit = 10
+    max_tokens: int = Field(800, ge=1)
+
+
+class ForgetRequest(_Filtered):
+    threshold: Fraction = 0.7
+    limit: Limit = 3
+    dry_run: bool = Field(False, description="Report what would be erased, and erase nothing.")
+
+
+class Shown(BaseModel):
+    """A memory as it was shown. A whole record will do."""
+
+    id: str
+    updated_at: AwareDatetime | None = Field(None, description="Refuse if it has changed since.")
+
+
+class EraseRequest(_Body):
+    memories: list[Shown] = Field(min_length=1, max_length=MAX_LIMIT)
+
+
+class _Parameters(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class ListParameters(_Parameters):
+    limit: Limit = 20
+    offset: int = Field(0, ge=0)
+    types: list[str] = []
+    scopes: list[Scope] = []
+    subject: str = _left_alone()
+    tags: list[str] = []
+    since: Time = _left_alone()
+    until: Time = _left_alone()
+    where: str = Field("{}", description="A test of metadata, as JSON.")
+
+    @field_validator("where")
+    @classmethod
+    def _is_json(cls, text: str) -> str:
+        try:
+            where = json.loads(text)
+        except (ValueError, RecursionError):
+            raise ValueError('Pass JSON, such as {"priority": {"$gte": 2}}.') from None
+        _checked_where(where)
+        return text
+
+    def filters(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"limit", "offset"}) | {"where": json.loads(self.where)}
+
+
+class PreferenceParameters(_Parameters):
+    scope: Scope = _left_alone()
+
+
+class MemoryPage(BaseModel):
+    memories: list[MemoryRecord]
+    total: int
+    limit: int
+    offset: int
+
+
+class Me(BaseModel):
+    """Who the token stands for. `scopes` are those that it can read."""
+
+    tenant_id: str
+    user_id: str
+    session_id: str | None
+    workspace_id: str | None
+    agent_id: str | None
+    team_id: str | None
+    domain_id: str | None
+    scopes: list[Scope]
+    writable_scopes: list[Scope]
+    default_scope: Scope
+    weights: ConfidenceWeights
+
+
+class Erased(BaseModel):
+    erased: int
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+class Problem(BaseModel):
+    """What went wrong, naming the field if one is at fault."""
+
+    detail: str
