@@ -245,3 +245,11 @@ def test_a_closed_engine_says_so(memory, store):
     memory.close()
     with pytest.raises(StoreError, match="closed"):
         store.put(NOTES, "k", {"n": 1})
+
+
+def test_pages_of_equal_matches_fit_together(store):
+    store.batch(
+        PutOp(NOTES, str(n), {"text": ["green tea", "a boat"][n % 3 > 0]}) for n in range(600)
+    )
+    pages = [store.search(NOTES, query="tea", limit=50, offset=at) for at in range(0, 600, 50)]
+    assert len({item.key for page in pages for item in page}) == 600

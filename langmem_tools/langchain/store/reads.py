@@ -1,7 +1,8 @@
 """Answers LangGraph's searches and listings of namespaces."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -46,8 +47,7 @@ def search(items: Items, search: Search, weights: Weights) -> list[Hit]:
     for namespace in namespaces:
         if len(hits) >= wanted:
             break
-        rest = _in_order(items, namespace, search)
-        hits += map(Hit, itertools.islice(rest, min(wanted - len(hits), 2**31)))
+        hits += map(Hit, _in_order(items, namespace, search))
     return hits[search.page]
 
 
@@ -71,20 +71,24 @@ def _ranked(
     items: Items, shelves: Sequence[Shelf], search: Search, query: ranking.Query, weights: Weights
 ) -> list[Hit]:
     selections = [Selection(shelf, _searchable(items, shelf, search.test)) for shelf in shelves]
-    selections = [selection for selection in selections if selection.mask.any()]
-    if not selections:
-        return []
-    matches = ranking.rank(
+    rank = partial(
+        ranking.rank,
         query,
         selections,
         weights=weights,
         now=items.now,
-        limit=min(search.page.stop, sum(len(shelf) for shelf, _ in selections)),
         # LangGraph's stores have no threshold: they fill the limit.
         min_similarity=0.0,
         min_confidence=0.0,
     )
-    found = ((items.find(address_of(match.memory)), match.confidence) for match in matches)
+    total = sum(len(shelf) for shelf in shelves)
+    wanted = min(search.page.stop, total)
+    matches = rank(limit=wanted + 1)
+    if len(matches) > wanted and matches[-1].confidence == matches[-2].confidence:
+        # The cut falls among equals. Pages fit together only if all of those are put in order.
+        matches = rank(limit=total)
+    matches.sort(key=lambda match: (-match.confidence, address_of(match.memory)))
+    found = ((items.find(address_of(match.memory)), match.confidence) for match in matches[:wanted])
     return [Hit(item, score) for item, score in found if item]
 
 
@@ -98,17 +102,15 @@ def _searchable(items: Items, shelf: Shelf, test: Test | None) -> Mask:
     return mask
 
 
-def _in_order(items: Items, namespace: Namespace, search: Search) -> Iterator[Stored]:
+def _in_order(items: Items, namespace: Namespace, search: Search) -> list[Stored]:
     """The items of a namespace that pass the filter and that the query, if any, cannot score."""
     (shelf,) = items.shelves([namespace])
     contents, live = shelf.index(Contents), shelf.live(items.now)
     slots = range(len(live)) if search.query is None else contents.unindexed
+    found = (contents.items[slot] for slot in slots if live[slot])
+    passing = (item for item in found if search.test is None or search.test(item.value))
     # Two clients of a server can give out one position; the key then decides for both.
-    ordered = sorted(
-        (contents.items[slot] for slot in slots if live[slot]),
-        key=lambda item: (item.position, item.address.key),
-    )
-    return (item for item in ordered if search.test is None or search.test(item.value))
+    return sorted(passing, key=lambda item: (item.position, item.address.key))
 
 
 def _matches(namespace: Namespace, condition: MatchCondition) -> bool:
