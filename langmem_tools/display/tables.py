@@ -33,6 +33,8 @@ def to_html(result: object) -> str | None:
     except TypeError:
         return None
     parts = [_note(_summary(result, table)), _table(table)]
+    if len(table.rows) > MAX_ROWS:
+        parts.append(_note(f"The first {MAX_ROWS} of {len(table.rows):,} memories"))
     if isinstance(result, Saved) and result.related:
         parts += [_note("Related, and possibly contradicted:"), _table(table_of(result.related))]
     if isinstance(result, ContextBlock) and result.text:
@@ -44,12 +46,14 @@ def to_html(result: object) -> str | None:
 
 def _summary(result: object, table: Table) -> str:
     count = len(table.rows)
-    memories = "1 memory" if count == 1 else f"{count:,} memories"
     if isinstance(result, ContextBlock):
+        memories = "1 memory" if count == 1 else f"{count:,} memories"
         return f"Context: {memories}, {result.tokens:,} tokens"
-    if not count:
-        return "Nothing matched" if isinstance(result, Forgotten) else "No memories"
-    return f"The first {MAX_ROWS} of {memories}" if count > MAX_ROWS else ""
+    if isinstance(result, Forgotten):
+        # The result does not say whether the run was dry, so neither can its table.
+        deleted = len(result.deleted)
+        return f"{deleted} deleted, unless this was a dry run" if deleted else "Nothing deleted"
+    return "" if count else "No memories"
 
 
 def _table(table: Table) -> str:

@@ -100,7 +100,7 @@ def test_a_forget_tells_deletions_from_near_misses(filled):
 
 def test_empty_results_say_so(memory):
     assert Page(memory.search("tea")).text == "No memories"
-    assert Page(memory.forget("tea")).text == "Nothing matched"
+    assert Page(memory.forget("tea")).text == "Nothing deleted"
     assert Page(memory.context("tea")).text == "Context: 0 memories, 0 tokens"
 
 
