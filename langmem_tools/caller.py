@@ -16,6 +16,10 @@ from langmem_tools.storage import Session
 from langmem_tools.validation import check_scope, check_strings
 
 
+class RevokedError(InvalidInputError):
+    """A caller's permit no longer holds."""
+
+
 class Found(NamedTuple):
     """A memory that a caller can see. `record` has its current use and is safe to hand out."""
 
@@ -35,6 +39,8 @@ class Caller:
     writable: frozenset[Scope]
     # Set when a model is acting: what a person has pinned is not a model's to change.
     spare_pinned: bool = False
+    # Set when a save was planned earlier: it goes ahead only if nothing was erased meanwhile.
+    permit: str | None = None
 
     def narrowed(self, scopes: Iterable[str] | None) -> "Caller":
         """This caller, writing only to those of its scopes that are among `scopes`."""
@@ -59,6 +65,18 @@ class Caller:
                 f"Memory {record.id} is pinned, so only a person can change or delete it. "
                 "Tell the user, or save the new fact as a memory of its own."
             )
+
+    def is_revoked(self, session: Session) -> bool:
+        tenant, user = self.identity.tenant, self.identity.user
+        return self.permit is not None and self.permit != session.permit(tenant, user)
+
+    def check_permit(self, session: Session) -> None:
+        if self.is_revoked(session):
+            raise RevokedError("The user has erased memories since this save was planned.")
+
+    def revoke_permit(self, session: Session) -> None:
+        """What is still being learned may be the very thing that this caller wants gone."""
+        session.revoke_permit(self.identity.tenant, self.identity.user)
 
     def select(self, session: Session, filter: Filter, now: datetime) -> list[Selection]:
         """What this caller sees through a filter, narrowest scope first."""

@@ -64,10 +64,12 @@ def save_conversation(
         (shelf,) = session.shelves([owner])
         known = read_ledger(session, key)
         new = new_turns(known, marks)
+        # Turns from before an erasure are marked and not stored, like those that it erased.
+        is_revoked = caller.is_revoked(session)
         saved = []
         for start in range(0, len(new), _CHUNK):
             chunk = new[start : start + _CHUNK]
-            for position, number in enumerate(chunk, len(known) + start):
+            for position, number in enumerate([] if is_revoked else chunk, len(known) + start):
                 # The id follows from the ledger, so a retry cannot double a turn.
                 id = session.digest(key, position, marks[number])[:16]
                 record = turns[number][1].record.model_copy(update={"id": id})

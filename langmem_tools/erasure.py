@@ -36,19 +36,22 @@ def forget(
             goes = len(deleted) < limit and _is_named(match, threshold, selections)
             (deleted if goes else near_misses).append(match)
         if not dry_run:
+            caller.revoke_permit(session)
             owners = caller.identity.owners
             rows = [session.row_id(owners[hit.memory.scope], hit.memory.id) for hit in deleted]
             runtime.erase(session, rows)
     return Forgotten(deleted=deleted, near_misses=near_misses[:_MAX_NEAR_MISSES])
 
 
-def delete(caller: Caller, ids: Sequence[str]) -> list[MemoryRecord]:
-    """Erase all of these memories, or none of them."""
+def delete(caller: Caller, ids: Sequence[str], *, revoke: bool = True) -> list[MemoryRecord]:
+    """Erase all of these memories, or none. `revoke=False` lets pending learning go on."""
     runtime = caller.runtime
     with runtime.session(write=True) as session:
         found = [caller.find(session, id, runtime.now()) for id in ids]
         for one in found:
             caller.check_changeable(one.record)
+        if revoke:
+            caller.revoke_permit(session)
         rows = {session.row_id(one.entry.owner, one.record.id) for one in found}
         runtime.erase(session, list(rows))
     return [one.record for one in found]
@@ -58,6 +61,9 @@ def clear(caller: Caller, scope: Scope) -> int:
     owner = caller.writable_owner(scope)
     with caller.runtime.session(write=True) as session:
         (shelf,) = session.shelves([owner])
+        # A session often ends while its last turn is still being learned.
+        if scope != "session":
+            caller.revoke_permit(session)
         visible = int(shelf.live(caller.runtime.now()).sum())
         caller.runtime.erase(session, [session.row_id(owner, id) for id in shelf.slots])
     return visible
@@ -70,6 +76,7 @@ def erase_user(caller: Caller) -> int:
     caller.check_writable("user")
     now = runtime.now()
     with runtime.session(write=True) as session:
+        caller.revoke_permit(session)
         written = dict(session.written_by(identity.tenant, identity.user))
         memories = [payload for payload in written.values() if payload]
         if not written:

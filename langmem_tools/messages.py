@@ -34,6 +34,16 @@ def read_messages(messages: object) -> list[Message]:
     return [message for message in read if message and message.content.strip()]
 
 
+def role_and_text(message: Any) -> tuple[str, str]:
+    """Any message's role and whole text. A speaker with no role counts as a user."""
+    fields = message if isinstance(message, Mapping) else _fields_of(message)
+    role = fields.get("role") or fields.get("speaker")
+    role = str(getattr(role, "value", role)).lower()
+    role = _ROLE_NAMES.get(role, role)
+    is_known = role == "assistant" or role in _SILENT_ROLES
+    return role if is_known else "user", _text_of(fields.get("content")) or ""
+
+
 def _read(number: int, message: Any) -> Message | None:
     fields = message if isinstance(message, Mapping) else _fields_of(message)
     role = fields.get("role")

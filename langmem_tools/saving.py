@@ -64,6 +64,7 @@ def _save_chunk(
     caller: Caller, drafts: Sequence[Draft], embeddings: Sequence[Embedding], now: datetime
 ) -> list[Saved]:
     with caller.runtime.session(write=True) as session:
+        caller.check_permit(session)
         placed = [
             _place(caller, session, draft, embedding, now)
             for draft, embedding in zip(drafts, embeddings, strict=True)

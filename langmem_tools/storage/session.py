@@ -1,6 +1,7 @@
 """Reading and changing memories, within one turn at the store."""
 
 import json
+import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -93,6 +94,19 @@ class Session:
             value for id, row in rows for value in json.loads(cipher.open_text(row["text"], id))
         ]
 
+    def permit(self, tenant: str, user: str, *, issue: bool = False) -> str | None:
+        """A random token that work which will write for a user later must still find here."""
+        self.lock()
+        row_id = self._permit_id(tenant, user)
+        if issue and not self._backend.get([row_id]):
+            self._backend.create(row_id, {"permit": secrets.token_hex(8)})
+        return self._backend.get([row_id]).get(row_id, {}).get("permit")
+
+    def revoke_permit(self, tenant: str, user: str) -> None:
+        """Keep all that is pending for a user, in any process, from being written."""
+        if self.permit(tenant, user):
+            self._backend.delete([self._permit_id(tenant, user)])
+
     def row_id(self, owner: Owner, id: str) -> str:
         return self._store.codec.row_id(owner, id)
 
@@ -171,6 +185,9 @@ class Session:
             self._publish(rows, list(rows), self._backend.update)
             for row_id in batch:
                 del uses[row_id]
+
+    def _permit_id(self, tenant: str, user: str) -> str:
+        return f"permit-{self.digest('permit', tenant, user)}"
 
     def _stage(self, row_id: str, row: Row) -> None:
         self._backend.check(row)
