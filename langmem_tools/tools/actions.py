@@ -3,10 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
+from langmem_tools import erasure
 from langmem_tools.caller import Caller
+from langmem_tools.duplicates import restatement_key
 from langmem_tools.engine import MemoryEngine, view_of
 from langmem_tools.errors import InvalidInputError, NotFoundError
-from langmem_tools.models import PRIVATE_SCOPES, ForgetMatch, Forgotten, MemoryRecord
+from langmem_tools.models import (
+    PRIVATE_SCOPES,
+    TURN_TYPE,
+    ForgetMatch,
+    Forgotten,
+    MemoryRecord,
+    Saved,
+)
 from langmem_tools.tools import replies
 from langmem_tools.tools.replies import Reply
 from langmem_tools.validation import fold
@@ -31,14 +40,15 @@ class Call:
 
 
 def save(call: Call, content: str, scope: str | None = None, **labels: Any) -> Reply:
-    if "replaces" in labels:
-        labels["replaces"] = labels["replaces"].strip()
-    if scope or "replaces" not in labels:
-        scope = scope_to_write(call.caller, scope)
-    # A replacement keeps the type of what it replaces; the engine's own default is "fact".
-    if "replaces" not in labels and call.default_type != "fact":
+    content, labels["source"] = replies.without_footers(content), call.source
+    if replaces := labels.pop("replaces", None):
+        old = call.engine.get(replaces.strip())
+        return replies.saved(_replace(call, old, content, labels | {"scope": scope}))
+    # Left out, the type is that of the memory with this topic, or else "fact".
+    if call.default_type != "fact":
         labels.setdefault("type", call.default_type)
-    return replies.saved(call.engine.save(content, scope=scope, source=call.source, **labels))
+    scope = scope_to_write(call.caller, scope)
+    return replies.saved(call.engine.save(content, scope=scope, **labels))
 
 
 def search(call: Call, query: str, limit: int | None = None, **filters: Any) -> Reply:
@@ -107,6 +117,39 @@ def scope_to_write(caller: Caller, scope: str | None = None) -> str:
             f"There is no {scope} here. Leave scope out, or use one of: {', '.join(usable)}."
         )
     return scope
+
+
+def _replace(call: Call, old: MemoryRecord, content: str, labels: dict[str, Any]) -> Saved:
+    """Replace a memory, and absorb the copy of the new text that the model may have just saved.
+
+    That is the usual order: a save names what it may contradict, and the model saves again.
+    """
+    engine = call.engine
+    subject, topic = labels.get("subject", old.subject), labels.get("topic", old.topic)
+    copies = (
+        record
+        for record in engine.list_memories(limit=LIST_LIMIT, scopes=[old.scope])
+        if record.id != old.id
+        and restatement_key(record.content) == restatement_key(content)
+        # The same words can be about two people, or fill two slots.
+        and fold(record.subject or "") == fold(subject or "")
+        and not (record.topic and topic and fold(record.topic) != fold(topic))
+        and record.created_by == call.caller.identity.user
+        and not (record.pinned or record.metadata or record.type == TURN_TYPE)
+        and not engine.history(record.id)
+    )
+    if (copy := next(copies, None)) is None:
+        return engine.save(content, replaces=old.id, **labels)
+    labels = {"type": copy.type, "description": copy.description, **labels}
+    labels["tags"] = list(dict.fromkeys(labels.get("tags", old.tags) + copy.tags))
+    if copy.topic:
+        # The topic can move only once the copy has given it up.
+        labels.pop("topic", None)
+    saved = engine.save(content, replaces=old.id, **labels)
+    erasure.delete(call.caller, [copy.id], revoke=False)
+    memory = engine.update(old.id, topic=copy.topic) if copy.topic else saved.memory
+    related = [record for record in saved.related if record.id != copy.id]
+    return Saved(memory=memory, status=saved.status, related=related)
 
 
 def _with_id(call: Call, id: str) -> MemoryRecord | None:

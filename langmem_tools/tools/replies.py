@@ -1,5 +1,6 @@
 """What the tools answer: short text for the model, and a typed artifact for the program."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,12 @@ from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, S
 _PREVIEW_CHARS = 160
 # Shared among a reply's memories, so that a search for one shows all of it.
 _REPLY_CHARS = 16_000
+# How `forgotten` and a deletion's `changed` begin, alone or in a ReAct agent's reasoning.
+_ERASURE = re.compile(
+    r"^(?:Observation: )?(?:Deleted (?:\d+ memor|\[)|Nothing matched, so nothing was deleted)",
+    re.MULTILINE,
+)
+_FOOTER = re.compile(r"(?<=</memories>)\n(?:\d+ memor\w+ used|Showing \d+ to \d+ of \d+)\.")
 
 
 class SearchResults(BaseModel):
@@ -91,6 +98,16 @@ def page(records: list[MemoryRecord], offset: int, total: int) -> Reply:
 
 def changed(verb: str, record: MemoryRecord) -> Reply:
     return Reply(f"{verb} {_preview(record)}", record)
+
+
+def without_footers(text: str) -> str:
+    """A text less the counts that follow a block in these replies, which are no news either."""
+    return _FOOTER.sub("", text)
+
+
+def reports_erasure(text: str) -> bool:
+    """Whether a tool result answers a request to forget or delete."""
+    return bool(_ERASURE.search(text))
 
 
 def listing(records: Sequence[MemoryRecord], chars: int) -> str:

@@ -78,7 +78,8 @@ class Toolbox:
         except InvalidInputError as error:
             raise ConfigurationError(str(error)) from None
         prefix = _prefix(prefix)
-        definitions = define(self.types, [s for s in SCOPES if s in self._caller.writable])
+        self.writable_scopes = [scope for scope in SCOPES if scope in self._caller.writable]
+        definitions = define(self.types, self.writable_scopes)
         self.tools = [Tool(self, prefix + name, definitions[name]) for name in names]
 
     def caller(self, ids: Mapping[str, object] | None = None) -> Caller:

@@ -1,0 +1,155 @@
+"""Memory for `create_agent` that does not wait for the model to ask."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, NamedTuple, NotRequired
+
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
+from langchain.agents.middleware.types import PrivateStateAttr
+from langchain_core.messages import BaseMessage, SystemMessage
+from langgraph.channels.untracked_value import UntrackedValue
+
+from langmem_tools.caller import Caller
+from langmem_tools.companion import Companion, History
+from langmem_tools.engine import MemoryEngine
+from langmem_tools.exchanges import latest_question
+from langmem_tools.langchain.identity import call_ids, thread_id
+from langmem_tools.langchain.toolkit import MemoryTool
+from langmem_tools.messages import role_and_text
+from langmem_tools.tools import Toolbox
+
+
+class _Turn(NamedTuple):
+    question: str
+    recalled: str
+    permit: str | None
+
+
+class _State(AgentState[Any]):
+    # By middleware. It lasts for one run and is never checkpointed, out of a forget's reach.
+    langmem_turns: NotRequired[Annotated[dict[str, _Turn], UntrackedValue, PrivateStateAttr]]
+
+
+class MemoryMiddleware(AgentMiddleware[_State, Any]):
+    """Adds the memory tools, and puts what is remembered about each turn in the system prompt.
+
+    It takes `MemoryToolkit`'s arguments (`tools=[]` adds none), and these:
+
+    Args:
+        index: Also show `memory_index`, a line for each memory.
+        record: Save the conversation's turns, verbatim.
+        learn: A model that extracts memories from each turn, in the background. See `flush`.
+    """
+
+    state_schema = _State
+
+    def __init__(
+        self,
+        engine: MemoryEngine,
+        *,
+        tools: Iterable[str] | None = None,
+        prefix: str = "",
+        types: Iterable[str] | None = None,
+        writable_scopes: Iterable[str] | None = None,
+        min_confidence: float | None = None,
+        max_tokens: int = 800,
+        index: bool = False,
+        record: bool = False,
+        learn: object = None,
+    ) -> None:
+        toolbox = Toolbox(
+            engine,
+            tools=tools,
+            prefix=prefix,
+            types=types,
+            writable_scopes=writable_scopes,
+            min_confidence=min_confidence,
+            max_tokens=max_tokens,
+        )
+        self.tools = [MemoryTool(engine, tool) for tool in toolbox.tools]
+        self._engine = engine
+        self._prefix = prefix or ""
+        self._companion = Companion(toolbox, index=index, record=record, learn=learn)
+
+    @property
+    def name(self) -> str:
+        # An agent refuses two middlewares of one name.
+        return self._prefix + type(self).__name__
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Wait for background learning. False if some is still pending after `timeout` seconds."""
+        return self._companion.flush(timeout)
+
+    async def aflush(self, timeout: float | None = None) -> bool:
+        return await asyncio.to_thread(self.flush, timeout)
+
+    def before_model(self, state: _State, runtime: object) -> dict[str, Any] | None:
+        history = _history(state["messages"])
+        question, turn = latest_question(history), self._turn(state)
+        # No question: a summary has taken its place in the middle of the turn.
+        if turn and question in (turn.question, ""):
+            return None
+        caller = self._caller()
+        permit = self._companion.permit(caller)
+        turn = _Turn(question, self._companion.recall(caller, history), permit)
+        return {"langmem_turns": state.get("langmem_turns", {}) | {self.name: turn}}
+
+    async def abefore_model(self, state: _State, runtime: object) -> dict[str, Any] | None:
+        return await asyncio.to_thread(self.before_model, state, runtime)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        return handler(self._with_memories(request))
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        return await handler(await asyncio.to_thread(self._with_memories, request))
+
+    def after_agent(self, state: _State, runtime: object) -> None:
+        if self._companion.writes:
+            turn = self._turn(state)
+            caller = replace(self._caller(), permit=turn.permit if turn else None)
+            conversation = thread_id() or caller.identity.session_id
+            self._companion.remember(caller, _history(state["messages"]), conversation)
+
+    async def aafter_agent(self, state: _State, runtime: object) -> None:
+        await asyncio.to_thread(self.after_agent, state, runtime)
+
+    def _caller(self) -> Caller:
+        return self._companion.toolbox.caller(call_ids(self._engine))
+
+    def _turn(self, state: Any) -> _Turn | None:
+        turns: dict[str, _Turn] = state.get("langmem_turns", {})
+        return turns.get(self.name)
+
+    def _with_memories(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        if turn := self._turn(request.state):
+            text = turn.recalled
+        else:
+            # The run was resumed from a checkpoint just before the model.
+            text = self._companion.recall(self._caller(), _history(request.messages))
+        if not text:
+            return request
+        system = request.system_message or SystemMessage("")
+        content: Any = (
+            f"{system.content}\n\n{text}".removeprefix("\n\n")
+            if isinstance(system.content, str)
+            # Blocks stay as they are, with any cache markers.
+            else [*system.content, {"type": "text", "text": f"\n\n{text}"}]
+        )
+        return request.override(system_message=system.model_copy(update={"content": content}))
+
+
+def _history(messages: Sequence[BaseMessage]) -> History:
+    return [
+        {"role": role, "content": text, "name": message.name}
+        for message in messages
+        # A summary poses as a user message, and may repeat what has been forgotten since.
+        if message.additional_kwargs.get("lc_source") != "summarization"
+        for role, text in [role_and_text(message)]
+    ]

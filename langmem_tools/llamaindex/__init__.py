@@ -1,0 +1,10 @@
+"""Memory for LlamaIndex."""
+
+from langmem_tools.extras import needs_extra
+
+with needs_extra("llamaindex"):
+    from langmem_tools.llamaindex.block import MemoryBlock
+    from langmem_tools.llamaindex.retriever import MemoryRetriever
+    from langmem_tools.llamaindex.tool_spec import MemoryToolSpec
+
+__all__ = ["MemoryBlock", "MemoryRetriever", "MemoryToolSpec"]
