@@ -8,6 +8,7 @@ from typing import Literal
 from langmem_tools.engine import MemoryEngine, caller_of
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.transfer import files, markdown
+from langmem_tools.transfer.fields import Raw
 from langmem_tools.transfer.folder_export import export_folder
 from langmem_tools.transfer.folder_import import read_file, read_folder
 from langmem_tools.transfer.importing import Imported, run_import
@@ -68,13 +69,7 @@ def import_memories(
     caller, place = caller_of(engine), files.check_path(path)
     keep_owners, dry_run = check_flag("keep_owners", keep_owners), check_flag("dry_run", dry_run)
     skipped: list[str] = []
-    with files.explained("read", place):
-        if place.is_dir():
-            raws = read_folder(place, skipped)
-        elif place.suffix.lower() in markdown.SUFFIXES:
-            raws = read_file(place)
-        else:
-            raws = read_json(files.read_text(place, files.MAX_IMPORT_BYTES), str(place))
+    raws = _read(place, skipped)
     return run_import(caller, raws, skipped, keep_owners=keep_owners, dry_run=dry_run)
 
 
@@ -84,6 +79,16 @@ def import_json(
     """`import_memories` for JSON that is not in a file. Errors call it `name`."""
     raws = read_json(files.decode(data, name, files.MAX_IMPORT_BYTES), name)
     return run_import(caller_of(engine), raws, [], keep_owners=keep_owners, dry_run=dry_run)
+
+
+def _read(path: Path, skipped: list[str]) -> Iterator[Raw]:
+    with files.explained("read", path):
+        if path.is_dir():
+            yield from read_folder(path, skipped)
+        elif path.suffix.lower() in markdown.SUFFIXES:
+            yield read_file(path)
+        else:
+            yield from read_json(files.read_text(path, files.MAX_IMPORT_BYTES), str(path))
 
 
 def _format_of(path: Path, as_given: str) -> Format:

@@ -38,10 +38,10 @@ def read_folder(folder: Path, skipped: list[str]) -> Iterator[Raw]:
             yield read_markdown(text, path, by_hand=not manifest.is_untouched(path.name, text))
 
 
-def read_file(path: Path) -> Iterator[Raw]:
+def read_file(path: Path) -> Raw:
     text = read_text(path, MAX_FILE_BYTES)
     by_hand = not Manifest.load(path.parent).is_untouched(path.name, text)
-    yield read_markdown(text, path, by_hand=by_hand)
+    return read_markdown(text, path, by_hand=by_hand)
 
 
 def _markdown_files(folder: Path, skipped: list[str]) -> list[Path]:

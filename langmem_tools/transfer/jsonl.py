@@ -12,12 +12,13 @@ from langmem_tools.transfer.fields import Raw, plain, rename
 from langmem_tools.transfer.files import Place
 from langmem_tools.transfer.portable import Portable
 
-# A byte-order mark can turn up wherever two files were joined.
-_GAP = re.compile(r"[\s,\ufeff\x1e]*")
+# Between rows: commas, comments, a chat's code fences, and the byte-order marks of joined files.
+_GAP = re.compile(r"(?:[\s,\ufeff\x1e]++|(?://|#|```).*)*+")
 _LISTS = ("results", "memories")
 _LIST_START = re.compile(rf'"(?:{"|".join(_LISTS)})"\s*:\s*\[', re.IGNORECASE)
 # Each costs far more memory than its two characters.
 _MAX_CONTAINERS = 5_000_000
+_NOT_A_MEMORY = 'expected a JSON object, such as {"content": "Likes tea"}.'
 
 
 def to_line(memory: Portable) -> str:
@@ -36,9 +37,6 @@ def read_json(text: str, name: str) -> Iterator[Raw]:
         except InvalidInputError as error:
             raise place.error(error) from None
         yield Raw(place, fields)
-
-
-_NOT_A_MEMORY = 'expected a JSON object, such as {"content": "Likes tea"}.'
 
 
 class _Scanner:
@@ -93,9 +91,13 @@ class _Scanner:
         # A row that is cut short is only noticed on the next line, which is not at fault.
         if error.lineno > place.line and len(lines) == 1 and lines[0] != "{":
             return place.error("invalid JSON: the row is not complete on its line.")
-        return Place(self._name, error.lineno).error(
-            f"invalid JSON at column {error.colno}: {error.msg.removesuffix(' at')}."
-        )
+        problem = f"at column {error.colno}: {error.msg.removesuffix(' at')}."
+        if lines[-1].endswith(",") and self._text.startswith(("}", "]"), error.pos):
+            line = place.line + len(lines) - 1
+            return Place(self._name, line).error("invalid JSON: remove the last comma.")
+        if self._text.startswith("'", error.pos):
+            problem += " If this is Python's print of a value, write it with json.dump instead."
+        return Place(self._name, error.lineno).error(f"invalid JSON {problem}")
 
     def _skip(self, at: int) -> int:
         gap = _GAP.match(self._text, at)

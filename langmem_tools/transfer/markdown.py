@@ -24,6 +24,8 @@ _LEADING = {
     "updated_at": "updated",
     "expires_at": "expires",
 }
+# What other tools call scopes. They say nothing of who may see a memory here.
+_OTHERS_SCOPES = ("global", "project", "repo", "local", "private", "personal", "shared")
 
 
 def to_markdown(memory: Portable) -> str:
@@ -74,6 +76,10 @@ def _adapt(fields: dict[str, Any]) -> None:
     # Claude Code keeps the type one level down.
     if not fields.get("type") and isinstance(metadata.get("type"), str):
         fields["type"] = metadata.pop("type")
+    if str(fields.get("scope")).lower() in _OTHERS_SCOPES:
+        metadata["scope"] = fields.pop("scope")
+    if isinstance(fields.get("source"), list | dict):
+        metadata["source"] = fields.pop("source")
     for name, key in (("topic", "name"), ("description", "description")):
         label, limit = fields.get(name), MAX_CHARS[name]
         if isinstance(label, str) and len(label) > limit:

@@ -25,8 +25,8 @@ def check_not_pooled(caller: Caller, rows: Sequence[Incoming], *, keep_owners: b
             if id != other_id:
                 fix = "Split the file." if name == "tenant_id" else _KEEP
                 raise row.place.error(
-                    f"this holds the memories of several {name.removesuffix('_id')}s: the {name} "
-                    f"here is not the one at {other.place}. {fix}"
+                    f"this holds the memories of several {name.removesuffix('_id')}s: {id!r:.60} "
+                    f"here, and {other_id!r:.60} at {other.place}. {fix}"
                 )
 
 
