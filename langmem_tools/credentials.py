@@ -15,9 +15,9 @@ class Secret(NamedTuple):
     end: int
 
 
-# Formats that their issuers made recognisable. A digit or a capital tells `sk-...` from a slug.
+# Formats that their issuers made recognisable. A long unbroken run tells `sk-...` from a slug.
 _ISSUED = r"""(?<![\w-])(?P<secret>
-      sk-(?=[\w-]{0,200}?[A-Z0-9][A-Za-z0-9]{7})[\w-]{20,}
+      sk-(?=[\w-]{0,99}?(?:[A-Za-z0-9]{16}|[A-Z0-9][A-Za-z0-9]{7}))[\w-]{20,}
     | [sr]k_(?:live|test)_\w{16,} | whsec_\w{24,}
     | (?:AKIA|ASIA)[A-Z0-9]{16}\b
     | gh[pousr]_[A-Za-z0-9]{30,} | github_pat_\w{30,} | glpat-[\w-]{20,}
@@ -34,7 +34,7 @@ _PRIVATE_KEY = r"""(?P<secret>
     -----BEGIN[ ][A-Z0-9 ]{0,30}PRIVATE[ ]KEY(?:[ ]BLOCK)?-----
     .*?(?:-----END[ ][A-Z0-9 ]{0,40}-----|\Z)
 )"""
-_URL_PASSWORD = r"://[^\s/:@]{0,256}:(?P<secret>[^\s/]{1,256})@[\w\[]"
+_URL_PASSWORD = r"://[^\s/:@]{0,256}:(?!\d+[?\#])(?P<secret>[^\s/]{1,256})@[\w\[]"
 _AUTHORIZATION = r"\b(?i:bearer|authorization:[ ]basic)[ ]+(?P<secret>[\w.~+/=-]{16,})"
 _GIVEN_AS = r"""["']?(?:[ ]{0,3}[=:]|[ ]is:?[ ])[ ]{0,3}["'`]?"""
 _NAMED_KEY = rf"""(?i:(?:api|access|secret|account|auth)[ _-]?key|secret|token)
@@ -58,7 +58,7 @@ _PLACEHOLDER = re.compile(
 # Variable names, paths, and hyphenated words such as "12-characters" or "bcrypt-hashed-v2".
 _NAME = re.compile(
     r"[A-Z0-9]+(?:_[A-Z0-9]+)+|[~.]?/.*|(?:[a-z]+|v?\d{1,4})(?:[-_/+](?:[a-z]+|v?\d{1,4}))+"
-    r"|(?i:argon2(?:id?|d)?|pbkdf2|sha-?\d+|base64)\b.*"
+    r"|(?i:argon2(?:id?|d)?|pbkdf2|sha-?\d+|base64|1password)\b.*"
 )
 
 

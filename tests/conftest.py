@@ -1,6 +1,9 @@
+import uuid
+
 import pytest
 
 from langmem_tools import MemoryEngine
+from tests.chroma_server import ChromaServer
 from tests.support import Clock
 
 
@@ -32,3 +35,16 @@ def unbound():
     """An engine that names no user."""
     with MemoryEngine(":memory:") as engine:
         yield engine
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    """One Chroma server for many tests, which keep apart by tenant."""
+    server = ChromaServer(tmp_path_factory.mktemp("chroma")).start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def tenant():
+    return uuid.uuid4().hex

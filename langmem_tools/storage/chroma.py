@@ -154,4 +154,5 @@ class ChromaBackend:
 
 
 def _placeholders(count: int) -> NDArray[np.float32]:
-    return np.ones((count, 1), np.float32)
+    # Spread out, since an index that clusters its points cannot split identical ones.
+    return 1 + np.random.default_rng().random((count, 1), np.float32)

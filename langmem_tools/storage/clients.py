@@ -46,6 +46,8 @@ def embedded(folder: Path | None) -> Connection:
     settings = Settings(
         anonymized_telemetry=False,
         chroma_api_impl="chromadb.api.rust.RustBindingsAPI",
+        # A project's .env file may configure its own use of Chroma, which is not ours.
+        _env_file=None,  # type: ignore[call-arg]
         is_persistent=folder is not None,
         persist_directory=str(folder or ""),
     )

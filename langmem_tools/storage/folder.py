@@ -5,14 +5,15 @@ it out in place, so two writers corrupt it and a kill can tear it. Hence three r
 
 - Every call is made under one file lock.
 - A client that was not the last to touch the index reopens before it writes.
-- After a crash the index is thrown away. It holds only placeholders, so nothing is lost.
+- An index that may be torn is thrown away. It holds only placeholders, so nothing is lost.
 """
 
 import secrets
 import shutil
 import sqlite3
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -96,7 +97,8 @@ class FolderBackend(ChromaBackend):
                 "Fix that, then call scrub()."
             ) from error
         self._record(unscrubbed=False)
-        self._reopen()
+        with disk.file_errors(self._folder):
+            self._reopen()
 
     @contextmanager
     def _writing(self, rows: Sequence[Row]) -> Iterator[Collection]:
@@ -124,35 +126,26 @@ class FolderBackend(ChromaBackend):
         disk.inspect(self._folder)
         disk.require_space(self._folder, 0)
         is_new = not (self._folder / disk.DATABASE).exists()
-        crashed = self._state.busy
+        # A power cut can tear the index with no crash on record, and Chroma hangs on some tears,
+        # so a first open distrusts it too. Windows cannot delete files that others have open.
+        distrusted = self._state.busy or (self._inode is None and sys.platform != "win32")
         # Opening counts as touching the index: Chroma replays its log and may flush.
         self._record(
             busy=True, holder=self._token, unscrubbed=self._state.unscrubbed and not is_new
         )
-        if not crashed:
-            # An index can also be damaged with no crash on record, as by a power cut.
-            with suppress(StoreError):
-                self._connect()
-        if crashed or self._connection is None:
-            self._replace_index()
+        self.close()
+        if distrusted:
+            for index in self._folder.glob("????????-????-????-????-????????????"):
+                shutil.rmtree(index)
+        with store_errors():
+            self._connection = clients.embedded(self._folder)
+        if distrusted:
+            self._fill_new_index()
+        self.get(_FILLERS[:1])
         self._inode = (self._folder / disk.DATABASE).stat().st_ino
         self._record(busy=False)
 
-    def _connect(self) -> None:
-        self.close()
-        try:
-            with store_errors():
-                self._connection = clients.embedded(self._folder)
-            self.get(_FILLERS[:1])
-        except StoreError:
-            self.close()
-            raise
-
-    def _replace_index(self) -> None:
-        self.close()
-        for index in self._folder.glob("????????-????-????-????-????????????"):
-            shutil.rmtree(index)
-        self._connect()
+    def _fill_new_index(self) -> None:
         # A new index file starts as 100 slots of uninitialised memory, where erased text has
         # been seen. Fillers overwrite them; the anchor keeps the index from ever being empty.
         ids = [*_FILLERS, "anchor"]

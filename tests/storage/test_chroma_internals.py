@@ -1,0 +1,57 @@
+"""What erasure, recovery and timeouts assume of Chroma. If one of these fails, do not upgrade."""
+
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+from langmem_tools.storage import clients
+from tests.storage.crashes import open_engine
+
+
+def test_the_folder_holds_only_files_that_the_scrub_accounts_for(folder):
+    with open_engine(folder) as memory:
+        memory.save("likes tea")
+        names = {path.name for path in folder.rglob("*") if path.is_file()}
+    (index,) = folder.glob("????????-????-????-????-????????????")
+    index_files = {path.name for path in index.iterdir()}
+    assert index_files == {
+        "data_level0.bin",
+        "header.bin",
+        "index_metadata.pickle",
+        "length.bin",
+        "link_lists.bin",
+    }
+    assert {name for name in names - index_files if "langmem" not in name} == {"chroma.sqlite3"}
+
+
+def test_no_slot_of_a_new_index_is_left_uninitialised(folder):
+    open_engine(folder).close()
+    (lengths,) = folder.glob("*/length.bin")
+    data = lengths.read_bytes()
+    assert data == b"\x00\x00\x80\x3f" * (len(data) // 4)
+
+
+def test_a_scrub_empties_the_log_and_nothing_reaches_the_full_text_index(folder):
+    with open_engine(folder) as memory:
+        memory.save("has a dog")
+        memory.delete(memory.save("likes tea").memory.id)
+    with closing(sqlite3.connect(folder / "chroma.sqlite3")) as database:
+        assert database.execute("SELECT metadata FROM embeddings_queue").fetchall() == [("{}",)]
+        assert database.execute("SELECT * FROM embedding_fulltext_search").fetchall() == []
+        assert database.execute("PRAGMA freelist_count").fetchone() == (0,)
+        assert database.execute("PRAGMA journal_mode").fetchone() == ("delete",)
+
+
+def test_a_clients_timeout_can_be_set(shared_server):
+    client = shared_server.cloud_like_client()
+    clients.borrowed(client, 7)
+    assert client._server._session.timeout.read == 7
+
+
+def test_importing_chroma_does_not_count_as_running_it():
+    program = (
+        "from langmem_tools.storage import clients as c\n"
+        "print(c.embedded_has_run(), c.embedded(None) and c.embedded_has_run())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False True\n"
