@@ -1,9 +1,9 @@
 """Memory for `create_agent` that does not wait for the model to ask."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, NamedTuple, NotRequired
+from typing import Annotated, Any, NotRequired, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
 from langchain.agents.middleware.types import PrivateStateAttr
@@ -17,10 +17,12 @@ from langmem_tools.exchanges import latest_question
 from langmem_tools.langchain.identity import call_ids, thread_id
 from langmem_tools.langchain.toolkit import MemoryTool
 from langmem_tools.messages import role_and_text
-from langmem_tools.tools import Toolbox
+from langmem_tools.tools import Toolbox, ToolOptions
 
 
-class _Turn(NamedTuple):
+class _Turn(str):
+    """An empty string to all but this module, because an agent's state is streamed to clients."""
+
     question: str
     recalled: str
     permit: str | None
@@ -48,28 +50,15 @@ class MemoryMiddleware(AgentMiddleware[_State, Any]):
         self,
         engine: MemoryEngine,
         *,
-        tools: Iterable[str] | None = None,
-        prefix: str = "",
-        types: Iterable[str] | None = None,
-        writable_scopes: Iterable[str] | None = None,
-        min_confidence: float | None = None,
-        max_tokens: int = 800,
         index: bool = False,
         record: bool = False,
         learn: object = None,
+        **options: Unpack[ToolOptions],
     ) -> None:
-        toolbox = Toolbox(
-            engine,
-            tools=tools,
-            prefix=prefix,
-            types=types,
-            writable_scopes=writable_scopes,
-            min_confidence=min_confidence,
-            max_tokens=max_tokens,
-        )
+        toolbox = Toolbox(engine, **options)
         self.tools = [MemoryTool(engine, tool) for tool in toolbox.tools]
         self._engine = engine
-        self._prefix = prefix or ""
+        self._prefix = options.get("prefix") or ""
         self._companion = Companion(toolbox, index=index, record=record, learn=learn)
 
     @property
@@ -88,11 +77,12 @@ class MemoryMiddleware(AgentMiddleware[_State, Any]):
         history = _history(state["messages"])
         question, turn = latest_question(history), self._turn(state)
         # No question: a summary has taken its place in the middle of the turn.
-        if turn and question in (turn.question, ""):
+        if turn is not None and question in (turn.question, ""):
             return None
         caller = self._caller()
-        permit = self._companion.permit(caller)
-        turn = _Turn(question, self._companion.recall(caller, history), permit)
+        turn = _Turn()
+        turn.question, turn.permit = question, self._companion.permit(caller)
+        turn.recalled = self._companion.recall(caller, history)
         return {"langmem_turns": state.get("langmem_turns", {}) | {self.name: turn}}
 
     async def abefore_model(self, state: _State, runtime: object) -> dict[str, Any] | None:
@@ -113,7 +103,7 @@ class MemoryMiddleware(AgentMiddleware[_State, Any]):
     def after_agent(self, state: _State, runtime: object) -> None:
         if self._companion.writes:
             turn = self._turn(state)
-            caller = replace(self._caller(), permit=turn.permit if turn else None)
+            caller = replace(self._caller(), permit=None if turn is None else turn.permit)
             conversation = thread_id() or caller.identity.session_id
             self._companion.remember(caller, _history(state["messages"]), conversation)
 
@@ -128,7 +118,7 @@ class MemoryMiddleware(AgentMiddleware[_State, Any]):
         return turns.get(self.name)
 
     def _with_memories(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        if turn := self._turn(request.state):
+        if (turn := self._turn(request.state)) is not None:
             text = turn.recalled
         else:
             # The run was resumed from a checkpoint just before the model.

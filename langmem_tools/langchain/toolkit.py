@@ -1,14 +1,13 @@
 """The memory tools as LangChain tools."""
 
-from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from langchain_core.tools import BaseTool, BaseToolkit, ToolException
 from pydantic import BaseModel, PrivateAttr
 
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.langchain.identity import call_ids
-from langmem_tools.tools import MODEL_MISTAKES, Tool, Toolbox
+from langmem_tools.tools import MODEL_MISTAKES, Tool, Toolbox, ToolOptions
 
 
 class MemoryToolkit(BaseToolkit):
@@ -17,13 +16,8 @@ class MemoryToolkit(BaseToolkit):
     Ids that the engine was not given come from each call's `config["configurable"]` or runtime
     context, so one toolkit can serve many users.
 
-    Args:
-        tools: Exactly which tools to offer. By default save, search, context and forget.
-        prefix: Goes before each name, so that several toolkits fit in one agent.
-        types: The types that the model may choose from.
-        writable_scopes: Narrows the engine's. By default, to the three private scopes.
-        min_confidence: Leaves weaker matches out of searches and context.
-        max_tokens: The size of the context block.
+    The options are `tools`, `prefix`, `types`, `writable_scopes`, `min_confidence` and
+    `max_tokens`, as `langmem_tools.tools.Toolbox` describes them.
     """
 
     _tools: list[BaseTool] = PrivateAttr()
@@ -31,24 +25,10 @@ class MemoryToolkit(BaseToolkit):
     def __init__(
         self,
         engine: MemoryEngine,
-        *,
-        tools: Iterable[str] | None = None,
-        prefix: str = "",
-        types: Iterable[str] | None = None,
-        writable_scopes: Iterable[str] | None = None,
-        min_confidence: float | None = None,
-        max_tokens: int = 800,
+        **options: Unpack[ToolOptions],
     ) -> None:
         super().__init__()
-        toolbox = Toolbox(
-            engine,
-            tools=tools,
-            prefix=prefix,
-            types=types,
-            writable_scopes=writable_scopes,
-            min_confidence=min_confidence,
-            max_tokens=max_tokens,
-        )
+        toolbox = Toolbox(engine, **options)
         self._tools = [MemoryTool(engine, tool) for tool in toolbox.tools]
 
     def get_tools(self) -> list[BaseTool]:

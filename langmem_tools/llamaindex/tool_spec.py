@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack
 
 from llama_index.core.async_utils import asyncio_run
 from llama_index.core.tools import FunctionTool, ToolMetadata, ToolOutput
@@ -13,7 +13,7 @@ from llama_index.core.workflow import Context
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.identity import ID_NAMES
-from langmem_tools.tools import MODEL_MISTAKES, Tool, Toolbox
+from langmem_tools.tools import MODEL_MISTAKES, Tool, Toolbox, ToolOptions
 
 logger = logging.getLogger("langmem_tools")
 
@@ -24,35 +24,16 @@ class MemoryToolSpec(BaseToolSpec):
     Ids that the engine was not given come from each run's `ctx.store`, so one spec can serve many
     users.
 
-    Args:
-        tools: Exactly which tools to offer. By default save, search, context and forget.
-        prefix: Goes before each name, so that several specs fit in one agent.
-        types: The types that the model may choose from.
-        writable_scopes: Narrows the engine's. By default, to the three private scopes.
-        min_confidence: Leaves weaker matches out of searches and context.
-        max_tokens: The size of the context block.
+    The options are `tools`, `prefix`, `types`, `writable_scopes`, `min_confidence` and
+    `max_tokens`, as `langmem_tools.tools.Toolbox` describes them.
     """
 
     def __init__(
         self,
         engine: MemoryEngine,
-        *,
-        tools: Iterable[str] | None = None,
-        prefix: str = "",
-        types: Iterable[str] | None = None,
-        writable_scopes: Iterable[str] | None = None,
-        min_confidence: float | None = None,
-        max_tokens: int = 800,
+        **options: Unpack[ToolOptions],
     ) -> None:
-        toolbox = Toolbox(
-            engine,
-            tools=tools,
-            prefix=prefix,
-            types=types,
-            writable_scopes=writable_scopes,
-            min_confidence=min_confidence,
-            max_tokens=max_tokens,
-        )
+        toolbox = Toolbox(engine, **options)
         self._tools = {tool.name: tool for tool in toolbox.tools}
         self.spec_functions = list(self._tools)
 

@@ -17,6 +17,7 @@ from langmem_tools.tools.toolbox import (
     TOOL_NAMES,
     Tool,
     Toolbox,
+    ToolOptions,
 )
 
 __all__ = [
@@ -28,5 +29,6 @@ __all__ = [
     "Reply",
     "SearchResults",
     "Tool",
+    "ToolOptions",
     "Toolbox",
 ]

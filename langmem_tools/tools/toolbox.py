@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict
 
 from langmem_tools.caller import Caller
 from langmem_tools.engine import MemoryEngine, caller_of
@@ -41,6 +41,17 @@ _SHORT_NAMES = {name.split("_")[0]: name for name in TOOL_NAMES if not name.star
 }
 # Providers take 64 characters in a name.
 _PREFIX = re.compile(r"[A-Za-z0-9_-]{0,40}")
+
+
+class ToolOptions(TypedDict, total=False):
+    """`Toolbox`'s keywords, which adapters pass on."""
+
+    tools: Iterable[str] | None
+    prefix: str
+    types: Iterable[str] | None
+    writable_scopes: Iterable[str] | None
+    min_confidence: float | None
+    max_tokens: int
 
 
 class Toolbox:

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import subprocess
 import sys
 
@@ -67,6 +68,14 @@ def test_context_survives_an_interrupt_and_keeps_the_prompts_blocks(memory):
         True,
         True,
     ]
+
+
+def test_context_stays_out_of_what_is_streamed(memory):
+    memory.save(TABS)
+    agent, model = agent_with(MemoryMiddleware(memory))
+    chunks = list(agent.stream(say("Tabs or spaces?"), stream_mode=["updates", "values"]))
+    assert TABS in model.prompts[0].system
+    assert TABS not in repr(chunks) + json.dumps(chunks, default=vars)
 
 
 def test_the_index_and_a_second_middleware(memory):
