@@ -1,6 +1,7 @@
 """`mcp` and `serve`: the commands that run until they are stopped."""
 
 import logging
+import signal
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,8 +39,20 @@ def mcp(target: Target, tools: list[str] | None, writable_scopes: list[str] | No
     from langmem_tools.mcp.server import create_server, serve_stdio
 
     engine = target.open(**identity_of(target))
+    server = create_server(engine, tools=tools, writable_scopes=writable_scopes)
+
+    def stop(number: int, frame: object) -> None:
+        # An exception would not do: the SDK waits for a thread that is blocked on standard input.
+        signal.signal(number, signal.SIG_DFL)
+        try:
+            engine.close()
+        finally:
+            signal.raise_signal(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
     _log_to_stderr()
-    asyncio.run(serve_stdio(create_server(engine, tools=tools, writable_scopes=writable_scopes)))
+    asyncio.run(serve_stdio(server))
 
 
 @click.command()

@@ -118,7 +118,7 @@ def _host_name(host: str) -> str:
 def _log(scope: Scope, status: int, seconds: float) -> None:
     # Nothing that the client chose is logged: a path or a query string can hold anything.
     method = scope["method"] if scope["method"] in _METHODS else "-"
-    route = getattr(scope.get("route"), "path", "-")
+    route = getattr(scope.get("route"), "path", "/mcp" if scope["path"] == "/mcp" else "-")
     grant = scope.get("state", {}).get("grant")
     logger.info(
         "%s %s %s %.0f ms %s", method, route, status, seconds * 1e3, grant.id if grant else "-"

@@ -32,6 +32,10 @@ Memory = Annotated[MemoryEngine, Depends(_bearers_view)]
 _NO_PARAMETERS = [Depends(_refuse_parameters)]
 _WITH_BODY = (400, 413)
 _JSON_LINES = "application/x-ndjson"
+_LINKS_TO_SAVED = {
+    name: {"operationId": name, "parameters": {"id": "$response.body#/memory/id"}}
+    for name in ("get", "update", "history", "delete")
+}
 
 open_routes = APIRouter(responses=documented(403))
 # The guard has checked the token by now. This dependency only puts it in the spec.
@@ -67,7 +71,8 @@ def list_memories(
     dependencies=_NO_PARAMETERS,
     response_description="A memory was created.",
     responses=documented(404, *_WITH_BODY)
-    | {200: {"model": Saved, "description": "A memory was confirmed or replaced."}},
+    | {200: {"model": Saved, "description": "A memory was confirmed or replaced."}}
+    | {201: {"links": _LINKS_TO_SAVED}},
 )
 def save(memory: Memory, body: schemas.NewMemory, response: Response) -> Saved:
     """Remember one statement."""
