@@ -1,0 +1,57 @@
+import itertools
+from contextlib import ExitStack
+
+import pytest
+
+from langmem_tools import MemoryEngine
+from langmem_tools.server import Tokens, create_app
+from tests.server.support import client, serving
+
+
+class Site:
+    """One running server. Each test gets a tenant of its own in it."""
+
+    def __init__(self, url, engine, tokens, tenant, resources):
+        self.url, self.tokens = url, tokens
+        self._engine, self.tenant, self._resources = engine, tenant, resources
+
+    def memory(self, user_id="ann", **ids):
+        return self._engine.bind(tenant_id=self.tenant, user_id=user_id, **ids)
+
+    def token(self, user_id="ann", **grant):
+        return self.tokens.create(user_id=user_id, **{"tenant_id": self.tenant, **grant})
+
+    def client(self, user_id="ann", **grant):
+        return self.client_with(self.token(user_id, **grant))
+
+    def client_with(self, token):
+        return self._resources.enter_context(client(self.url, token))
+
+
+@pytest.fixture(scope="session")
+def running(tmp_path_factory):
+    tokens = Tokens(tmp_path_factory.mktemp("tokens"))
+    with (
+        MemoryEngine(":memory:") as engine,
+        serving(create_app(engine, tokens, allowed_hosts=["memory.example"])) as url,
+    ):
+        yield url, engine, tokens, itertools.count()
+
+
+@pytest.fixture
+def site(running):
+    url, engine, tokens, numbers = running
+    with ExitStack() as resources:
+        yield Site(url, engine, tokens, f"tenant-{next(numbers)}", resources)
+
+
+@pytest.fixture
+def api(site):
+    """Ann's HTTP client."""
+    return site.client()
+
+
+@pytest.fixture
+def memory(site):
+    """Ann's view of the server's engine."""
+    return site.memory()
