@@ -60,7 +60,7 @@ def repair(
     try:
         with store.session(timeout, write=True) as session:
             session.shelves([])
-            report = upkeep.repair(store, embed, dry_run=dry_run)
+            report = upkeep.repair(store, session, embed, dry_run=dry_run)
             if not dry_run:
                 session.scrub()
             return report

@@ -1,7 +1,7 @@
 """The shelves that this process has read, kept in step with the database."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from langmem_tools.shelf import Shelf
 from langmem_tools.storage import heads
 from langmem_tools.storage.backend import Backend, Row
 from langmem_tools.storage.codec import Codec, memory_id_of, shelf_of
+from langmem_tools.storage.heads import Counts, Head
 
 # The least recently used shelves go once either bound is passed.
 MAX_ENTRIES = 150_000
@@ -26,7 +27,7 @@ class Use(NamedTuple):
 @dataclass
 class _Cached:
     shelf: Shelf
-    head: Row
+    head: Head
 
 
 class Cache:
@@ -53,16 +54,12 @@ class Cache:
         self._cached.move_to_end(key)
         return self._cached[key].shelf
 
-    def heads(self, keys: Iterable[str]) -> dict[str, Row]:
+    def heads(self, keys: set[str]) -> dict[str, Head]:
         """The shelves' heads, read from the database where the cache cannot vouch for them."""
-        keys = list(keys)
-        rows = self._backend.get([heads.head_id(key) for key in keys if key not in self._current])
-        return {
-            key: self._cached[key].head
-            if key in self._current
-            else rows.get(heads.head_id(key), {})
-            for key in keys
-        }
+        known = {key: self._cached[key].head for key in keys & self._current}
+        if unknown := list(keys - self._current):
+            known |= heads.read(self._backend, unknown)[1]
+        return known
 
     def note_use(self, row_id: str, now: datetime) -> None:
         earlier = self.uses.get(row_id)
@@ -70,23 +67,22 @@ class Cache:
         if cached := self._cached.get(shelf_of(row_id)):
             cached.shelf.note_use(memory_id_of(row_id), 1, now)
 
-    def note_own_write(self, key: str, changes: Row) -> None:
+    def note_own_write(self, key: str, writer: str, counts: Counts) -> None:
         """Move a head past a write whose effect is already on the shelf."""
         self._changed.add(key)
-        if key in self._current and len(changes) == 1:
-            self._cached[key].head = self._cached[key].head | changes
+        if key in self._current and counts.reset != counts.write:
+            self._cached[key].head[writer] = counts
         else:
             self._current.discard(key)
 
-    def refresh(self, keys: Sequence[str], rows: dict[str, Row], codec: Codec) -> None:
-        """Bring shelves up to the heads among `rows`."""
-        for key in keys:
-            head = rows.get(heads.head_id(key), {})
+    def refresh(self, latest: dict[str, Head], codec: Codec) -> None:
+        """Bring shelves up to these heads."""
+        for key, head in latest.items():
             # Without a lock a row can be restamped while we look for it, so look again.
             for _ in range(3):
                 if not self._catch_up(key, head, codec) or self._backend.has_lock:
                     break
-                head = self.heads([key])[key]
+                head = self.heads({key})[key]
             self._current.add(key)
 
     def tidy(self) -> None:
@@ -103,7 +99,7 @@ class Cache:
             self._current.discard(key)
             held -= len(cached.shelf.entries)
 
-    def _catch_up(self, key: str, head: Row, codec: Codec) -> bool:
+    def _catch_up(self, key: str, head: Head, codec: Codec) -> bool:
         cached = self._cached.get(key)
         if cached and cached.head == head:
             return False

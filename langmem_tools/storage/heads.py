@@ -1,20 +1,40 @@
-"""A shelf's head row, which tells a cache exactly what it has missed.
+"""A shelf's head, which tells a cache exactly what it has missed.
 
-Each writer counts its writes to the shelf in a field of its own, stamps the rows of each write
+Each writer counts its writes to the shelf in a row of its own, stamps the rows of each write
 with that count, and changes both in one atomic batch. Comparing two readings of the head
 therefore gives the stamps to fetch, with no clock and no lock.
 """
 
 import secrets
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
-from langmem_tools.storage.backend import Row
+from langmem_tools.storage.backend import Backend, Row
+from langmem_tools.storage.manifest import MANIFEST_ID
 
-# A new epoch sends every cache back to the start, as clearing out old writers' fields must.
-_EPOCH = "epoch"
-_MAX_WRITERS = 24
+# Every engine on a server is a new writer, so the rows of earlier ones are cleared out in time.
+MAX_WRITERS = 32
 # Past this many missed writes, reading the whole shelf again is no slower.
 _MAX_STAMPS = 2000
+# Under a lock, all processes share one count.
+_LOCKED_WRITER = "local"
+
+Change = Literal["write", "removal", "reset"]
+
+
+class Counts(NamedTuple):
+    """A writer's latest write, its latest that removed rows, and its latest that voids caches."""
+
+    write: int = 0
+    removal: int = 0
+    reset: int = 0
+
+    def after(self, change: Change) -> "Counts":
+        return self._replace(**{"write": self.write + 1, change: self.write + 1})
+
+
+# By writer.
+Head = dict[str, Counts]
 
 
 class Missed(NamedTuple):
@@ -22,49 +42,49 @@ class Missed(NamedTuple):
     removals: bool
 
 
-class Advance(NamedTuple):
-    stamp: str
-    changes: Row
+def new_writer(backend: Backend) -> str:
+    return _LOCKED_WRITER if backend.has_lock else secrets.token_hex(6)
 
 
-def head_id(shelf: str) -> str:
-    return f"head-{shelf}"
+def read(backend: Backend, shelves: Sequence[str]) -> tuple[Row, dict[str, Head]]:
+    """The manifest's row and the shelves' heads, in one call."""
+    if backend.has_lock:
+        found = backend.get([MANIFEST_ID, *(row_id(shelf, _LOCKED_WRITER) for shelf in shelves)])
+    else:
+        found = dict(backend.find("head", [MANIFEST_ID, *shelves]))
+    manifest = found.pop(MANIFEST_ID, {})
+    heads: dict[str, Head] = {shelf: {} for shelf in shelves}
+    for id, row in found.items():
+        heads[row["head"]][id.rpartition("-")[2]] = Counts(*map(int, row["counts"].split()))
+    return manifest, heads
 
 
-def missed(shelf: str, seen: Row, head: Row) -> Missed | None:
+def row_id(shelf: str, writer: str) -> str:
+    return f"head-{shelf}-{writer}"
+
+
+def rows(writer: str, counts: dict[str, Counts]) -> dict[str, Row]:
+    """A writer's rows in the heads of these shelves."""
+    return {
+        row_id(shelf, writer): {"head": shelf, "counts": " ".join(map(str, own))}
+        for shelf, own in counts.items()
+    }
+
+
+def stamp(shelf: str, writer: str, write: int) -> str:
+    return f"{shelf}.{writer}.{write}"
+
+
+def missed(shelf: str, seen: Head, head: Head) -> Missed | None:
     """What was written between two readings of a head; None if that cannot be told."""
-    if head.get(_EPOCH) != seen.get(_EPOCH) or seen.keys() - head.keys():
+    if seen.keys() - head.keys():
         return None
     stamps: list[str] = []
     removals = False
-    for writer in head.keys() - {_EPOCH}:
-        known, _ = _counts(seen, writer)
-        count, last_removal = _counts(head, writer)
-        if not 0 <= count - known <= _MAX_STAMPS - len(stamps):
+    for writer, now in head.items():
+        known = seen.get(writer, Counts()).write
+        if now.reset > known or not 0 <= now.write - known <= _MAX_STAMPS - len(stamps):
             return None
-        stamps += [_stamp(shelf, writer, number) for number in range(known + 1, count + 1)]
-        removals |= last_removal > known
+        stamps += [stamp(shelf, writer, write) for write in range(known + 1, now.write + 1)]
+        removals |= now.removal > known
     return Missed(stamps, removals)
-
-
-def advance(shelf: str, head: Row, writer: str, *, removal: bool) -> Advance:
-    """The stamp for a writer's next write, and the changes to the head that go with it."""
-    count, last_removal = _counts(head, writer)
-    count += 1
-    changes: Row = {writer: f"{count} {count if removal else last_removal}"}
-    if writer not in head and len(head) >= _MAX_WRITERS:
-        changes = dict.fromkeys(head) | changes | new_epoch()
-    return Advance(_stamp(shelf, writer, count), changes)
-
-
-def new_epoch() -> Row:
-    return {_EPOCH: secrets.token_hex(8)}
-
-
-def _counts(head: Row, writer: str) -> tuple[int, int]:
-    count, last_removal = head.get(writer, "0 0").split()
-    return int(count), int(last_removal)
-
-
-def _stamp(shelf: str, writer: str, count: int) -> str:
-    return f"{shelf}.{writer}.{count}"

@@ -57,6 +57,8 @@ class Manifest:
     def to_row(self) -> Row:
         row = {
             "format": FORMAT,
+            # So that the query for shelves' heads finds this row as well.
+            "head": MANIFEST_ID,
             "salt": self.salt,
             "key_check": self.key_check,
             "embedder": self.embedder,

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +13,7 @@ from langmem_tools.shelf import Shelf
 from langmem_tools.storage import heads
 from langmem_tools.storage.backend import Row, Rows, batches
 from langmem_tools.storage.codec import ROW_FIELDS, Payload, memory_id_of, microseconds, shelf_of
+from langmem_tools.storage.heads import Change, Counts
 
 if TYPE_CHECKING:
     from langmem_tools.storage.store import Store
@@ -39,6 +40,7 @@ class Session:
         self._on_refresh = on_refresh
         self._staged: dict[str, Row] = {}
         self._new_ids: dict[str, str] = {}
+        self._crowded: set[str] = set()
         self.is_locked = False
 
     @property
@@ -141,7 +143,7 @@ class Session:
         unconfirmed.update(self._new_ids)
         for batch in self._batches(list(self._staged)):
             rows = {row_id: self._staged[row_id] for row_id in batch}
-            self._publish(rows, [id for id in batch if "shelf" in rows[id]], self._backend.put)
+            self._publish(rows, [id for id in batch if "shelf" in rows[id]])
         self._staged.clear()
         while self._new_ids:
             del unconfirmed[self._new_ids.popitem()[0]]
@@ -164,7 +166,7 @@ class Session:
             # the next sweep finish the job if this client dies.
             blank = dict.fromkeys(ROW_FIELDS) | {"expires": 0}
             rows = {} if self._backend.has_lock else dict.fromkeys(batch, blank)
-            self._publish(rows, batch, self._backend.put, removal=True)
+            self._publish(rows, batch, "removal")
             self._backend.delete(batch)
             for row_id in batch:
                 self._cache.uses.pop(row_id, None)
@@ -182,12 +184,26 @@ class Session:
                 for id, row in self._backend.get(batch).items()
             }
             # An update, so that it cannot bring back a row that has just been erased.
-            self._publish(rows, list(rows), self._backend.update)
+            self._publish(rows, list(rows), create=False)
             for row_id in batch:
                 del uses[row_id]
 
     def _permit_id(self, tenant: str, user: str) -> str:
         return f"permit-{self.digest('permit', tenant, user)}"
+
+    def reset(self, shelves: Sequence[str]) -> None:
+        """Make every cache, here and in other processes, read these shelves again."""
+        for batch in self._batches(shelves):
+            self._publish({}, batch, "reset")
+
+    def thin_heads(self) -> None:
+        """Clear earlier writers out of the crowded heads that this session wrote to."""
+        crowded, writer = self._crowded.copy(), self._store.writer
+        for key, head in self._cache.heads(crowded).items():
+            # Before, for caches that never saw those writers; after, for writes made meanwhile.
+            self.reset([key])
+            self._backend.delete([heads.row_id(key, other) for other in head if other != writer])
+            self.reset([key])
 
     def _stage(self, row_id: str, row: Row) -> None:
         self._backend.check(row)
@@ -200,24 +216,24 @@ class Session:
         return batches(row_ids, self._backend.batch_size // 2)
 
     def _publish(
-        self,
-        rows: Rows,
-        touched: Iterable[str],
-        write: Callable[[Rows], None],
-        *,
-        removal: bool = False,
+        self, rows: Rows, touched: Sequence[str], change: Change = "write", *, create: bool = True
     ) -> None:
         """Write rows in one batch with the heads of the shelves that `touched` rows are on."""
-        touched = list(touched)
-        advances = {
-            key: heads.advance(key, head, self._store.writer, removal=removal)
-            for key, head in self._cache.heads(set(map(shelf_of, touched))).items()
-        }
-        batch = dict(rows)
-        if not removal:
-            batch |= {id: rows[id] | {"stamp": advances[shelf_of(id)].stamp} for id in touched}
-        batch |= {heads.head_id(key): advance.changes for key, advance in advances.items()}
-        if batch:
-            write(batch)
-        for key, advance in advances.items():
-            self._cache.note_own_write(key, advance.changes)
+        writer = self._store.writer
+        before = self._cache.heads(set(map(shelf_of, touched)))
+        counts = {key: head.get(writer, Counts()).after(change) for key, head in before.items()}
+        batch = {**rows, **heads.rows(writer, counts)}
+        for id in touched if change == "write" else ():
+            key = shelf_of(id)
+            batch[id] = rows[id] | {"stamp": heads.stamp(key, writer, counts[key].write)}
+        if not batch:
+            return
+        if create:
+            self._backend.put(batch)
+        else:
+            if missing := {key: Counts() for key, head in before.items() if writer not in head}:
+                self._backend.put(heads.rows(writer, missing))
+            self._backend.update(batch)
+        for key, own in counts.items():
+            self._cache.note_own_write(key, writer, own)
+        self._crowded |= {key for key, head in before.items() if len(head) > heads.MAX_WRITERS}

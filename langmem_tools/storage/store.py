@@ -4,7 +4,6 @@ import atexit
 import logging
 import math
 import os
-import secrets
 import threading
 import time
 import weakref
@@ -14,12 +13,11 @@ from datetime import datetime
 
 from langmem_tools.entry import Owner, Signature
 from langmem_tools.errors import ConfigurationError, InvalidInputError, NotFoundError, StoreError
-from langmem_tools.storage import forks
+from langmem_tools.storage import forks, heads
 from langmem_tools.storage.backend import Backend
 from langmem_tools.storage.cache import Cache
 from langmem_tools.storage.cipher import Key
 from langmem_tools.storage.codec import Codec
-from langmem_tools.storage.heads import head_id
 from langmem_tools.storage.manifest import MANIFEST_ID, Manifest
 from langmem_tools.storage.session import Session
 
@@ -40,7 +38,7 @@ class Store:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.cache = Cache(backend)
-        self.writer = self._name_writer()
+        self.writer = heads.new_writer(backend)
         # The ids of new memories in writes that failed, by a digest of their contents.
         self.unconfirmed_ids: dict[str, str] = {}
         self._pid = os.getpid()
@@ -101,6 +99,7 @@ class Store:
             except (InvalidInputError, NotFoundError, ConfigurationError):
                 self._end(session)
                 raise
+            session.thin_heads()
             self._end(session)
 
     def refresh(self, keys: Sequence[str], lock: Callable[[], None]) -> None:
@@ -109,9 +108,9 @@ class Store:
             return
         lock()
         stale = [key for key in keys if not self.cache.is_current(key)]
-        rows = self.backend.get([MANIFEST_ID, *map(head_id, stale)])
-        self.adopt(Manifest.from_row(rows.get(MANIFEST_ID, {})))
-        self.cache.refresh(stale, rows, self.codec)
+        manifest, latest = heads.read(self.backend, stale)
+        self.adopt(Manifest.from_row(manifest))
+        self.cache.refresh(latest, self.codec)
 
     def adopt(self, manifest: Manifest) -> None:
         if manifest.salt != self.manifest.salt:
@@ -198,12 +197,8 @@ class Store:
     def _start_afresh(self) -> None:
         self.cache.clear()
         self._manifest_is_current = False
-        self.writer = self._name_writer()
-
-    def _name_writer(self) -> str:
-        # Under a lock, all processes can share a count. Without one, a write that timed out may
-        # still arrive, so its count must never be used again.
-        return "local" if self.backend.has_lock else f"w{secrets.token_hex(6)}"
+        # A write that timed out may still arrive, so its count must never be used again.
+        self.writer = heads.new_writer(self.backend)
 
 
 @atexit.register

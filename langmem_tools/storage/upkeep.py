@@ -8,10 +8,10 @@ from tqdm import tqdm
 from langmem_tools.entry import Embedding, Signature
 from langmem_tools.errors import StoreError
 from langmem_tools.models import MemoryRecord
-from langmem_tools.storage import heads
 from langmem_tools.storage.backend import Row, batches
 from langmem_tools.storage.codec import shelf_of
 from langmem_tools.storage.manifest import MANIFEST_ID
+from langmem_tools.storage.session import Session
 from langmem_tools.storage.store import Store
 
 Embed = Callable[[Sequence[MemoryRecord]], list[Embedding]]
@@ -45,7 +45,7 @@ def reembed(store: Store, embed: Embed, signature: Signature) -> int:
     return len(done)
 
 
-def repair(store: Store, embed: Embed, *, dry_run: bool) -> RepairReport:
+def repair(store: Store, session: Session, embed: Embed, *, dry_run: bool) -> RepairReport:
     memories = versions = 0
     unreadable: list[str] = []
     unembedded: dict[str, Row] = {}
@@ -70,10 +70,7 @@ def repair(store: Store, embed: Embed, *, dry_run: bool) -> RepairReport:
             _write_embeddings(store, rows, embed, store.manifest.embedding_field)
         for batch in batches(unreadable, size):
             store.backend.update({id: {"shelf": None, "parent": None} for id in batch})
-        # This makes every cache, here and in other processes, read its shelves again.
-        for batch in batches(sorted(shelves), size):
-            store.backend.put({heads.head_id(key): heads.new_epoch() for key in batch})
-        store.cache.clear()
+        session.reset(sorted(shelves))
     return RepairReport(memories, versions, list(unembedded), unreadable)
 
 

@@ -59,7 +59,7 @@ def test_clients_that_write_at_once_all_end_up_with_everything(connect):
 
 
 def test_a_reader_keeps_up_while_many_writers_come_and_go(connect, monkeypatch):
-    monkeypatch.setattr(heads, "_MAX_WRITERS", 4)
+    monkeypatch.setattr(heads, "MAX_WRITERS", 3)
     with connect() as reader:
         for number in range(8):
             with connect() as writer:
@@ -123,3 +123,23 @@ def test_a_slow_or_killed_server_is_a_store_error_and_a_retry_is_safe(server, mo
         server.start()
         memory.save("has a dog")
         assert contents(memory.list_memories()) == ["has a dog", "likes tea"]
+
+
+def test_new_writers_add_no_keys_to_the_collections_schema(connect, shared_server):
+    def keys_after_a_new_writer():
+        with connect() as memory:
+            memory.save("Likes tea")
+            memory.search("tea")
+        return set(shared_server.cloud_like_client().get_collection("langmem_tools").schema.keys)
+
+    keys_after_a_new_writer()
+    assert keys_after_a_new_writer() == keys_after_a_new_writer()
+
+
+def test_a_client_that_only_reads_shares_its_access_counts(connect):
+    with connect() as writer:
+        id = writer.save("Likes tea").memory.id
+        assert writer.get(id).access_count == 0
+        with connect() as reader:
+            reader.search("tea")
+        assert writer.get(id).access_count == 1
