@@ -18,13 +18,14 @@ from langmem_tools.ranking.candidates import (
     evidence_for_second,
     shortlist,
 )
+from langmem_tools.ranking.conflicts import are_two_facts
 from langmem_tools.ranking.forget import SURE
 from langmem_tools.shelf import Mask, Selection
 
-# The fitted probability that is scaled to the default threshold. It is above one half because
-# a wrongful delete costs more than a miss.
-SURE_OF_FIRST = 0.68
-SURE_OF_SECOND = 0.6
+# The fitted probabilities that are scaled to the default threshold. They were chosen to keep
+# wrongful deletes under 2% on stores left out of the fit. A second also needs a sure first.
+SURE_OF_FIRST = 0.62
+SURE_OF_SECOND = 0.45
 VARIANT_WEIGHT = 0.3
 
 Weights = dict[str, float]
@@ -72,6 +73,7 @@ class Store:
                     )
                     for c in others[:3]
                     if self.ids[c.slot] not in case["either"]
+                    and not are_two_facts(first.text, c.text)
                 ]
 
     def deletions(self, first: Weights, second: Weights) -> Iterator[set[str]]:

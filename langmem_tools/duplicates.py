@@ -45,9 +45,8 @@ _DATES = (
     re.compile(rf"(?<!\S){MONTH} {DAY}(?![:.,]\d)(?:,? (?P<year>\d{{4}})\b)?"),
     re.compile(r"(?<!\S)(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)(?![^\s,;])"),
 )
-_MAY_HOLD_A_DATE = re.compile(
-    rf"\d-\d\d-| (?:{'|'.join(name for name in MONTHS if len(name) == 3)})"
-)
+_DIGIT = re.compile(r"\d")
+_MAY_HOLD_A_DATE = re.compile("|".join([r"-\d\d-", *(name for name in MONTHS if len(name) == 3)]))
 _CLOCK = re.compile(r"(?<=\d) (?=[ap]m\b)")
 
 
@@ -56,7 +55,8 @@ def restatement_key(text: str) -> str:
     text = unicodedata.normalize("NFC", text).strip()
     if ":\n" in text or "```" in text:  # Code, in which spacing and case are meaning.
         return text
-    text = _FINAL_STOP.sub("", text.replace("’", "'").replace("“", '"').replace("”", '"'))
+    text = text.replace("’", "'").replace("“", '"').replace("”", '"')
+    text = text[:-5] + _FINAL_STOP.sub("", text[-5:])
     if text.isupper() and " " in text:
         text = " ".join(w if _CASE_MATTERS.search(w) else w.lower() for w in text.split())
     parts = _QUOTED.split(text.removeprefix("The "))
@@ -66,7 +66,9 @@ def restatement_key(text: str) -> str:
 
 def _plain_spelling(text: str) -> str:
     text = " ".join([_plain_word(word) for word in text.split() if word != "the"])
-    if _MAY_HOLD_A_DATE.search(" " + text):
+    if not _DIGIT.search(text):
+        return text
+    if _MAY_HOLD_A_DATE.search(text):
         for spelling in _DATES:
             text = spelling.sub(_plain_date, text)
     return _CLOCK.sub("", text)

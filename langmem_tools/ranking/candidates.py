@@ -1,5 +1,6 @@
 """The memories closest to what a forget request names, and the evidence for and against each."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from langmem_tools.embedding import Calibration
-from langmem_tools.ranking.conflicts import differ_in_particulars, held, replaces, rules_out
+from langmem_tools.ranking.conflicts import held, rules_out
 from langmem_tools.ranking.indexes import Floats, VectorIndex, searchable_text
 from langmem_tools.ranking.request import Target
 from langmem_tools.ranking.search import highest
@@ -19,7 +20,10 @@ _SHORTLIST = 16
 _WEIGHT_OF_WORDS = 0.4
 # In a small store the runner-up is weak by chance, so it counts as at least this close.
 _USUAL_RIVAL = 0.25
-_MAX_PHRASE_WORDS = 5
+_PLURAL = re.compile(r"[\w-]+[^\Wsui]s")
+_PLURAL_GAP = 0.12
+_ABOUT_IT = 0.55
+_MAX_PHRASE_WORDS = 6
 _RULES = terms("rule policy ban convention restriction requirement preference")
 
 Evidence = dict[str, float]
@@ -58,6 +62,7 @@ def shortlist(
     """The memories closest to the target, closest first."""
     selections = [selection for selection in selections if selection.mask.any()]
     vocabulary = Vocabulary(target.passage.terms, selections)
+    vocabulary.rarity = {term: r * target.emphasis(term) for term, r in vocabulary.rarity.items()}
     direction = calibration.direction(target.passage.vector(vocabulary.rarity))
     known = {term for term, count in vocabulary.counts.items() if count}
     found = []
@@ -67,13 +72,29 @@ def shortlist(
         closeness = meaning + _WEIGHT_OF_WORDS * shared_words
         slots = np.flatnonzero(mask)
         for slot in slots[highest(closeness[slots], _SHORTLIST)].tolist():
-            text = searchable_text(shelf.entries[slot].record)
+            entry = shelf.entries[slot]
+            text = searchable_text(entry.record)
             own = terms(text)
             shares = [held(word, own) for word in target.key_words]
             scores = float(meaning[slot]), float(closeness[slot])
-            out = rules_out(target, text, shares, known)
+            # A long note is not erased for a word in passing.
+            in_passing = len(entry.embedding.vectors) > 1 and meaning[slot] < _ABOUT_IT
+            out = bool(in_passing) or rules_out(target, text, shares, known)
             found.append(Candidate(shelf, slot, text, own, *scores, shares, out))
     return sorted(found, key=lambda candidate: -candidate.closeness)[:_SHORTLIST]
+
+
+def covers_both(target: Target, first: Candidate, other: Candidate, *, sweeping: bool) -> bool:
+    """Whether the target asks for all of a kind, as "my test scores" does, and both are of it."""
+    last = target.passage.words[-1].text.lower()
+    # "Tom's swimming lessons" is one thing if the memory itself says "lessons".
+    plural = _PLURAL.fullmatch(last) and last not in (first.text + other.text).lower()
+    as_close = first.closeness - other.closeness < _PLURAL_GAP
+    if target.inferred or not (sweeping or (plural and as_close)):
+        return False
+    shares = zip(target.key_words, first.held, strict=True)
+    holds_the_kind = any(share and not word.text.istitle() for word, share in shares)
+    return holds_the_kind and other.holds_as_much_as(first)
 
 
 def evidence_for_first(target: Target, first: Candidate, rivals: Sequence[Candidate]) -> Evidence:
@@ -81,23 +102,20 @@ def evidence_for_first(target: Target, first: Candidate, rivals: Sequence[Candid
     shares = dict(zip(target.key_words, first.held, strict=True))
     missing = [word for word, share in shares.items() if share < 1]
     words = target.passage.words
-    # A reason has words to spare ("Kim has retired"). Any other request means each of its words.
-    literal = not target.inferred
-    allowed = [rival for rival in rivals if not rival.ruled_out]
+    # A paraphrase or a reason has words to spare. A short phrase means each of its words.
+    literal = not target.inferred and 0 < len(missing) <= 2
+    is_phrase = literal and len(words) <= _MAX_PHRASE_WORDS
+    qualifies = any(word in missing and shares.get(then) == 1 for word, then in pairwise(words))
+    elsewhere = not all(first.holds_as_much_as(rival) for rival in rivals)
     return {
         "meaning": first.meaning,
         "lead": min(_lead(first, rivals), 0.3),
-        "clear_lead": min(_lead(first, allowed), 0.15),
+        "clear_lead": min(_lead(first, [rival for rival in rivals if not rival.ruled_out]), 0.15),
         "only_holder": not missing and not any(rival.holds_as_much_as(first) for rival in rivals),
-        "part_of_phrase": literal
-        and 0 < len(missing) < len(shares)
-        and len(words) <= _MAX_PHRASE_WORDS,
-        "lacks_qualifier": len(missing) <= 2
-        and any(word in missing and shares.get(after) == 1 for word, after in pairwise(words)),
-        "word_replaced": literal and len(missing) == 1 and replaces(target, missing[0], first.text),
-        "name_only": bool(missing)
-        and len(missing) < len(shares)
-        and all(word.text[0].isupper() for word in shares if word not in missing),
+        "part_of_phrase": is_phrase and len(missing) < len(shares),
+        "lacks_qualifier": len(missing) <= 2 and qualifies,
+        # "Ann's birthday", where one memory is about Ann and another about Bob's birthday.
+        "word_belongs_elsewhere": is_phrase and elsewhere,
     }
 
 
@@ -109,12 +127,16 @@ def evidence_for_second(
     calibration: Calibration,
 ) -> Evidence:
     """What tells whether another memory says what the first does, and so is named with it."""
-    rest = [other.meaning for other in candidates if other not in (first, second)]
+    direction = calibration.direction(first.vector)
+    cosines = {c: float(direction @ c.vector) + calibration.offset for c in candidates}
+    rest = [cosine for other, cosine in cosines.items() if other not in (first, second)]
     return {
-        "alike": float(calibration.direction(first.vector) @ second.vector) + calibration.offset,
-        "stands_out": second.meaning - max([*rest, _USUAL_RIVAL]),
-        "words_gained": (sum(second.held) - sum(first.held)) / len(first.held),
-        "other_particulars": differ_in_particulars(first.text, second.text),
+        "alike": cosines[second],
+        "most_alike": cosines[second] - max([*rest, _USUAL_RIVAL]),
+        "same_number": any(term[0].isdigit() for term in first.terms & second.terms),
+        "behind": first.closeness - second.closeness,
+        # Two facts about one thing tend to open alike, and one fact told twice does not.
+        "same_opening": first.text.split()[:1] == second.text.split()[:1],
         # A rule tends to be saved again, in new words, each time it comes up.
         "names_a_rule": not _RULES.isdisjoint(target.passage.terms),
     }

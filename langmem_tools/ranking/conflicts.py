@@ -5,6 +5,7 @@ Vectors barely register a changed name, number, negation or word order, so these
 
 import re
 from collections.abc import Sequence, Set
+from itertools import pairwise
 
 from langmem_tools.ranking.request import Target
 from langmem_tools.ranking.words import Word, is_latin, is_unspaced, terms, words
@@ -13,6 +14,7 @@ _NEGATION = re.compile(r"\b(?:not|no|never|cannot|dislikes?|hates?)\b|n['’]t\b
 _ATTITUDES = terms("like love enjoy prefer want dislike hate")
 _IDENTIFIER = re.compile(r"\d|\w[_./@]\w|[+#]$")
 _LABELLED = re.compile(r"\b([^\W\d]+) ([A-HJ-Z]|\d+)\b(?![.,:]\d)")
+_ADJECTIVE = ("ean", "ish", "ese")
 _POSSESSIVE = ("'s", "’s")
 _MIN_FOREIGN_SHARE = 0.7
 
@@ -53,7 +55,7 @@ def rules_out(target: Target, text: str, shares: Sequence[float], known: Set[str
         return True
     if any(_must_match(word, len(missing) == 1, known) for word in missing):
         return True
-    if _relabels(target.text, text):
+    if _relabels(target.text, text) or target.is_successor(terms(text)):
         return True
     if target.inferred:
         return False
@@ -83,7 +85,8 @@ def _must_match(word: Word, only_difference: bool, known: Set[str]) -> bool:
     if _IDENTIFIER.search(word.text) or word.text.endswith(_POSSESSIVE):
         return True
     if word.start and word.text.istitle() and len(word.terms) == 1:
-        return True
+        # "European" may be a paraphrase's word for "in the EU".
+        return only_difference or word.terms[0] in known or not word.text.endswith(_ADJECTIVE)
     # An opening capital, an abbreviation or a number in words may be an ordinary word.
     if word.text[0].isupper():
         return only_difference or word.terms[0] in known
@@ -124,35 +127,30 @@ def _swaps(target: Target, text: str) -> bool:
     return False
 
 
-def replaces(target: Target, missing: Word, text: str) -> bool:
-    """Whether the text has a word of its own beside a neighbour of the missing word."""
-    ours, theirs = _content(target.passage.words), _content(words(text))
-    place = _places(ours, ours.index(missing.terms[0]))
-    return any(place & _places(theirs, at) for at, term in enumerate(theirs) if term not in ours)
+def are_two_facts(first: str, second: str) -> bool:
+    """Whether two texts tell of different things, however alike they are."""
+    ours, theirs = _particulars(first, second), _particulars(second, first)
+    if (ours and theirs) or any(_is_owner(word) for word in theirs):
+        return True
+    # One fact told twice is reworded. Two facts of a kind fill in the same template.
+    pairs = [set(pairwise(_sequence(words(text)))) for text in (first, second)]
+    each_adds = terms(first) - terms(second) and terms(second) - terms(first)
+    return bool(each_adds) and 2 * len(pairs[0] & pairs[1]) >= min(map(len, pairs))
 
 
-def _content(text: Sequence[Word]) -> list[str]:
-    return [word.terms[0] for word in text if word.terms]
-
-
-def _places(sequence: Sequence[str], at: int) -> set[tuple[int, str]]:
-    return {(side, sequence[at + side]) for side in (-1, 1) if 0 <= at + side < len(sequence)}
-
-
-def differ_in_particulars(first: str, second: str) -> bool:
-    """Whether each text has a name or a number that the other lacks, so that they are two facts."""
-    return _adds_particulars(first, second) and _adds_particulars(second, first)
-
-
-def _adds_particulars(text: str, other: str) -> bool:
+def _particulars(text: str, other: str) -> list[Word]:
+    """The names and numbers of one text that the other lacks."""
     theirs = terms(other)
-    return any(
-        word.terms
-        and (word.text[0].isupper() or word.terms[0][0].isdigit())
-        and not held(word, theirs)
+    return [
+        word
         for word in words(text)
-        if word.start or word.text.endswith(_POSSESSIVE)
-    )
+        if word.terms and not held(word, theirs)
+        if _is_owner(word) or word.terms[0][0].isdigit() or (word.start and word.text[0].isupper())
+    ]
+
+
+def _is_owner(word: Word) -> bool:
+    return word.text[0].isupper() and word.text.endswith(_POSSESSIVE)
 
 
 def _common_start(first: Sequence[str], second: Sequence[str]) -> Sequence[str]:

@@ -15,28 +15,28 @@ SEARCH = SearchWeights(
 )
 
 THRESHOLD = Threshold(
-    best=0.294,
-    rest=0.19,
-    share_of_best=0.35,
+    best=0.278,
+    rest=0.22,
+    share_of_best=0.4,
 )
 
 FIRST = {
-    "bias": -6.23,
-    "meaning": 6.85,
-    "lead": 9.72,
-    "clear_lead": 21.21,
-    "only_holder": 1.06,
-    "part_of_phrase": -1.41,
-    "lacks_qualifier": -1.79,
-    "word_replaced": -0.82,
-    "name_only": -0.14,
+    "bias": -4.01,
+    "meaning": 6.12,
+    "lead": 7.64,
+    "clear_lead": 10.88,
+    "only_holder": 1.76,
+    "part_of_phrase": -1.17,
+    "lacks_qualifier": -1.51,
+    "word_belongs_elsewhere": -1.66,
 }
 
 SECOND = {
-    "bias": -9.09,
-    "alike": 10.7,
-    "stands_out": 5.8,
-    "words_gained": 1.13,
-    "other_particulars": -1.73,
-    "names_a_rule": 4.41,
+    "bias": -4.92,
+    "alike": 7.94,
+    "most_alike": 7.29,
+    "same_number": 3.07,
+    "behind": -1.67,
+    "same_opening": -1.84,
+    "names_a_rule": 2.33,
 }

@@ -1,6 +1,7 @@
 """How surely a forget request names each memory. A wrong match costs more than a miss."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from langmem_tools.models import ForgetMatch
@@ -8,14 +9,15 @@ from langmem_tools.ranking import fitted
 from langmem_tools.ranking.candidates import (
     Candidate,
     Evidence,
+    covers_both,
     evidence_for_first,
     evidence_for_second,
     shortlist,
 )
-from langmem_tools.ranking.conflicts import held
+from langmem_tools.ranking.conflicts import are_two_facts, held
 from langmem_tools.ranking.indexes import TextIndex
 from langmem_tools.ranking.request import Request, Target
-from langmem_tools.ranking.words import terms
+from langmem_tools.ranking.words import Word
 from langmem_tools.shelf import Selection, Shelf
 
 # The engine's default threshold. Scores are scaled so that what passes it is safe to erase.
@@ -27,10 +29,10 @@ _WORD_FOR_WORD = 0.97
 _SWEPT = 0.9
 _BEST_NEAR_MISS = 0.6
 _WORTH_NAMING = 0.25
+_LEAST_LEAD = 0.04
 _MAX_NEAR_MISSES = 5
 _MAX_NAMED = 3
-# "Everything about the Oslo trip" means everything about Oslo.
-_OCCASIONS = terms("trip project deal account job client customer plan number service setup")
+_NAMED_OCCASION = re.compile(r"\b(?:[Tt]he|[Mm]y|[Oo]ur) (?:[A-Z]\w+ )+([a-z]+[^\Ws])\b")
 
 Scores = dict[tuple[Shelf, int], float]
 
@@ -123,10 +125,19 @@ def _score(target: Target, request: Request, candidates: Sequence[Candidate]) ->
     seconds = dict(_seconds(target, request, first, candidates))
     rivals = [c for c in candidates if c is not first and seconds.get(c, 0) <= SURE]
     evidence = evidence_for_first(target, first, rivals)
-    if target.generic and not evidence["only_holder"]:
+    if quoted:
+        score = _WORD_FOR_WORD
+    elif _is_vague(target, first, evidence, companions=len(candidates) - len(rivals) - 1):
         return {}
-    score = _WORD_FOR_WORD if quoted else _logistic(fitted.FIRST, evidence)
+    else:
+        score = _logistic(fitted.FIRST, evidence)
     return {first.place: score} | {c.place: min(s, score) for c, s in seconds.items() if s > SURE}
+
+
+def _is_vague(target: Target, first: Candidate, evidence: Evidence, companions: int) -> bool:
+    """Whether the target fits another fact just as well, too many, or none in particular."""
+    is_tied = evidence["clear_lead"] < _LEAST_LEAD
+    return is_tied or companions >= _MAX_NAMED or (target.generic and min(first.held) < 1)
 
 
 def _seconds(
@@ -137,7 +148,9 @@ def _seconds(
     for other in others[:_MAX_NAMED]:
         if other.text.casefold() == first.text.casefold():
             yield other, _AT_MOST
-        elif not target.generic:
+        elif covers_both(target, first, other, sweeping=request.sweeping):
+            yield other, _SWEPT
+        elif not target.generic and not are_two_facts(first.text, other.text):
             evidence = evidence_for_second(target, first, other, candidates, request.calibration)
             yield other, _logistic(fitted.SECOND, evidence)
 
@@ -146,16 +159,22 @@ def _sweep(target: Target, request: Request, candidates: Sequence[Candidate]) ->
     """The memories that mention what "everything about ...", or a bare name, stands for."""
     named = [*target.key_words, *target.kind_words]
     bare_name = not target.inferred and all(word.text.istitle() for word in named)
-    if not (request.sweeping or bare_name) or (target.generic and target.inferred):
+    if not (request.sweeping or bare_name):
         return []
-    required = [word for word in named if word.terms[0] not in _OCCASIONS or word.text.istitle()]
-    mentioned = [word for word in required if any(held(word, c.terms) == 1 for c in candidates)]
+    # "Everything about the Oslo trip" means everything about Oslo.
+    occasion = _NAMED_OCCASION.search(target.text)
+    required = [word for word in target.key_words if not occasion or word.text != occasion[1]]
+    required += target.kind_words
     # The rest of a reason need not occur anywhere: "Kim has emigrated, forget all about her".
-    if target.inferred and not any(c.ruled_out for c in candidates[:1]):
-        required = mentioned
-    holders = [c for c in candidates if required and all(held(w, c.terms) == 1 for w in required)]
+    if target.inferred and candidates and not candidates[0].ruled_out:
+        required = [word for word in required if _holds(candidates[0], [word])]
+    holders = [c for c in candidates if _holds(c, required) and not target.is_successor(c.terms)]
     guessed = not request.sweeping or len(required) < len(named)
     return [] if guessed and len(holders) > _MAX_NAMED else holders
+
+
+def _holds(candidate: Candidate, words: Sequence[Word]) -> bool:
+    return bool(words) and all(held(word, candidate.terms) == 1 for word in words)
 
 
 def _quotes(target: Target, candidate: Candidate) -> bool:

@@ -22,6 +22,7 @@ _BACKGROUND_WEIGHT = 0.7
 _CLOSING_WORDS = 12
 _STOP_WORD_WEIGHT = 0.03
 
+_QUESTION = re.compile(r"[?？]\W*$|^(?:what|which|who|where|tell me|remind me)\b", re.I)
 _ASKS_WHEN = re.compile(r"\s*(?:when|how long|(?:what|which) (?:day|date|month|year))\b", re.I)
 _LOOKS_BACK = re.compile(r"\b(?:did|was|were|had|said|told|from|last|past|\d{4}|\w\w+[^e]ed)\b")
 _RECOUNTING = terms("say said tell told talk discuss mention happen decide save note remember work")
@@ -104,14 +105,13 @@ def _passages(text: str) -> dict[str, float]:
     if len(text) <= _SHORT_QUERY_CHARACTERS:
         return {text: 1.0}
     parts = sentences(text) or [""]
-    questions = [part for part in parts if part.endswith(("?", "？"))][-_MAX_QUESTIONS:]
+    questions = [part for part in parts if _QUESTION.search(part)][-_MAX_QUESTIONS:]
     # The closing words stand in for the last sentence of a prompt that has no punctuation.
     closing = " ".join(parts[-1].split()[-_CLOSING_WORDS:])
-    focus = dict.fromkeys([*reversed(questions), parts[-1], closing, parts[0]], 1.0)
-    background = windows("\n".join(dict.fromkeys(parts)))
-    if len(background) > _MAX_BACKGROUND_WINDOWS:
+    focus = dict.fromkeys([*reversed(questions), parts[-1], closing], 1.0)
+    body = windows("\n".join(dict.fromkeys(parts)))
+    if len(body) > _MAX_BACKGROUND_WINDOWS:
         half = _MAX_BACKGROUND_WINDOWS // 2
-        background = background[:half] + background[-half:]
-    if parts[0] not in questions and len(parts) > 1:
-        focus[parts[0]] = _BACKGROUND_WEIGHT
+        body = body[:half] + body[-half:]
+    background = [parts[0], *parts[-3:], *body]
     return focus | {part: _BACKGROUND_WEIGHT for part in background if part not in focus}

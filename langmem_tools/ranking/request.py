@@ -20,7 +20,7 @@ def _pattern(verbose: str) -> re.Pattern[str]:
 _CLAUSE_BREAK = _pattern(r"""
     (?<!\bDr)(?<!\bMr)(?<!\bMs)(?<!\bMrs)(?<!\bSt)[.!?;:,]\s+(?:so |and |but )?|\s[-–—]+\s|—
     |\s(?:so|because|now that|since(?= (?:I|we|it|he|she|they)\b))\s
-    |\s(?:and\s)?(?=please\b)|\sand\s(?=forget|delete|remove|erase)
+    |\s(?:and\s)?(?=please\b)|\s(?:and|(?:ask|want)\w* (?:\w+ )?to)\s(?=forget|delete|remove|erase)
 """)
 _COMMAND = _pattern(r"""
     ^(?:(?:please|kindly|just|now|also|ok|okay|actually|then|go ahead and|let's|you can|you may
@@ -38,7 +38,7 @@ _LEAD_IN = _pattern(rf"""
     ^(?:\W*(?:(?:all|any|both|every)(?: of)?\b|everything|anything|whatever
         |(?:the |my |your |that |this )?(?:old |saved |stored )?(?:{_NOTE}|things?|bit|part|one)
             (?= (?:about|on|of|that|saying|for|with|re|mention|relat|regard|concern|involv|you))
-        |(?:what )?(?:you|I|we)(?:'ve)? (?:have )?(?:know|have|saved|stored|remember|said|told you
+        |(?:what )?(?:you|I|we)(?:'ve)? (?:have )?(?:know|have|hold|saved|stored|remember|said|told you
             |got)(?= (?:about|on|of|regarding)\b)
         |about|regarding|concerning|involving|mentioning|mentions?|saying|says|related to
         |relating to|to do with|that|on|of)(?=\s|$))*\W*?(?=\w|\s|$)
@@ -46,7 +46,13 @@ _LEAD_IN = _pattern(rf"""
 _TAIL = _pattern(r"(?:\s*(?:(?:from|out of|off) (?:your |the )?(?:memory|list|notes)|please))*\W*$")
 _SWEEP = _pattern(rf"""
     ^\s*(?:about )?(?:everything|anything|whatever|all|both|every {_NOTE}|any {_NOTE}
-    |what you (?:know|have|remember)|(?:the |my |your )?(?:notes|memories) (?:about|on))\b
+    |what (?:you|we) (?:know|have|hold|remember)|(?:the |my |your )?(?:notes|memories) (?:about|on))\b
+""")
+# "Kim has left, forget her": all there is on what the reason names.
+_ALL_OF_THAT = _pattern(rf"""
+    ^\s*(?:about )?(?:him|her|them|the whole (?:thing|lot)|(?:his|her|their) (?:data|{_NOTE})
+    |(?:the )?(?:data|{_NOTE}) (?:you|we) (?:have|hold) (?:on|about) (?:him|her|them|it))
+    (?: (?:out|off|from)\b.*)?\W*$
 """)
 _POINTS_BACK = _pattern(
     r"^\s*(?:about )?(?:(?:that|this|those|these)(?: \w+){0,2}\W*$|(?:him|her) as)"
@@ -60,26 +66,36 @@ _NO_LONGER = _pattern(r"\bno longer\b|\bany ?more\b")
 _AND = _pattern(r",? (?:and also|and|as well as|plus) |, ")
 _OWN_PHRASE = _pattern(r"(?:the|my|our|that|about)\s|\S*\d\S*$")
 
+_NEW_STATE = _pattern(r"""
+    \b(?:(?:moved|switched|upgraded|migrated|changed|bumped|rose)\b[^,]*?(?P<to> to )|now (?=\w))
+    (?P<state>[^,]+)
+""")
+
 # Words about the memory or its being out of date, which the memory itself will not hold.
-_ABOUT_THE_MEMORY = frozenset(terms("""
-    note memory fact entry record info information detail stuff thing one ones bit everything whatever
-    old outdated obsolete stale wrong previous earlier former current last latest recent saved
-    stored said told know remember mention related regarding now longer anymore already still
-    never mind ok okay thanks sorry actually really get got
-"""))  # fmt: skip
+_ABOUT_THE_MEMORY = terms("""
+    note memory fact entry record info information detail stuff thing one ones bit everything
+    whatever old outdated obsolete stale wrong previous earlier former current last latest recent
+    saved stored said told know remember mention related regarding now longer anymore already still
+    never mind ok okay thanks sorry actually really get got special usual existing particular
+    every always usually often rather around
+""")
 # Words that tell of a change: "Kim has left", "we dropped it".
-_CHANGE = frozenset(terms("""
-    stop quit left gone moved move switch change cancel retire finish done end drop gave give
-    given lost fix resolve settle migrate away replace upgrade sold close complete decide new use
-    company team true apply relevant need want taken
-"""))  # fmt: skip
+_CHANGE = terms("""
+    stop quit left gone move switch change cancel retire finish done end drop gave give given lost
+    fix resolve settle migrate away replace upgrade sold close complete decide new use company
+    team true apply relevant need want taken turn
+""")
 # Words for a kind of fact. "The meeting time" names "We meet at 9" though it lacks "time".
-_KINDS = frozenset(terms("""
-    time date day schedule deadline price pricing cost rate fee amount figure number name address
-    url location version setting value limit rule policy convention requirement restriction ban
-    preference prefer preferred favourite favorite like choice plan idea habit routine arrangement
-    issue bug problem ticket reminder status size love enjoy hate dislike want use
-"""))  # fmt: skip
+# The vague ones name nothing by themselves.
+_VAGUE_KINDS = terms("""
+    time date day amount figure number setting value limit rule policy convention requirement
+    restriction ban preference favourite favorite choice plan idea habit routine arrangement issue
+    goal target threshold cap penalty allowance count total length level type kind
+    bug problem ticket reminder status like love enjoy hate dislike want use
+""")
+_KINDS = _VAGUE_KINDS | terms(
+    "name address url location version size schedule deadline price cost rate fee"
+)
 
 
 @dataclass(frozen=True)
@@ -94,8 +110,20 @@ class Target:
     kind_words: Sequence[Word]
     # True if it was worked out from the reason given: "Kim has left, forget that".
     inferred: bool
-    # True if it names only a kind of fact: "my address", "the bug".
+    # True if it names only a kind of fact: "my address".
     generic: bool
+    # The terms of what has taken its place: "we moved to Oslo, forget the old address".
+    successor: frozenset[str]
+
+    def emphasis(self, term: str) -> float:
+        """How much a term of the passage counts. A name finds the owner and not yet the fact."""
+        for word in (*self.key_words, *self.kind_words):
+            if term in word.terms:
+                return 0.6 if word.text.istitle() else 1.0
+        return 0.01
+
+    def is_successor(self, memory: set[str]) -> bool:
+        return bool(self.successor) and self.successor <= memory
 
 
 @dataclass(frozen=True)
@@ -121,13 +149,14 @@ def parse_request(text: str, embedder: Embedder, now: datetime) -> Request:
     opening = windows(text.strip())[0].replace("’", "'")
     opening, period = _without_time_of_saving(opening, now)
     named, sweeping, inferred = _named(opening)
+    named, successor = _without_new_state(named) if inferred else (named, frozenset())
     parts = _AND.split(named)
     parts = parts if 2 <= len(parts) <= 4 and all(map(terms, parts)) else []
     texts = [named, *parts]
     reworded = [_in_third_person(part) for part in texts]
     encoded = embedder.encode([part or "?" for part in reworded], query=True)
     whole, *listed = (
-        _target(part, Passage(words(rewording), vectors), inferred)
+        _target(part, Passage(words(rewording), vectors), inferred, successor)
         for part, rewording, vectors in zip(texts, reworded, encoded, strict=True)
     )
     stand_alone = not inferred and all(_OWN_PHRASE.match(part) for part in parts[1:])
@@ -165,9 +194,22 @@ def _named(text: str) -> tuple[str, bool, bool]:
     sweeping = any(map(_SWEEP.match, objects))
     named = " and ".join(filter(terms, map(_bare, objects)))
     says_little = terms(named) <= _ABOUT_THE_MEMORY | _KINDS or _POINTS_BACK.match(objects[0])
-    if reasons and says_little:
-        return ", ".join(filter(terms, reasons)), sweeping, True
+    all_of_that = bool(_ALL_OF_THAT.match(objects[0]))
+    if reasons and (says_little or all_of_that):
+        return ", ".join(filter(terms, reasons)), sweeping or all_of_that, True
     return named, sweeping, False
+
+
+def _without_new_state(reason: str) -> tuple[str, frozenset[str]]:
+    """A reason without what it says is true now, and the terms of that."""
+    found = _NEW_STATE.search(reason)
+    if not found:
+        return reason, frozenset()
+    before, state = reason[: found.start("to" if found["to"] else "state")], found["state"]
+    successor = frozenset(terms(state) - _CHANGE - _ABOUT_THE_MEMORY)
+    if terms(before) <= _CHANGE | _ABOUT_THE_MEMORY:  # "We upgraded to React 18" is about React.
+        before += " " + re.sub(r"\S*\d\S*", "", state)
+    return before.strip(), successor
 
 
 def _continues_a_list(clause: str, text: str) -> bool:
@@ -181,7 +223,7 @@ def _bare(named: str) -> str:
     return _TAIL.sub("", _LEAD_IN.sub("", named, count=1), count=1).strip()
 
 
-def _target(text: str, passage: Passage, inferred: bool) -> Target:
+def _target(text: str, passage: Passage, inferred: bool, successor: frozenset[str]) -> Target:
     ignored = _ABOUT_THE_MEMORY | _CHANGE if inferred else _ABOUT_THE_MEMORY
     key_words: list[Word] = []
     kind_words: list[Word] = []
@@ -191,6 +233,7 @@ def _target(text: str, passage: Passage, inferred: bool) -> Target:
             key_words.append(word)
         elif word.terms and word.terms[0] not in ignored:
             (kind_words if word.terms[0] in _KINDS else key_words).append(word)
-    if not key_words:
-        return Target(text, passage, kind_words, [], inferred, generic=True)
-    return Target(text, passage, key_words, kind_words, inferred, generic=False)
+    generic = not key_words
+    if generic and not inferred and any(w.terms[0] not in _VAGUE_KINDS for w in kind_words):
+        key_words, kind_words = kind_words, []
+    return Target(text, passage, key_words, kind_words, inferred, generic, successor)

@@ -17,9 +17,10 @@ from langmem_tools.shelf import Mask, Selection, Shelf
 
 # The number of uses at which frequency reaches 0.5.
 _HALF_USES = 10
-# The threshold rises with the store's size between these sizes, and was fitted at the middle one.
-_SIZES = (4, 40, 2_000)
-_RISE_PER_TENFOLD = 0.06
+# The more memories, the closer one of them comes by chance. What the threshold adds for that,
+# by the size of the store:
+_CHANCE = {1: -0.08, 8: -0.07, 40: 0.0, 2_000: 0.1}
+_LOG_SIZES, _RISES = np.log(list(_CHANCE)), np.array(list(_CHANCE.values()))
 
 
 def rank(
@@ -68,9 +69,8 @@ def relevant(
     None does unless the best match is better than chance gives in a store of this size. Weaker
     matches may then follow it, since a task needs several memories and resembles few of them.
     """
-    least, fitted_at, most = _SIZES
-    size = min(max(sum(np.count_nonzero(mask) for _, mask in selections), least), most)
-    needed = threshold.best + _RISE_PER_TENFOLD * math.log10(size / fitted_at)
+    size = sum(np.count_nonzero(mask) for _, mask in selections)
+    needed = threshold.best + np.interp(math.log(size), _LOG_SIZES, _RISES)
     best = max(float(match.max()) for match in own)
     floor = max(threshold.rest, threshold.share_of_best * best) if best >= needed else math.inf
     return [np.maximum(*matches) >= floor for matches in zip(own, similar, strict=True)]

@@ -24,7 +24,8 @@ STOP_WORDS = word_set("""
     will with would you your yours yourself
 """)
 
-_NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve"
+_NUMBERS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
+    fifteen sixteen seventeen eighteen nineteen"""
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 NUMBER_WORDS = {word: str(value) for value, word in enumerate(_NUMBERS.split())} | {
     word: f"{value}0" for value, word in enumerate(_TENS.split(), 2)
