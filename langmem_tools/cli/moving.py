@@ -34,10 +34,9 @@ def export(target: Target, path: str, format: Any, everywhere: bool, as_json: bo
     if path == "-":
         if format not in (None, "jsonl"):
             raise click.UsageError(f"--format {format} needs a PATH.")
-        lines = export_lines(target.open(), everywhere=everywhere)
-        stdout = sys.stdout.buffer
-        stdout.writelines(line.encode() for line in lines)
-        stdout.flush()
+        for line in export_lines(target.open(), everywhere=everywhere):
+            # As bytes, so that it is UTF-8 whatever the locale.
+            click.echo(line.encode(), nl=False)
         return
     _spare_backup(target, Path(path))
     exported = export_memories(target.open(), path, format=format, everywhere=everywhere)
@@ -45,6 +44,8 @@ def export(target: Target, path: str, format: Any, everywhere: bool, as_json: bo
         say_json({"exported": exported, "path": path})
     else:
         say(f"Exported {count(exported)} to {path}")
+    if target.encryption_key:
+        say("The export is not encrypted.", err=True)
 
 
 @click.command("import")

@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import astuple, replace
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from tqdm import tqdm
 
 from langmem_tools.caller import Caller
 from langmem_tools.errors import InvalidInputError
+from langmem_tools.transfer.fields import Raw
 from langmem_tools.transfer.files import read_text, write_atomically
-from langmem_tools.transfer.importing import would_change
+from langmem_tools.transfer.importing import nothing_new
 from langmem_tools.transfer.index import HEADING, file_name, render_index
 from langmem_tools.transfer.manifest import INDEX, SPARE_INDEX, Manifest, Written, digest
 from langmem_tools.transfer.markdown import MAX_FILE_BYTES, read_markdown, to_markdown
@@ -40,9 +42,11 @@ class _Folder:
         self._present = {child.name for child in path.iterdir()}
         # The text of each file that an export wrote and that is still that memory's, or the index.
         self._ours: dict[str, str] = {}
+        # Those of them that a person has changed, by memory id.
         self._edited: dict[str, str] = {}
         for name in self._present & self._old.files.keys():
             self._inspect(name, self._old.files[name].id)
+        self._imported = nothing_new(caller, self._edits())
         self._taken = {name.casefold() for name in self._present - self._ours.keys()}
         self._texts: dict[str, str] = {}
 
@@ -58,7 +62,7 @@ class _Folder:
     def add(self, memory: Portable) -> str:
         id = memory.record.id
         name = self._edited.pop(id, None)
-        if name and self._has_unimported_edits(name):
+        if name and str(self._path / name) not in self._imported:
             logger.warning("The file of memory %s was edited, so it is kept. Import it.", id)
             self._new.files[name] = self._old.files[name]
             self._taken.add(name.casefold())
@@ -92,7 +96,8 @@ class _Folder:
             self._ours[name] = text
         elif (id or HEADING) in text:
             self._ours[name] = text
-            self._edited[id] = name
+            if id:
+                self._edited[id] = name
 
     def _claim(self, names: Iterator[str], id: str, text: str) -> str:
         name = next(name for name in names if self._is_free(name, text))
@@ -108,12 +113,10 @@ class _Folder:
         is_unclaimed = name in self._present and name not in self._new.files
         return is_unclaimed and self._read(name) == text
 
-    def _has_unimported_edits(self, name: str) -> bool:
-        try:
-            raw = read_markdown(self._ours[name], self._path / name, by_hand=True)
-            return would_change(self._caller, raw)
-        except InvalidInputError:
-            return True
+    def _edits(self) -> Iterator[Raw]:
+        for name in self._edited.values():
+            with suppress(InvalidInputError):
+                yield read_markdown(self._ours[name], self._path / name, by_hand=True)
 
     def _read(self, name: str) -> str | None:
         path = self._path / name

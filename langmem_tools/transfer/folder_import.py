@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from tqdm import tqdm
-
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.transfer.fields import Raw
 from langmem_tools.transfer.files import MAX_IMPORT_BYTES, Place, check_size, explained, read_text
@@ -25,7 +23,7 @@ def read_folder(folder: Path, skipped: list[str]) -> Iterator[Raw]:
         check_size(str(folder), sum(path.stat().st_size for path in paths), MAX_IMPORT_BYTES)
         if not paths and not skipped and any(folder.glob("[!.]*")):
             raise InvalidInputError(f"{folder} holds no .md files. For JSON, name the file itself.")
-    for path in tqdm(paths, desc="Reading", unit=" files", delay=2, leave=False):
+    for path in paths:
         text = read_text(path, MAX_FILE_BYTES)
         if path.name.lower() in (INDEX.lower(), SPARE_INDEX.lower()):
             if (line := _first_note(text)) is None:

@@ -1,6 +1,8 @@
 """Checks a whole import, and only then writes it."""
 
+import logging
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict
@@ -15,6 +17,8 @@ from langmem_tools.storage import Session
 from langmem_tools.transfer import owners
 from langmem_tools.transfer.fields import Incoming, Raw, Reader
 from langmem_tools.transfer.merge import Plan, Planned
+
+logger = logging.getLogger("langmem_tools")
 
 _CHUNK = 1000
 
@@ -49,6 +53,9 @@ def run_import(
                 _write(caller, session, plan, _embed(caller, plan, embeddings))
     except InvalidInputError as error:
         raise InvalidInputError(f"{error} Nothing was imported.") from None
+    unseen = sum(c.owner not in caller.identity.owners.values() for c in plan.changes)
+    if unseen and not keep_owners:
+        logger.warning("%d of these are seen only with their own workspace or session.", unseen)
     return Imported(
         created=plan.counts["created"],
         updated=plan.counts["updated"],
@@ -57,15 +64,24 @@ def run_import(
     )
 
 
-def would_change(caller: Caller, raw: Raw) -> bool:
-    result = run_import(caller, [raw], [], keep_owners=False, dry_run=True)
-    return bool(result.created or result.updated)
+def nothing_new(caller: Caller, raws: Iterable[Raw]) -> set[str]:
+    """The files from which an import would take nothing, and in which it would find no fault."""
+    now = caller.runtime.now()
+    reader, files = Reader(caller, now), set()
+    with caller.runtime.session() as session:
+        plan = _plan(caller, session, [], now)
+        for raw in raws:
+            with suppress(InvalidInputError):
+                placed = owners.assign(caller, reader.read(raw), keep_owners=False)
+                if plan.add(*placed) in ("unchanged", "skipped"):
+                    files.add(raw.place.file)
+    return files
 
 
 def _checked(caller: Caller, raws: Iterable[Raw], now: datetime, *, keep_owners: bool) -> _Placed:
     reader = Reader(caller, now)
-    progress = tqdm(raws, desc="Checking", unit=" memories", delay=2, leave=False)
-    rows = [reader.read(raw) for raw in progress]
+    with tqdm(raws, desc="Checking", unit=" memories", delay=2, leave=False) as progress:
+        rows = [reader.read(raw) for raw in progress]
     owners.check_not_pooled(caller, rows, keep_owners=keep_owners)
     # Exported rows go first: they bring the ids and the history that the others are matched with.
     rows.sort(key=lambda row: not row.is_export)

@@ -22,7 +22,7 @@ from langmem_tools.validation import fold
 _LABELS = ("type", "scope", "topic", "description", "subject", "source")
 _EDITABLE = ("content", *_LABELS, "tags", "metadata", "pinned", "created_at", "expires_at")
 
-Outcome = Literal["created", "updated", "unchanged"]
+Outcome = Literal["created", "updated", "unchanged", "skipped"]
 
 
 class _Skip(Exception):
@@ -84,11 +84,14 @@ class Plan:
         self.counts: Counter[Outcome] = Counter()
         self.skipped: list[str] = []
 
-    def add(self, owner: Owner, identity: Identity, row: Incoming) -> None:
+    def add(self, owner: Owner, identity: Identity, row: Incoming) -> Outcome:
         try:
-            self.counts[self._place(owner, identity, row)] += 1
+            outcome = self._place(owner, identity, row)
         except _Skip as reason:
+            outcome = "skipped"
             self.skipped.append(f"{row.place}: {reason}")
+        self.counts[outcome] += 1
+        return outcome
 
     def _place(self, owner: Owner, identity: Identity, row: Incoming) -> Outcome:
         record = with_lifetime(row.memory.record, self._now)
@@ -126,10 +129,12 @@ class Plan:
 
     def _is_twin(self, other: Planned, row: Incoming) -> bool:
         """Whether a memory with the row's words is the row under another id."""
-        memory, turn = row.memory, other.stored and other.stored.turn
+        memory, turn = row.memory, other.stored.turn if other.stored else None
         if memory.turn:
-            key = self.ledgers.key(other.owner, memory.record, memory.turn.conversation)
-            return turn == (key, memory.turn.position)
+            name, position, _ = memory.turn
+            if turn is None or turn.position != position:
+                return False
+            return turn.conversation == self.ledgers.key(other.owner, memory.record, name)
         # What an export lists twice, its store held twice.
         is_apart = (row.is_export and other.stored is None) or turn or other.turn
         if is_apart or memory.record.topic:
