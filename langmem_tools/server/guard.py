@@ -10,10 +10,10 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from langmem_tools.caller import Caller
-from langmem_tools.errors import InvalidInputError, StoreError
-from langmem_tools.models import Scope as MemoryScope
+from langmem_tools.errors import StoreError
 from langmem_tools.server.access import Grant, Tokens
-from langmem_tools.server.problems import MAX_BODY_BYTES, ForbiddenError, explain
+from langmem_tools.server.bearer import Bearer
+from langmem_tools.server.problems import MAX_BODY_BYTES, explain
 
 logger = logging.getLogger("langmem_tools.server")
 
@@ -30,16 +30,6 @@ _RESPONSE_HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
-
-
-class _Bearer(Caller):
-    """A caller whose refused writes can be told from other bad input."""
-
-    def check_writable(self, scope: MemoryScope) -> None:
-        try:
-            super().check_writable(scope)
-        except InvalidInputError as error:
-            raise ForbiddenError(f"scope: {error}") from None
 
 
 class Guard:
@@ -81,7 +71,7 @@ class Guard:
         if path not in _OPEN_PATHS and not path.startswith("/page/"):
             grant = self._authenticate(headers)
             writable = self._owner.writable.intersection(grant.writable_scopes)
-            caller = _Bearer(self._owner.runtime, grant.identity, writable)
+            caller = Bearer(self._owner.runtime, grant.identity, writable)
             scope.setdefault("state", {}).update(grant=grant, caller=caller)
         length = headers.get("content-length", "")
         if length.isdecimal() and int(length) > MAX_BODY_BYTES:

@@ -1,6 +1,6 @@
 """The API's routes. Each docstring is that route's description in the OpenAPI spec."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import timedelta
 from typing import Annotated
 
@@ -8,10 +8,11 @@ from fastapi import APIRouter, Body, Depends, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 
+from langmem_tools import erasure
 from langmem_tools.engine import MemoryEngine, caller_of, view_of
 from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved
 from langmem_tools.server import preferences, schemas
-from langmem_tools.server.problems import ConflictError, documented
+from langmem_tools.server.problems import documented
 from langmem_tools.transfer import export_lines
 
 
@@ -125,21 +126,12 @@ def forget(memory: Memory, body: schemas.ForgetRequest) -> Forgotten:
 
 
 @routes.post("/erase", dependencies=_NO_PARAMETERS, responses=documented(404, 409, *_WITH_BODY))
-def erase(memory: Memory, body: schemas.EraseRequest) -> schemas.Erased:
+def erase(request: Request, body: schemas.EraseRequest) -> schemas.Erased:
     """Erase exactly these memories, such as those of a dry run: all of them, or none."""
-    caller = caller_of(memory)
-    with caller.runtime.session(write=True) as session:
-        rows = set()
-        for shown in body.memories:
-            _, entry, record = caller.find(session, shown.id, caller.runtime.now())
-            caller.check_changeable(record)
-            if shown.updated_at not in (None, record.updated_at):
-                raise ConflictError(
-                    f"Memory {record.id} has changed since it was shown, so nothing was erased."
-                )
-            rows.add(session.row_id(entry.owner, record.id))
-        caller.runtime.erase(session, list(rows))
-    return schemas.Erased(erased=len(rows))
+    ids = list({one.id for one in body.memories})
+    shown = tuple((one.id, one.updated_at) for one in body.memories if one.updated_at)
+    erased = erasure.delete(replace(request.state.caller, shown=shown), ids)
+    return schemas.Erased(erased=len(erased))
 
 
 @routes.get("/preferences", dependencies=_NO_PARAMETERS)
