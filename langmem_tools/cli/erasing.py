@@ -21,7 +21,7 @@ _MAX_SHOWN = 50
 @click.command()
 @click.argument("query")
 @click.option("--threshold", type=float, default=0.7, metavar="0..1", help="By default, 0.7.")
-@click.option("--limit", "-n", type=int, default=3, metavar="N", help="By default, 3.")
+@options.limit(3)
 @options.filters
 @options.dry_run
 @options.yes

@@ -66,6 +66,11 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
+def limit(default: int) -> Callable[[F], F]:
+    help = f"At most this many. By default, {default}."
+    return click.option("--limit", "-n", type=int, default=default, metavar="N", help=help)
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would happen; change nothing.")

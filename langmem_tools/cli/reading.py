@@ -11,12 +11,10 @@ from langmem_tools.cli import options
 from langmem_tools.cli.output import say, say_json, say_memories, say_table
 from langmem_tools.cli.target import Target, pass_target
 
-_AT_LEAST_ONE = click.IntRange(1)
-
 
 @click.command()
 @click.argument("query", callback=options.text_or_stdin)
-@click.option("--limit", "-n", type=_AT_LEAST_ONE, default=5, metavar="N", help="By default, 5.")
+@options.limit(5)
 @options.relevance
 @options.filters
 @options.as_json
@@ -35,8 +33,8 @@ def search(target: Target, query: str, as_json: bool, **arguments: Any) -> None:
 
 @click.command()
 @click.argument("query", callback=options.text_or_stdin)
-@click.option("--max-tokens", type=_AT_LEAST_ONE, default=800, metavar="N", help="By default, 800.")
-@click.option("--limit", "-n", type=_AT_LEAST_ONE, default=10, metavar="N", help="By default, 10.")
+@click.option("--max-tokens", type=int, default=800, metavar="N", help="By default, 800.")
+@options.limit(10)
 @options.relevance
 @options.filters
 @options.as_json
@@ -51,7 +49,7 @@ def context(target: Target, query: str, as_json: bool, **arguments: Any) -> None
 
 
 @click.command("list")
-@click.option("--limit", "-n", type=_AT_LEAST_ONE, default=20, metavar="N", help="By default, 20.")
+@options.limit(20)
 @click.option("--offset", type=click.IntRange(0), default=0, metavar="N", help="How many to skip.")
 @click.option("--all", "show_all", is_flag=True, help="No limit.")
 @options.filters

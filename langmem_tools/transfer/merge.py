@@ -153,6 +153,8 @@ class Plan:
         earlier, target.row = target.row, row
         if all(same_json(getattr(new, name), getattr(old, name)) for name in _EDITABLE):
             return "unchanged"
+        if earlier and not row.origin and _words(earlier.memory.record) == _words(incoming):
+            raise _Skip(f"this restates {earlier.place}.")
         if earlier and _contradict(earlier, row):
             raise row.place.error(
                 f"this has the same id or topic (name) as {earlier.place}, but differs from it. "

@@ -199,6 +199,15 @@ def test_a_broken_file_is_named_and_nothing_is_imported(ann, write, name, text, 
     assert ann.count() == 0
 
 
+def test_a_restatement_within_a_file_is_no_contradiction(ann, write):
+    path = write("a.json", '["Likes tea",\n"likes tea."]')
+    for _ in range(2):
+        assert import_memories(ann, path).skipped == [
+            f"{path}, line 2: this restates {path}, line 1."
+        ]
+    assert contents(ann.list_memories()) == ["Likes tea"]
+
+
 def test_an_oversized_or_missing_file_is_refused_unread(ann, write):
     path = write("a.jsonl", "")
     with path.open("wb") as file:
