@@ -70,6 +70,8 @@ def frame(lines: Sequence[str]) -> str:
 def entry_line(record: MemoryRecord, *more: str) -> str:
     """A block's line for a memory. Each of `more` is a word, with or without a value after it."""
     labels = [quote_type(record.type), record.updated_at.date().isoformat(), *more]
+    if record.topic:
+        labels.append(f"topic {quote(record.topic)}")
     if record.subject:
         labels.append(f"{'by' if record.type == TURN_TYPE else 'about'} {quote(record.subject)}")
     if record.source:

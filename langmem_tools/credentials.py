@@ -24,7 +24,7 @@ _ISSUED = r"""(?<![\w-])(?P<secret>
     | xox[abeprs]-[\w-]{10,} | xapp-\d-[\w-]{10,}
     | https://hooks\.slack\.com/services/[\w/]{20,}
     | AIza[\w-]{30,} | ya29\.[\w-]{20,} | GOCSPX-[\w-]{20,}
-    | (?:hf|npm|gsk|r8)_[A-Za-z0-9]{30,} | (?:xai|pplx)-[A-Za-z0-9]{40,}
+    | (?:hf|npm|gsk|r8|lmt)_[A-Za-z0-9]{30,} | (?:xai|pplx)-[A-Za-z0-9]{40,}
     | pypi-AgE[\w-]{30,} | lsv2_[ps][tk]_\w{30,} | do[opr]_v1_[0-9a-f]{40,}
     | shp(?:at|ss|ca)_[0-9a-f]{32} | SG\.[\w-]{16,}\.[\w-]{16,}
     | \d{8,10}:AA[\w-]{30,}

@@ -7,7 +7,7 @@ from typing import Any
 
 from langmem_tools.caller import Caller, Found
 from langmem_tools.drafts import check_fields, with_lifetime
-from langmem_tools.entry import Embedding
+from langmem_tools.entry import Embedding, Owner
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.filters import Labels
 from langmem_tools.models import MemoryRecord
@@ -39,6 +39,7 @@ def update(
         versions = session.versions(old_owner, [id])
         outdated = [version.row_id for version in versions]
         if owner != old_owner:
+            _check_id_is_free(session, owner, id)
             outdated.append(session.row_id(old_owner, id))
             for version in versions if keep_history else ():
                 session.stage_version(owner, version.record, version.number)
@@ -97,6 +98,14 @@ def topic_holder(shelf: Shelf, record: MemoryRecord, now: datetime) -> Found | N
     # Clients of a server can race to fill a topic, so there may be two.
     own = shelf.slots.get(record.id)
     return Found.at(shelf, own if own in slots else slots[-1]) if slots else None
+
+
+def _check_id_is_free(session: Session, owner: Owner, id: str) -> None:
+    # Imports keep ids, so two users can each hold a copy of one memory.
+    if id in session.shelves([owner])[0].slots:
+        raise InvalidInputError(
+            f"Scope {owner.scope!r} already has a memory with this id. Save the text there instead."
+        )
 
 
 def _changed(

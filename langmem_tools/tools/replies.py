@@ -117,8 +117,6 @@ def listing(records: Sequence[MemoryRecord], chars: int) -> str:
 
 def _line(record: MemoryRecord, chars: int, *more: str) -> str:
     labels = [f"id {record.id}", *more]
-    if record.topic:
-        labels.append(f"topic {quote(record.topic)}")
     if record.pinned:
         labels.append("pinned")
     shown = record.model_copy(update={"content": _shortened(record.content, chars)})

@@ -17,6 +17,7 @@ SECRETS = [
     f"sk-ant-api03-{RANDOM}",
     f"sk-{'a' * 40}",
     f"ghp_{RANDOM}",
+    f"lmt_{'0f' * 32}",
     f"xoxb-1234567890-{RANDOM}",
     f"AIza{RANDOM}",
     f"sk_live_{RANDOM}",

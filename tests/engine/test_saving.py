@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from langmem_tools import InvalidInputError, NotFoundError
+from langmem_tools import InvalidInputError, NotFoundError, export_memories, import_memories
 from tests.support import contents
 
 
@@ -145,6 +145,16 @@ def test_update_moves_a_memory_with_its_history(ann):
     moved = session.update(id, scope="user")
     assert (moved.scope, moved.expires_at, session.count()) == ("user", None, 1)
     assert contents(ann.history(id)) == ["Drafting the plan"]
+
+
+def test_a_move_never_overwrites_a_memory_with_the_same_id(memory, tmp_path):
+    id, bob = memory.save("Likes tea").memory.id, memory.bind(user_id="bob")
+    export_memories(memory, tmp_path / "ann.jsonl")
+    import_memories(bob, tmp_path / "ann.jsonl")
+    memory.update(id, "Ann likes tea", scope="tenant")
+    with pytest.raises(InvalidInputError, match="already has a memory with this id"):
+        bob.update(id, scope="tenant")
+    assert sorted(contents(bob.list_memories())) == ["Ann likes tea", "Likes tea"]
 
 
 def test_the_longest_memory_is_found_by_its_ending_and_can_shrink(ann):
