@@ -1,5 +1,6 @@
 """Small tools that many tests share."""
 
+import re
 import socket
 import zlib
 from datetime import UTC, datetime, timedelta
@@ -49,3 +50,9 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def code_in(page, language="python"):
+    """The fenced blocks of one language in a Markdown file of the project."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)

@@ -7,7 +7,7 @@ import click
 import pytest
 
 from langmem_tools.cli import main
-from tests.support import ROOT, contents
+from tests.support import ROOT, code_in, contents
 
 CLI = (ROOT / "docs" / "cli.md").read_text("utf-8")
 FILES = (ROOT / "docs" / "import-export.md").read_text("utf-8")
@@ -24,10 +24,6 @@ def flags(text):
 
 def visible(command):
     return [one for one in command.params if isinstance(one, click.Option) and not one.hidden]
-
-
-def block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1]
 
 
 def test_every_command_is_listed_with_its_options_and_defaults():
@@ -58,20 +54,20 @@ def scratch(tmp_path, monkeypatch):
 
 
 def test_the_commands_run(run, ann, scratch):
-    for line in block(CLI, "sh").splitlines():
+    for line in code_in("docs/cli.md", "sh")[0].splitlines():
         run(*shlex.split(line)[1:])
     assert contents(ann.list_memories()) == ["Prefers TypeScript strict mode"]
 
 
 def test_the_example_runs_and_the_sample_files_import(run, ann, scratch):
     names = {}
-    exec(block(FILES, "python"), names)
+    exec(code_in("docs/import-export.md", "python")[0], names)
     names["memory"].close()
     names["other"].close()
     for name, language in (("a.jsonl", "json"), ("a.md", "markdown")):
-        (scratch / name).write_text(block(FILES, language))
+        (scratch / name).write_text(code_in("docs/import-export.md", language)[0])
         assert run("import", name, "--json")["created"] == 1
     run("export", "out")
     (exported,) = (scratch / "out").glob("home-city-*.md")
     assert exported.name in FILES
-    assert exported.read_text() == block(FILES, "markdown")
+    assert exported.read_text() == code_in("docs/import-export.md", "markdown")[0]

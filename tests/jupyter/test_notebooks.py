@@ -8,7 +8,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from tests.support import ROOT
+from tests.support import ROOT, code_in
 
 NOTEBOOKS = ROOT / "notebooks"
 
@@ -62,8 +62,7 @@ def test_ranking_and_forgetting():
 
 
 def test_the_code_in_the_docs_runs():
-    page = (ROOT / "docs/jupyter.md").read_text(encoding="utf-8")
-    cells = map(nbformat.v4.new_code_cell, re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    cells = map(nbformat.v4.new_code_cell, code_in("docs/jupyter.md"))
     for ran in run_each_cell_twice(nbformat.v4.new_notebook(cells=list(cells))):
         assert all("strict mode" in shown([cell], "") for cell in ran)
 

@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 
 import pytest
 from langchain.agents import create_agent
@@ -12,7 +11,7 @@ from integrations.langgraph import app
 from integrations.scripted import call, langchain_model
 from langmem_tools import MemoryEngine
 from langmem_tools.langchain import MemoryStore
-from tests.support import ROOT, files_holding
+from tests.support import code_in, files_holding
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
@@ -70,9 +69,8 @@ def test_the_app_tells_the_model_of_a_refusal(chat):
 
 def test_the_code_in_the_docs_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/langgraph.md").read_text(encoding="utf-8")
     names = {"model": langchain_model([call("manage_memory", content="Likes tea"), "Noted."])}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    exec("\n".join(code_in("docs/langgraph.md")), names)
     with names["engine"]:
         assert names["found"][0].key == "food"
         assert names["erased"] == 1

@@ -1,0 +1,34 @@
+import re
+import subprocess
+import sys
+
+import langmem_tools
+from tests.support import ROOT
+
+# A name that is released stays for good: add to this list, and never take from it.
+RELEASED = """
+    ConfigurationError ContextBlock ForgetMatch Forgotten Imported InvalidInputError
+    LangmemToolsError Match MemoryEngine MemoryRecord NotFoundError OnnxEmbedder Results Saved
+    StoreError Weights export_memories import_memories learn memory_index
+"""
+
+
+def test_the_export_list():
+    assert langmem_tools.__all__ == RELEASED.split()
+    assert all(getattr(langmem_tools, name).__name__ == name for name in langmem_tools.__all__)
+
+
+def test_the_top_of_the_package_imports_no_framework():
+    program = "import sys; from langmem_tools import *; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert "chromadb" in loaded
+    assert not loaded & {"langchain_core", "langgraph", "llama_index", "mcp", "fastapi", "pandas"}
+
+
+def test_only_storage_imports_chroma():
+    importers = {
+        path.parent.name
+        for path in (ROOT / "langmem_tools").rglob("*.py")
+        if re.search(r"^\s*(from|import) chromadb", path.read_text(encoding="utf-8"), re.MULTILINE)
+    }
+    assert importers == {"storage"}
