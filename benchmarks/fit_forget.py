@@ -16,16 +16,16 @@ from langmem_tools.ranking.candidates import (
     Evidence,
     evidence_for_first,
     evidence_for_second,
+    may_restate,
     shortlist,
 )
-from langmem_tools.ranking.conflicts import are_two_facts
 from langmem_tools.ranking.forget import SURE
 from langmem_tools.shelf import Mask, Selection
 
 # The fitted probabilities that are scaled to the default threshold. They were chosen to keep
 # wrongful deletes under 2% on stores left out of the fit. A second also needs a sure first.
-SURE_OF_FIRST = 0.62
-SURE_OF_SECOND = 0.45
+SURE_OF_FIRST = 0.64
+SURE_OF_SECOND = 0.5
 VARIANT_WEIGHT = 0.3
 
 Weights = dict[str, float]
@@ -49,7 +49,7 @@ class Store:
         self.seconds: list[Example] = []
         random = np.random.default_rng(0)
         for case, request in zip(cases.forget, self.requests, strict=True):
-            by_rule = case["kind"] == "exact" or request.sweeping or request.parts
+            by_rule = case["kind"] == "exact" or request.phrasing.sweeping or request.parts
             if request.whole.key_words and not by_rule:
                 self._add_examples(case, request, random.random(len(self.ids)) < 0.1)
 
@@ -59,21 +59,21 @@ class Store:
         few[shortlist(target, calibration, self.selections)[0].slot] = True
         for mask, weight in _variants(case, named, few):
             candidates = shortlist(target, calibration, [Selection(shelf, mask)])
-            first, *others = [c for c in candidates if not c.ruled_out] or [None]
+            first = next((c for c in candidates if not c.ruled_out), None)
             if first is None:
                 continue
             right = bool(named[first.slot])
             rivals = [c for c in candidates if c is not first and not (right and named[c.slot])]
             self.firsts.append(Example(evidence_for_first(target, first, rivals), right, weight))
             if weight == 1 and (right or case["kind"] == "vague") and not target.generic:
+                others = [c for c in candidates if c is not first and not c.contradicts]
                 self.seconds += [
                     Example(
                         evidence_for_second(target, first, c, candidates, calibration),
                         named[c.slot],
                     )
                     for c in others[:3]
-                    if self.ids[c.slot] not in case["either"]
-                    and not are_two_facts(first.text, c.text)
+                    if self.ids[c.slot] not in case["either"] and may_restate(first, c)
                 ]
 
     def deletions(self, first: Weights, second: Weights) -> Iterator[set[str]]:

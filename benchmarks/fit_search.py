@@ -24,7 +24,8 @@ from langmem_tools.shelf import Selection
 MAX_WEIGHT = 0.6
 # There are far fewer cases than LoCoMo questions.
 CASE_WEIGHT = 3
-MIN_SILENCE = 0.88
+# Of unrelated queries. Each is put to every store, so some do bear on the store they are put to.
+MIN_SILENCE = 0.86
 
 
 class Search(NamedTuple):
@@ -86,7 +87,7 @@ def fit_threshold(searches: Sequence[Search], weights: SearchWeights) -> Thresho
 
     floors = product(range(14, 30), range(20, 55, 5))
     options = [Threshold(best, rest / 100, share / 100) for rest, share in floors]
-    enough = found(options[0]) - 0.003
+    enough = found(options[0]) - 0.001
     return max(
         (t for t in options if found(t) >= enough), key=lambda t: t.rest + t.share_of_best / 2
     )

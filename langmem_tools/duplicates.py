@@ -15,13 +15,13 @@ from langmem_tools.embedding import Embedder
 from langmem_tools.ranking.dates import DAY, MONTH, MONTHS
 from langmem_tools.ranking.indexes import Floats, VectorIndex, searchable_text
 from langmem_tools.ranking.search import highest
-from langmem_tools.ranking.words import NUMBER_WORDS, terms
+from langmem_tools.ranking.words import ATTITUDES, NUMBER_WORDS, terms
 from langmem_tools.shelf import Mask, Shelf
 
 _MAX_RELATED = 3
 # Cosines on the built-in model's scale, from which two memories count as related.
-_CLOSE = 0.55
-_CLOSE_WITH_A_SHARED_WORD = 0.4
+_CLOSE = 0.45
+_CLOSE_WITH_A_SHARED_WORD = 0.3
 _ROWS_AT_ONCE = 128
 
 _QUOTED = re.compile(r'(`[^`]*`|"[^"]*")')
@@ -108,8 +108,7 @@ def find_related(
         # For one save, BLAS's threads would cost the next embedding more than they gain here.
         table = np.vecdot(earlier, directions)[None] if len(batch) == 1 else directions @ earlier.T
         for slot, row in zip(batch, table, strict=True):
-            cosines = row[:slot] + calibration.offset
-            related.append(_closest(shelf, slot, cosines, mask, trusted=calibration.reliable))
+            related.append(_closest(shelf, slot, row[:slot], mask, trusted=calibration.reliable))
     return related
 
 
@@ -124,4 +123,4 @@ def _closest(shelf: Shelf, slot: int, cosines: Floats, mask: Mask, *, trusted: b
 
 
 def _terms(shelf: Shelf, slot: int) -> set[str]:
-    return terms(searchable_text(shelf.entries[slot].record))
+    return terms(searchable_text(shelf.entries[slot].record)) - ATTITUDES

@@ -37,22 +37,28 @@ PAIRS = (
     ("pupils sit their exams soon", "Students have final tests next week."),
 )
 
-# The built-in model's mean cosine within a pair, and between different pairs.
-_PARAPHRASE_LEVEL = 0.61
-_UNRELATED_LEVEL = 0.05
+# How much closer the built-in model puts the two sides of a pair than those of different pairs.
+_BUILT_IN_CONTRAST = 0.56
 _MIN_SHARE_PAIRED = 0.8
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Turns `direction(query) @ memory + offset` into a cosine on the built-in model's scale."""
+    """Turns `direction(query) @ memory` into a cosine on the built-in model's scale."""
 
     # False for an embedder that cannot tell a paraphrase from an unrelated sentence.
     reliable: bool = True
     # The direction that all of this embedder's vectors share, which says nothing of a text.
     common: NDArray[np.float32] | None = None
     scale: float = 1.0
-    offset: float = 0.0
+
+    @property
+    def allowance(self) -> float:
+        """What search adds back: unrelated texts end at 0 here, and at 0.05 for the built-in model.
+
+        Forgetting goes without, and so is a little more careful with other embedders.
+        """
+        return 0.0 if self.common is None else 0.05
 
     def direction(self, vectors: NDArray[np.float32]) -> NDArray[np.float32]:
         """What to multiply stored vectors by, for each of these query vectors."""
@@ -70,9 +76,8 @@ def calibrate(queries: NDArray[np.float32], memories: NDArray[np.float32]) -> Ca
     rivals = np.where(paired, -1, cosines).max(axis=1)
     if np.mean(cosines[paired] > rivals + 1e-4) < _MIN_SHARE_PAIRED:
         return Calibration(reliable=False)
-    unrelated = float(cosines[~paired].mean())
-    scale = (_PARAPHRASE_LEVEL - _UNRELATED_LEVEL) / (float(cosines[paired].mean()) - unrelated)
-    return Calibration(True, common, scale, _UNRELATED_LEVEL - scale * unrelated)
+    contrast = float(cosines[paired].mean() - cosines[~paired].mean())
+    return Calibration(True, common, _BUILT_IN_CONTRAST / contrast)
 
 
 def unit(vectors: NDArray[np.floating]) -> NDArray[np.float32]:

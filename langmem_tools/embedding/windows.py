@@ -6,7 +6,7 @@ import re
 # characters do.
 WINDOW_BYTES = 640
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\s*\n\s*")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
 
 
 def sentences(text: str) -> list[str]:
@@ -31,11 +31,11 @@ def windows(text: str) -> list[str]:
 
 def _cut(sentence: str) -> list[str]:
     if _size(sentence) <= WINDOW_BYTES:
-        return [sentence] if sentence.strip() else []
+        return [sentence.strip()] if sentence.strip() else []
     middle = len(sentence) // 2
     space = sentence.find(" ", middle, middle + 40)
     at = middle if space < 0 else space
-    return _cut(sentence[:at]) + _cut(sentence[at:].lstrip())
+    return _cut(sentence[:at]) + _cut(sentence[at:])
 
 
 def _size(text: str) -> int:

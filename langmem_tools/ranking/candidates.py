@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from langmem_tools.embedding import Calibration
-from langmem_tools.ranking.conflicts import held, rules_out
+from langmem_tools.ranking.conflicts import are_two_facts, changes_a_word, contradicts, held
 from langmem_tools.ranking.indexes import Floats, VectorIndex, searchable_text
 from langmem_tools.ranking.request import Target
 from langmem_tools.ranking.search import highest
@@ -41,6 +41,9 @@ class Candidate:
     closeness: float
     # How much of each of the target's key words the memory holds.
     held: Sequence[float]
+    # It is about something else.
+    contradicts: bool
+    # It cannot be the one named, though it may still be another wording of that one.
     ruled_out: bool
 
     @property
@@ -67,7 +70,7 @@ def shortlist(
     known = {term for term, count in vocabulary.counts.items() if count}
     found = []
     for position, (shelf, mask) in enumerate(selections):
-        meaning = np.minimum(shelf.index(VectorIndex).cosines(direction) + calibration.offset, 1)
+        meaning = np.minimum(shelf.index(VectorIndex).cosines(direction), 1)
         shared_words = vocabulary.coverage(target.passage.terms, position, shelf)
         closeness = meaning + _WEIGHT_OF_WORDS * shared_words
         slots = np.flatnonzero(mask)
@@ -79,8 +82,9 @@ def shortlist(
             scores = float(meaning[slot]), float(closeness[slot])
             # A long note is not erased for a word in passing.
             in_passing = len(entry.embedding.vectors) > 1 and meaning[slot] < _ABOUT_IT
-            out = bool(in_passing) or rules_out(target, text, shares, known)
-            found.append(Candidate(shelf, slot, text, own, *scores, shares, out))
+            other = bool(in_passing) or contradicts(target, text, shares, known)
+            out = other or changes_a_word(target, text, shares)
+            found.append(Candidate(shelf, slot, text, own, *scores, shares, other, out))
     return sorted(found, key=lambda candidate: -candidate.closeness)[:_SHORTLIST]
 
 
@@ -93,7 +97,7 @@ def covers_both(target: Target, first: Candidate, other: Candidate, *, sweeping:
     if target.inferred or not (sweeping or (plural and as_close)):
         return False
     shares = zip(target.key_words, first.held, strict=True)
-    holds_the_kind = any(share and not word.text.istitle() for word, share in shares)
+    holds_the_kind = any(share and not word.is_capitalised for word, share in shares)
     return holds_the_kind and other.holds_as_much_as(first)
 
 
@@ -119,6 +123,13 @@ def evidence_for_first(target: Target, first: Candidate, rivals: Sequence[Candid
     }
 
 
+def may_restate(first: Candidate, second: Candidate) -> bool:
+    """Whether it is worth asking if the second memory says what the first does."""
+    if second.contradicts or second.meaning < _USUAL_RIVAL:
+        return False
+    return not are_two_facts(first.text, second.text)
+
+
 def evidence_for_second(
     target: Target,
     first: Candidate,
@@ -128,7 +139,7 @@ def evidence_for_second(
 ) -> Evidence:
     """What tells whether another memory says what the first does, and so is named with it."""
     direction = calibration.direction(first.vector)
-    cosines = {c: float(direction @ c.vector) + calibration.offset for c in candidates}
+    cosines = {c: float(direction @ c.vector) for c in candidates}
     rest = [cosine for other, cosine in cosines.items() if other not in (first, second)]
     return {
         "alike": cosines[second],

@@ -8,10 +8,9 @@ from collections.abc import Sequence, Set
 from itertools import pairwise
 
 from langmem_tools.ranking.request import Target
-from langmem_tools.ranking.words import Word, is_latin, is_unspaced, terms, words
+from langmem_tools.ranking.words import ATTITUDES, Word, is_latin, is_unspaced, terms, words
 
 _NEGATION = re.compile(r"\b(?:not|no|never|cannot|dislikes?|hates?)\b|n['’]t\b", re.IGNORECASE)
-_ATTITUDES = terms("like love enjoy prefer want dislike hate")
 _IDENTIFIER = re.compile(r"\d|\w[_./@]\w|[+#]$")
 _LABELLED = re.compile(r"\b([^\W\d]+) ([A-HJ-Z]|\d+)\b(?![.,:]\d)")
 _ADJECTIVE = ("ean", "ish", "ese")
@@ -43,7 +42,7 @@ def _same_root(first: str, second: str) -> bool:
     return first == second or (first.isalpha() and shared >= min(len(first), len(second), 6))
 
 
-def rules_out(target: Target, text: str, shares: Sequence[float], known: Set[str]) -> bool:
+def contradicts(target: Target, text: str, shares: Sequence[float], known: Set[str]) -> bool:
     """Whether this text is about something else than the target, however alike they are.
 
     `shares` is `held` for each key word, and `known` the terms that any memory holds.
@@ -57,11 +56,7 @@ def rules_out(target: Target, text: str, shares: Sequence[float], known: Set[str
         return True
     if _relabels(target.text, text) or target.is_successor(terms(text)):
         return True
-    if target.inferred:
-        return False
-    if len(missing) == 1:
-        return _fills_the_gap(target, missing[0], text)
-    return not missing and (_negates(target, text) or _swaps(target, text))
+    return not missing and not target.inferred and (_negates(target, text) or _swaps(target, text))
 
 
 def _abbreviates(word: Word, text: str) -> bool:
@@ -84,7 +79,7 @@ def _must_match(word: Word, only_difference: bool, known: Set[str]) -> bool:
     """Whether a word is a name or a number, for which no other word can stand."""
     if _IDENTIFIER.search(word.text) or word.text.endswith(_POSSESSIVE):
         return True
-    if word.start and word.text.istitle() and len(word.terms) == 1:
+    if word.start and word.is_capitalised and len(word.terms) == 1:
         # "European" may be a paraphrase's word for "in the EU".
         return only_difference or word.terms[0] in known or not word.text.endswith(_ADJECTIVE)
     # An opening capital, an abbreviation or a number in words may be an ordinary word.
@@ -97,19 +92,25 @@ def _negates(target: Target, text: str) -> bool:
     """Whether one is the other with a "not": "likes coffee" and "does not like coffee"."""
     if bool(_NEGATION.search(target.text)) == bool(_NEGATION.search(text)):
         return False
-    return terms(text) - _ATTITUDES == terms(target.text) - _ATTITUDES
+    return terms(text) - ATTITUDES == terms(target.text) - ATTITUDES
 
 
-def _fills_the_gap(target: Target, missing: Word, text: str) -> bool:
+def changes_a_word(target: Target, text: str, shares: Sequence[float]) -> bool:
     """Whether the text has the target's phrase with one word changed, as in a template."""
+    lacking = [word for word, share in zip(target.key_words, shares, strict=True) if share < 1]
+    if target.inferred or len(lacking) != 1 or min(shares) or _abbreviates(lacking[0], text):
+        return False
     ours, theirs = _sequence(target.passage.words), words(text)
-    gap = ours.index(missing.terms[0])
+    gap = ours.index(lacking[0].terms[0])
     sequence = _sequence(theirs)
+    qualifies = any(word.terms for word in target.passage.words[gap + 1 : gap + 2])
     for at, word in enumerate(theirs):
         if word.terms and word.terms[0] not in ours:
             before = _common_start(ours[:gap][::-1], sequence[:at][::-1])
             after = _common_start(ours[gap + 1 :], sequence[at + 1 :])
-            if len([term for term in (*before, *after) if term not in ("the", "a")]) >= 2:
+            context = [term for term in (*before, *after) if term not in ("the", "a")]
+            # One word is context enough for a qualifier: "staging database", "live database".
+            if len(context) >= 2 or (qualifies and after):
                 return True
     return False
 

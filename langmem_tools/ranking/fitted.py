@@ -5,7 +5,7 @@ from langmem_tools.ranking.tuning import SearchWeights, Threshold
 SEARCH = SearchWeights(
     words=0.32,
     words_plain=0.43,
-    question=0.4,
+    question=0.39,
     neighbours=0.6,
     substance=0.13,
     episode=0.6,
@@ -15,28 +15,28 @@ SEARCH = SearchWeights(
 )
 
 THRESHOLD = Threshold(
-    best=0.278,
-    rest=0.22,
-    share_of_best=0.4,
+    best=0.267,
+    rest=0.19,
+    share_of_best=0.35,
 )
 
 FIRST = {
-    "bias": -4.01,
-    "meaning": 6.12,
-    "lead": 7.64,
-    "clear_lead": 10.88,
-    "only_holder": 1.76,
-    "part_of_phrase": -1.17,
-    "lacks_qualifier": -1.51,
-    "word_belongs_elsewhere": -1.66,
+    "bias": -3.8,
+    "meaning": 5.11,
+    "lead": 8.52,
+    "clear_lead": 11.18,
+    "only_holder": 1.74,
+    "part_of_phrase": -1.07,
+    "lacks_qualifier": -1.34,
+    "word_belongs_elsewhere": -1.55,
 }
 
 SECOND = {
-    "bias": -4.92,
-    "alike": 7.94,
-    "most_alike": 7.29,
-    "same_number": 3.07,
-    "behind": -1.67,
-    "same_opening": -1.84,
-    "names_a_rule": 2.33,
+    "bias": -5.46,
+    "alike": 7.33,
+    "most_alike": 7.7,
+    "same_number": 4.18,
+    "behind": 0.06,
+    "same_opening": -1.54,
+    "names_a_rule": 2.57,
 }

@@ -12,9 +12,10 @@ from langmem_tools.ranking.candidates import (
     covers_both,
     evidence_for_first,
     evidence_for_second,
+    may_restate,
     shortlist,
 )
-from langmem_tools.ranking.conflicts import are_two_facts, held
+from langmem_tools.ranking.conflicts import held
 from langmem_tools.ranking.indexes import TextIndex
 from langmem_tools.ranking.request import Request, Target
 from langmem_tools.ranking.words import Word
@@ -46,7 +47,8 @@ def match_request(request: Request, selections: Sequence[Selection]) -> list[For
     scores = _near_misses(candidates)
     scores |= _near_misses(shortlist(request.whole, request.calibration, turns))
     names_a_fact = any(not shelf.entries[slot].turn for shelf, slot in exact)
-    if not names_a_fact and not request.exact_only:
+    may_guess = request.calibration.reliable and not request.phrasing.spares
+    if may_guess and not names_a_fact:
         for place, score in _named(request, candidates, facts).items():
             scores[place] = max(score, scores.get(place, 0))
     return [
@@ -76,8 +78,8 @@ def _facts_and_turns(
 ) -> tuple[list[Selection], list[Selection]]:
     facts, turns = [], []
     for shelf, mask in selections:
-        if request.period:
-            start, end = (moment.timestamp() for moment in request.period)
+        if request.phrasing.period:
+            start, end = (moment.timestamp() for moment in request.phrasing.period)
             mask = mask & (shelf.column("created") >= start) & (shelf.column("created") < end)
         facts.append(Selection(shelf, mask & ~shelf.column("is_turn")))
         turns.append(Selection(shelf, mask & shelf.column("is_turn")))
@@ -104,7 +106,7 @@ def _named(request: Request, candidates: Sequence[Candidate], facts: Sequence[Se
         _score(part, request, shortlist(part, request.calibration, facts)) for part in request.parts
     ]
     each_found = all(max(part.values(), default=0) > SURE for part in parts)
-    if parts and (each_found or request.parts_stand_alone):
+    if parts and (each_found or request.phrasing.parts_stand_alone):
         merged: Scores = {}
         for part in parts:
             merged |= {place: max(score, merged.get(place, 0)) for place, score in part.items()}
@@ -144,13 +146,13 @@ def _seconds(
     target: Target, request: Request, first: Candidate, candidates: Sequence[Candidate]
 ) -> Iterator[tuple[Candidate, float]]:
     """How surely each of the next closest memories says what the first does."""
-    others = [other for other in candidates if other is not first and not other.ruled_out]
+    others = [other for other in candidates if other is not first and not other.contradicts]
     for other in others[:_MAX_NAMED]:
         if other.text.casefold() == first.text.casefold():
             yield other, _AT_MOST
-        elif covers_both(target, first, other, sweeping=request.sweeping):
+        elif covers_both(target, first, other, sweeping=request.phrasing.sweeping):
             yield other, _SWEPT
-        elif not target.generic and not are_two_facts(first.text, other.text):
+        elif not target.generic and may_restate(first, other):
             evidence = evidence_for_second(target, first, other, candidates, request.calibration)
             yield other, _logistic(fitted.SECOND, evidence)
 
@@ -158,8 +160,8 @@ def _seconds(
 def _sweep(target: Target, request: Request, candidates: Sequence[Candidate]) -> list[Candidate]:
     """The memories that mention what "everything about ...", or a bare name, stands for."""
     named = [*target.key_words, *target.kind_words]
-    bare_name = not target.inferred and all(word.text.istitle() for word in named)
-    if not (request.sweeping or bare_name):
+    bare_name = not target.inferred and all(word.is_capitalised for word in named)
+    if not (request.phrasing.sweeping or bare_name):
         return []
     # "Everything about the Oslo trip" means everything about Oslo.
     occasion = _NAMED_OCCASION.search(target.text)
@@ -169,7 +171,9 @@ def _sweep(target: Target, request: Request, candidates: Sequence[Candidate]) ->
     if target.inferred and candidates and not candidates[0].ruled_out:
         required = [word for word in required if _holds(candidates[0], [word])]
     holders = [c for c in candidates if _holds(c, required) and not target.is_successor(c.terms)]
-    guessed = not request.sweeping or len(required) < len(named)
+    if not request.phrasing.sweeping and not all(named[0].text in c.text for c in holders):
+        return []  # "Birthday" is no name, for all its capital.
+    guessed = not request.phrasing.sweeping or len(required) < len(named)
     return [] if guessed and len(holders) > _MAX_NAMED else holders
 
 

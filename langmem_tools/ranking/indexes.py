@@ -23,6 +23,8 @@ NEIGHBOURS = (-1, 1, -2, 2)
 def searchable_text(record: MemoryRecord) -> str:
     """A memory's content, led by those of its labels that the content does not open with."""
     labels = (record.subject, record.topic, record.description)
+    if not any(labels):
+        return record.content
     leading = [label for label in labels if label and not record.content.startswith(label)]
     return ": ".join([*leading, record.content])
 
@@ -87,7 +89,9 @@ class WordIndex:
         columns = []
         in_text = self._in_text
         for slot, entry in enumerate(entries, len(self.lengths.rows)):
-            own, subject = terms(searchable_text(entry.record)), terms(entry.record.subject or "")
+            record = entry.record
+            own = terms(searchable_text(record))
+            subject = terms(record.subject) if record.subject else ()
             for term in own:
                 in_text[term].append(slot)
             for term in subject:

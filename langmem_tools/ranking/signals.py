@@ -96,7 +96,7 @@ def _own_match(
     share = _share_of_words(passage, query, weights)
     matches = []
     for position, (shelf, mask) in enumerate(selections):
-        meaning = shelf.index(VectorIndex).cosines(direction) + calibration.offset
+        meaning = shelf.index(VectorIndex).cosines(direction) + calibration.allowance
         shared_words = vocabulary.coverage(passage.terms, position, shelf)
         shared_words /= 1 + shelf.index(WordIndex).lengths.rows / _LONG_TEXT_TERMS
         match = _spread((1 - share) * meaning + share * shared_words)
@@ -164,7 +164,8 @@ def _with_neighbours(own: Floats, selection: Selection, weights: SearchWeights) 
     lifted = _discounted(lifted, weights.substance, substance) * turns
     # Scaled back, so that turns gain nothing over the facts beside them.
     scale = float((own * turns).max()) / max(float(lifted.max()), 1e-9)
-    return np.where(turns, lifted * scale, own)
+    placed: Floats = np.where(turns, lifted * scale, own)
+    return placed
 
 
 def _episode_best(own: Floats, shelf: Shelf) -> Floats:

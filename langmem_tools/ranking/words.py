@@ -9,12 +9,7 @@ from typing import NamedTuple
 
 import Stemmer
 
-
-def word_set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-STOP_WORDS = word_set("""
+_STOP_LIST = """
     a about after again all also am an and any anything are as at be because been before being both
     but by can cannot could did do does doing during each for from had has have having he her here
     hers herself him himself his how i if in into is it its itself just me might more most must my
@@ -22,7 +17,8 @@ STOP_WORDS = word_set("""
     some something such than that the their theirs them themselves then there these they this those
     through to too until up us user very was we were what when where which while who whom whose why
     will with would you your yours yourself
-""")
+"""
+_STOP_WORDS = frozenset(_STOP_LIST.split())
 
 _NUMBERS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
     fifteen sixteen seventeen eighteen nineteen"""
@@ -57,6 +53,10 @@ class Word(NamedTuple):
     start: int
     terms: tuple[str, ...]
 
+    @property
+    def is_capitalised(self) -> bool:
+        return _CLITIC.sub("", self.text).istitle()
+
 
 def words(text: str) -> list[Word]:
     return [Word(found[0], found.start(), _terms_of(found[0])) for found in _WORD.finditer(text)]
@@ -64,7 +64,9 @@ def words(text: str) -> list[Word]:
 
 def terms(text: str) -> set[str]:
     """The distinct terms of a text."""
-    return set(chain.from_iterable(map(_terms_between_spaces, text.split())))
+    # Where there are no spaces a chunk is a sentence, and not worth remembering.
+    read = _cached_terms_of_chunk if text.isascii() or " " in text else _terms_of_chunk
+    return set(chain.from_iterable(map(read, text.split())))
 
 
 def is_unspaced(word: str) -> bool:
@@ -76,13 +78,17 @@ def is_latin(word: str) -> bool:
     return word[0] < "\u0370"
 
 
-@functools.lru_cache(maxsize=1 << 15)
-def _terms_between_spaces(chunk: str) -> tuple[str, ...]:
+def _terms_of_chunk(chunk: str) -> tuple[str, ...]:
     return tuple(term for word in _WORD.findall(chunk) for term in _terms_of(word))
+
+
+_cached_terms_of_chunk = functools.lru_cache(maxsize=1 << 15)(_terms_of_chunk)
 
 
 @functools.lru_cache(maxsize=1 << 12)
 def _terms_of(word: str) -> tuple[str, ...]:
+    if word.isascii() and word.isdigit():
+        return (word,)
     if is_unspaced(word):
         return (*word, *(word[at : at + 2] for at in range(len(word) - 1)))
     word = _CLITIC.sub("", word).replace("’", "'").replace(",", "")
@@ -97,13 +103,15 @@ def _terms_of(word: str) -> tuple[str, ...]:
 def _simple_terms(word: str) -> tuple[str, ...]:
     folded = _fold(word)
     # "US" and "IT" are names, though "us" and "it" are stop words.
-    if not folded or (folded in STOP_WORDS and not (len(word) == 2 and word.isupper())):
+    if not folded or (folded in _STOP_WORDS and not (len(word) == 2 and word.isupper())):
         return ()
+    if folded.isalpha():
+        return (NUMBER_WORDS.get(folded) or _stem(folded),)
     if number := _NUMBER_WITH_AFFIX.fullmatch(folded):
         return (number[1] or number[2],)
     if quantity := _QUANTITY.fullmatch(folded):
         return (folded, quantity[1], *_simple_terms(quantity[2]))
-    return (NUMBER_WORDS.get(folded) or _stem(folded),)
+    return (folded,)
 
 
 def _fold(word: str) -> str:
@@ -117,3 +125,7 @@ def _stem(word: str) -> str:
         _local.stemmer = Stemmer.Stemmer("english", 0)
     stem: str = _local.stemmer.stemWord(word)
     return stem
+
+
+# Verbs that open memories on any subject.
+ATTITUDES = frozenset(terms("like love enjoy prefer want dislike hate use"))

@@ -1,0 +1,148 @@
+"""Measure retrieval, forgetting and duplicates through the public API, and print Markdown.
+
+python -m benchmarks.quality --locomo locomo10.json --cases FOLDER --peers --ablation
+"""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+from unittest.mock import patch
+
+from benchmarks.data import OWN_CASES, Conversation, read_cases, read_locomo
+from benchmarks.quality_cases import measure_cases
+from benchmarks.quality_locomo import Kind, Loaded, loaded, peer_recalls
+from langmem_tools.embedding import resolve_embedder
+from langmem_tools.ranking import fitted
+from langmem_tools.ranking.query import Passage
+
+KINDS: tuple[Kind, ...] = ("turns", "facts")
+OURS = "langmem-tools"
+
+# For each row and kind of item, one list of observations for each conversation.
+Table = defaultdict[str, dict[Kind, list[list[float]]]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--locomo", type=Path, help="locomo10.json")
+    parser.add_argument("--cases", type=Path, help="stores to measure besides benchmarks/cases")
+    parser.add_argument("--peers", action="store_true", help="also run the peers on LoCoMo")
+    parser.add_argument("--ablation", action="store_true", help="leave out one signal at a time")
+    parser.add_argument("--model", help="a sentence-transformers model in place of the built-in")
+    parser.add_argument("--chart", type=Path, help="where to draw LoCoMo recall")
+    arguments = parser.parse_args()
+    embedder = resolve_embedder(arguments.model and _sentence_transformer(arguments.model))
+
+    for folder in filter(None, [arguments.cases, OWN_CASES, OWN_CASES / "unseen"]):
+        print(f"\n| Cases in {folder} | |\n|---|---|")
+        for name, value in measure_cases(read_cases(folder), embedder).items():
+            print(f"| {name} | {value:.3f} |")
+    if arguments.locomo:
+        table = _measure_locomo(read_locomo(arguments.locomo), embedder, arguments)
+        _print_locomo(table)
+        if arguments.chart:
+            _draw(table, arguments.chart)
+
+
+def _sentence_transformer(name: str) -> object:
+    from sentence_transformers import SentenceTransformer
+
+    prompts = {"query": "query: ", "document": "passage: "} if "e5-" in name else None
+    return SentenceTransformer(name, prompts=prompts)
+
+
+def _measure_locomo(
+    conversations: Sequence[Conversation], embedder: object, arguments: argparse.Namespace
+) -> Table:
+    table: Table = defaultdict(lambda: {kind: [] for kind in KINDS})
+    for conversation in conversations:
+        for kind in KINDS:
+            for row, observed in _rows(conversation, kind, embedder, arguments):
+                table[row][kind].append(observed)
+    return table
+
+
+def _rows(
+    conversation: Conversation, kind: Kind, embedder: object, arguments: argparse.Namespace
+) -> Iterator[tuple[str, Sequence[float]]]:
+    # The questions are asked as the conversation ends, so that recency is at its strongest.
+    engine = {"embedder": embedder, "clock": lambda: conversation.turns[-1].time}
+    with loaded(conversation, kind, engine) as store:
+        if arguments.ablation:
+            yield from _ablation(store)
+        yield OURS, store.recalls(min_similarity=0)
+        yield "with the default threshold", store.recalls()
+        if kind == "facts":
+            yield "forgetting by exact text deletes another", store.collateral()
+    if arguments.ablation:
+        other_way = {"by_session": True} if kind == "turns" else {"bare": True}
+        with loaded(conversation, kind, engine, **other_way) as store:
+            yield "a conversation per session; bare facts", store.recalls(min_similarity=0)
+    if arguments.peers:
+        from benchmarks.peers import PEERS
+
+        for name, peer in PEERS.items():
+            yield name, peer_recalls(peer, conversation, kind)
+
+
+def _ablation(store: Loaded) -> Iterator[tuple[str, list[float]]]:
+    without = {
+        "nothing": _zeroed(),
+        "rarity in the query's vector": patch.object(Passage, "vector", _plain_vector),
+        "shared words": _zeroed("words"),
+        "neighbouring turns": _zeroed("question", "neighbours"),
+        "substance": _zeroed("substance"),
+        "episode": _zeroed("episode"),
+        "subject": _zeroed("subject"),
+        "time": _zeroed("period", "when"),
+    }
+    for signal, change in without.items():
+        with change:
+            yield f"without {signal}", store.recalls(min_similarity=0, touch=False)
+
+
+def _zeroed(*names: str) -> AbstractContextManager[Any]:
+    return patch.object(fitted, "SEARCH", fitted.SEARCH._replace(**dict.fromkeys(names, 0.0)))
+
+
+def _plain_vector(passage: Passage, rarity: Mapping[str, float]) -> Any:
+    return passage.encoded.vector
+
+
+def _mean(conversations: Sequence[Sequence[float]]) -> float:
+    return fmean(value for conversation in conversations for value in conversation)
+
+
+def _print_locomo(table: Table) -> None:
+    print(
+        "\n| LoCoMo | turns | turns, last five | facts | facts, last five |\n|---|---|---|---|---|"
+    )
+    for row, kinds in table.items():
+        parts = [part for kind in KINDS for part in (kinds[kind], kinds[kind][5:])]
+        print(f"| {row} |", " | ".join(f"{_mean(part):.3f}" if part else "" for part in parts), "|")
+
+
+def _draw(table: Table, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from benchmarks.peers import PEERS
+
+    names = [name for name in (OURS, *PEERS) if name in table]
+    figure = Figure(figsize=(8, 2.4), layout="constrained")
+    for axes, kind in zip(figure.subplots(1, 2, sharey=True), KINDS, strict=True):
+        recalls = [_mean(table[name][kind]) for name in names]
+        colours = ["#1f6feb" if name == OURS else "#afb8c1" for name in names]
+        axes.bar_label(axes.barh(names, recalls, 0.65, color=colours), fmt="%.3f", padding=4)
+        axes.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5))
+        axes.set_title(f"LoCoMo recall@10, {kind}", loc="left", fontsize=11)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(left=False)
+    figure.savefig(path, dpi=150)
+
+
+if __name__ == "__main__":
+    main()

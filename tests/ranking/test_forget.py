@@ -1,0 +1,111 @@
+import pytest
+
+from tests.support import contents
+
+
+@pytest.mark.parametrize(
+    ("request_", "named"),
+    [
+        ("alice reports to bob ", {"reports"}),
+        ("my favourite colour", {"colour"}),
+        ("my allergies", {"allergy"}),
+        ("Please forget that I live in Bergen", {"city"}),
+        ("I don't like coffee any more, so delete that", {"coffee"}),
+        ("We upgraded to React 18, forget the old version", {"react"}),
+        ("SHOP-4412", {"ticket"}),
+        ("everything about Kim", {"kim_desk", "kim_lunch"}),
+        ("Kim has left the company. Forget her.", {"kim_desk", "kim_lunch"}),
+        ("delete the electricity bills", {"march_bill", "april_bill"}),
+        ("forget Rex, Bergen and my favourite colour", {"dog", "city", "colour"}),
+        ("forget my dog and my motorbike", {"dog"}),
+        ("公园", {"park"}),
+        ("请忘记我的猫", {"cat"}),
+    ],
+)
+def test_what_a_request_names_is_erased(stocked, request_, named):
+    assert stocked.forget(request_) == named
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        # A look-alike of something stored.
+        "User likes tea",
+        "User does not like coffee",
+        "Bob reports to Alice",
+        "my favourite film",
+        "my shellfish allergy",
+        "PostgreSQL 16",
+        "The export endpoint allows 1000 calls an hour",
+        "SHOP-4413",
+        "Writes C# at work",
+        "Kim's birthday",
+        "Locker B",
+        "everything about Kimberly",
+        "everything about Kim's car",
+        "我的狗叫小白",
+        "Мой брат живёт в Киеве",
+        # Too vague, or fitting two facts.
+        "forget that",
+        "everything",
+        "the old stuff",
+        "my preferences",
+        "the electricity bill",
+        # Asking to keep something.
+        "Don't forget my favourite colour",
+        "forget everything about Kim except the lunch",
+        "We moved to Bergen, forget the old address",
+    ],
+)
+def test_when_unsure_nothing_is_erased(stocked, request_):
+    assert stocked.forget(request_) == set()
+
+
+def test_near_misses_are_named_and_confirmed_by_exact_text(memory):
+    memory.save_many(["Name is Ann", "Name is Anna", "Collects stamps"])
+    assert set(contents(memory.forget("my name").near_misses)) == {"Name is Ann", "Name is Anna"}
+    (deleted,) = memory.forget("Name is Ann").deleted
+    assert (deleted.memory.content, deleted.score) == ("Name is Ann", 1)
+
+
+def test_a_store_of_one_is_no_easier_to_empty(memory):
+    memory.save("Prefers TypeScript strict mode")
+    for request in ("my Python preference", "my favourite editor", "dark mode"):
+        assert memory.forget(request).deleted == []
+    assert len(memory.forget("my TypeScript preference").deleted) == 1
+
+
+def test_a_fact_told_twice_goes_twice_but_not_by_exact_text(memory):
+    twice = ["Sam is allergic to eggs.", "Eggs give Sam an allergic reaction."]
+    memory.save_many([*twice, "Sam plays the oboe.", "Ida is allergic to eggs."])
+    assert contents(memory.forget(twice[0], dry_run=True).deleted) == twice[:1]
+    assert set(contents(memory.forget("Sam's egg allergy").deleted)) == set(twice)
+
+
+def test_case_decides_between_texts_that_differ_in_nothing_else(memory):
+    memory.save_many(["Logs are in /srv/App", "Logs are in /srv/app"])
+    assert contents(memory.forget("Logs are in /srv/app").deleted) == ["Logs are in /srv/app"]
+
+
+def test_turns_that_repeat_a_fact_are_reported_and_do_not_shield_it(memory):
+    memory.save("User plays the accordion")
+    memory.save_conversation([{"role": "user", "content": "I play the accordion"}])
+    forgotten = memory.forget("that I play the accordion")
+    assert contents(forgotten.deleted) == ["User plays the accordion"]
+    assert contents(forgotten.near_misses) == ["I play the accordion"]
+
+
+def test_a_request_may_say_when_the_memory_was_saved(timed, clock):
+    timed.save("Had pizza for lunch")
+    clock.advance(days=5)
+    timed.save("Had sushi for lunch")
+    clock.advance(days=1)
+    forgotten = timed.forget("forget what I told you yesterday about lunch")
+    assert contents(forgotten.deleted) == ["Had sushi for lunch"]
+
+
+def test_a_long_note_is_not_erased_for_a_word_in_passing(memory):
+    note = "The budget was reviewed line by line, and someone brought a melon. " * 30
+    memory.save(note)
+    assert memory.forget("melon").deleted == []
+    assert len(memory.forget(note).deleted) == 1

@@ -1,0 +1,127 @@
+from datetime import timedelta
+
+import pytest
+
+from langmem_tools import MemoryEngine, Weights
+from langmem_tools.embedding import resolve_embedder
+from tests.support import contents
+
+INSTRUCTIONS = " ".join(
+    f"Rule {n}: answer politely, format code in blocks, and cite sources when you can."
+    for n in range(200)
+)
+
+
+@pytest.mark.parametrize(
+    ("query", "best"),
+    [
+        ("who is my pet?", "dog"),
+        ("which database do we run?", "postgres"),
+        ("SHOP-4421", "other_ticket"),
+        ("4412", "ticket"),
+        ("C++", "cpp"),
+        ("公园", "park"),
+        ("ข้าวผัด", "thai"),
+        ("брат", "moscow"),
+        pytest.param(f"{INSTRUCTIONS} What is my dog called?", "dog", id="question last"),
+        pytest.param(f"What is my dog called? {INSTRUCTIONS}", "dog", id="question first"),
+        pytest.param("lorem ipsum " * 1500 + "what am I allergic to", "allergy", id="no stops"),
+    ],
+)
+def test_the_best_match_comes_first(stocked, query, best):
+    assert stocked.search(query)[0] == best
+
+
+@pytest.mark.parametrize(
+    "query", ["explain plate tectonics", "tuning a banjo", "天气怎么样", "???"]
+)
+def test_an_unrelated_query_finds_nothing_unless_the_threshold_is_lifted(stocked, query):
+    assert stocked.search(query) == []
+    assert len(stocked.search(query, min_similarity=0, limit=20)) == 20
+
+
+def test_a_store_of_one_has_the_same_scale(memory, stocked):
+    memory.save("Has a dog named Rex")
+    assert memory.search("explain plate tectonics") == []
+    alone, among = (m.search("my dog", touch=False)[0] for m in (memory, stocked.memory))
+    assert alone.similarity == pytest.approx(among.similarity, abs=0.05)
+
+
+def test_confidence_is_the_weighted_sum_and_sets_the_order(stocked):
+    weights = Weights(similarity=2, recency=1, frequency=1)
+    matches = stocked.memory.search("Kim", min_similarity=0, limit=10, weights=weights, touch=False)
+    for match in matches:
+        expected = (2 * match.similarity + match.recency + match.frequency) / 4
+        assert match.confidence == pytest.approx(expected)
+    assert matches == sorted(matches, key=lambda match: -match.confidence)
+
+
+def test_recency_decides_between_close_matches_and_buries_no_better_one(timed, clock):
+    old, close, worse = "The gate code is 4417", "The gate code is 4471", "The garden gate squeaks"
+    timed.save(old, created_at=clock() - timedelta(days=365))
+    timed.save_many([close, worse])
+    for _ in range(30):
+        timed.search("squeaking", limit=1)
+    assert contents(timed.search("gate code", min_similarity=0)) == [close, old, worse]
+
+
+def test_recency_halves_and_spares_pinned_memories(timed, clock):
+    timed.save_many(["Plays chess", {"content": "Plays go", "pinned": True}])
+    clock.advance(days=30)
+    recency = {m.memory.content: m.recency for m in timed.search("plays", min_similarity=0)}
+    assert recency == {"Plays chess": pytest.approx(0.5), "Plays go": 1}
+    clock.advance(days=-60)
+    assert {match.recency for match in timed.search("plays", min_similarity=0)} == {1}
+
+
+def test_a_period_in_the_query_picks_among_like_memories(timed, clock):
+    meals = {"Had sushi for lunch": 1, "Had pizza for lunch": 8, "Had salad for lunch": 40}
+    timed.save_many(
+        {"content": meal, "created_at": clock() - timedelta(days=days)}
+        for meal, days in meals.items()
+    )
+    assert (
+        contents(timed.search("what did I have for lunch last week?"))[0] == "Had pizza for lunch"
+    )
+    assert contents(timed.search("lunch on February 2nd, 2025"))[0] == "Had salad for lunch"
+    assert contents(timed.search("what did I say yesterday?")) == ["Had sushi for lunch"]
+    timed.save("Had soup for supper")
+    assert contents(timed.search("what is for lunch today?"))[0].endswith("lunch")
+
+
+def test_a_named_subject_comes_first(memory):
+    memory.save("Prefers tea to coffee", subject="Ola")
+    memory.save("Told Ola about a favourite drink", subject="Per")
+    assert memory.search("What does Ola like to drink?")[0].memory.subject == "Ola"
+
+
+def test_a_reply_is_found_by_its_question(memory):
+    turns = [
+        ("Ola", "The printer jammed again this morning."),
+        ("Per", "I will ring the supplier about it."),
+        ("Ola", "Thanks, and the toner is low as well."),
+        ("Per", "Noted, I will add it to the order."),
+        ("Ola", "Where did you go on your honeymoon?"),
+        ("Per", "Madeira, for two whole weeks."),
+    ]
+    memory.save_conversation([{"speaker": who, "content": text} for who, text in turns])
+    assert turns[-1][1] in contents(memory.search("Per's honeymoon destination", limit=2))
+
+
+@pytest.mark.parametrize("own", [False, True], ids=["built in", "own embedder"])
+def test_a_long_text_is_found_by_its_ending(own):
+    def plain(texts):
+        return [encoded.vector for encoded in resolve_embedder(None).encode(texts)]
+
+    long = "The committee went over the minutes. " * 430 + "The spare key is under the flowerpot."
+    with MemoryEngine(":memory:", embedder=plain if own else None) as memory:
+        memory.save_many([long, "The office is locked at six"])
+        assert contents(memory.search("where did we hide the extra key?"))[0] == long
+
+
+def test_other_users_and_erased_memories_do_not_move_a_score(memory):
+    memory.save_many(["Rows on the lake at dawn", "Bakes rye bread"])
+    before = memory.search("rowing at dawn")[0].similarity
+    memory.bind(user_id="bob").save_many([f"Dawn patrol number {n}" for n in range(5)])
+    memory.delete(memory.save("Wakes at dawn").memory.id)
+    assert memory.search("rowing at dawn")[0].similarity == before
