@@ -19,7 +19,9 @@ from langmem_tools.shelf import Mask, Selection, Shelf
 _HALF_USES = 10
 # The more memories, the closer one of them comes by chance. What the threshold adds for that,
 # by the size of the store:
-_CHANCE = {1: -0.08, 8: -0.07, 40: 0.0, 2_000: 0.1}
+_CHANCE = {1: -0.08, 8: -0.07, 40: 0.0, 2_000: 0.15}
+# It adds nothing for a match that stands out: one with fewer than this many others this near.
+_CROWD, _NEAR = 10, 0.2
 _LOG_SIZES, _RISES = np.log(list(_CHANCE)), np.array(list(_CHANCE.values()))
 
 
@@ -70,8 +72,11 @@ def relevant(
     matches may then follow it, since a task needs several memories and resembles few of them.
     """
     size = sum(np.count_nonzero(mask) for _, mask in selections)
-    needed = threshold.best + np.interp(math.log(size), _LOG_SIZES, _RISES)
     best = max(float(match.max()) for match in own)
+    rise = float(np.interp(math.log(size), _LOG_SIZES, _RISES))
+    if sum(np.count_nonzero(match > best - _NEAR) for match in own) < _CROWD:
+        rise = min(rise, 0)
+    needed = threshold.best + rise
     floor = max(threshold.rest, threshold.share_of_best * best) if best >= needed else math.inf
     return [np.maximum(*matches) >= floor for matches in zip(own, similar, strict=True)]
 

@@ -171,9 +171,9 @@ def _with_neighbours(own: Floats, selection: Selection, weights: SearchWeights) 
 def _episode_best(own: Floats, shelf: Shelf) -> Floats:
     """The best own match in each slot's episode: a day's talk tends to keep to its topics."""
     episodes = shelf.index(EpisodeIndex).episodes.rows
-    best = np.zeros(len(episodes), np.float32)
+    best: Floats = np.zeros(len(episodes), np.float32)
     np.maximum.at(best, episodes, own)
-    return best[episodes]
+    return best.take(episodes)
 
 
 def _nearness(shelf: Shelf, period: Period) -> Floats:
