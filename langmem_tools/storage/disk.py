@@ -34,7 +34,7 @@ class State:
 
     # Changes with every write.
     revision: str = ""
-    # The one client whose copy of Chroma's index is current.
+    # The client that opened the folder last.
     holder: str = ""
     # Set while Chroma may be writing, so whoever else finds it set has found a crash.
     busy: bool = True

@@ -4,8 +4,8 @@ Chroma itself is not safe here. Each client keeps the vector index in its own me
 it out in place, so two writers corrupt it and a kill can tear it. Hence three rules:
 
 - Every call is made under one file lock.
-- A client that was not the last to touch the index reopens before it writes.
-- An index that may be torn is thrown away. It holds only placeholders, so nothing is lost.
+- The index files are never read: each open throws them away, as they hold only placeholders.
+- Whoever finds a write unfinished reopens, which makes Chroma complete it or drop it.
 """
 
 import secrets
@@ -29,6 +29,9 @@ from langmem_tools.storage.chroma import ChromaBackend, store_errors
 _FILLERS = [f"filler-{number}" for number in range(clients.FLUSH_EVERY)]
 # A value is written to the log, the table, the table's index and the journal.
 _WRITE_AMPLIFICATION = 5
+# Windows cannot delete files that another process has open. There the index is kept in order
+# instead, which is slower: a client that was not the last to touch it reopens before it writes.
+KEEPS_INDEX = sys.platform == "win32"
 
 
 class FolderBackend(ChromaBackend):
@@ -105,7 +108,7 @@ class FolderBackend(ChromaBackend):
         size = sum(len(str(value).encode()) for row in rows for value in row.values())
         with disk.file_errors(self._folder):
             disk.require_space(self._folder, size * _WRITE_AMPLIFICATION)
-            if self._state.holder != self._token or self._state.busy:
+            if self._state.busy or (KEEPS_INDEX and self._state.holder != self._token):
                 self._reopen()
         self._record(busy=True, revision=secrets.token_hex(8))
         with store_errors():
@@ -126,20 +129,18 @@ class FolderBackend(ChromaBackend):
         disk.inspect(self._folder)
         disk.require_space(self._folder, 0)
         is_new = not (self._folder / disk.DATABASE).exists()
-        # A power cut can tear the index with no crash on record, and Chroma hangs on some tears,
-        # so a first open distrusts it too. Windows cannot delete files that others have open.
-        distrusted = self._state.busy or (self._inode is None and sys.platform != "win32")
+        discard = self._state.busy or not KEEPS_INDEX
         # Opening counts as touching the index: Chroma replays its log and may flush.
         self._record(
             busy=True, holder=self._token, unscrubbed=self._state.unscrubbed and not is_new
         )
         self.close()
-        if distrusted:
+        if discard:
             for index in self._folder.glob("????????-????-????-????-????????????"):
                 shutil.rmtree(index)
         with store_errors():
             self._connection = clients.embedded(self._folder)
-        if distrusted:
+        if discard:
             self._fill_new_index()
         self.get(_FILLERS[:1])
         self._inode = (self._folder / disk.DATABASE).stat().st_ino

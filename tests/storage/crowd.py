@@ -18,9 +18,10 @@ def work(folder, name, saves):
             kept[saved.memory.id] = text
             id = dice.choice(list(kept))
             if number % 5 == 0:
-                assert memory.search(kept[id], min_similarity=0)[0].memory.id == id
+                found = memory.search(kept[id], min_similarity=0)
+                assert found[0].memory.id == id, (kept[id], found)
             if number % 10 == 3:
-                kept[id] = memory.update(id, f"{text} rewritten {name}y{number}").content
+                kept[id] = memory.update(id, f"rewritten as {name}y{number}").content
                 memory.save(f"the last word is {name}{number}", topic="last word")
             if number % 25 == 7:
                 assert [match.memory.id for match in memory.forget(kept.pop(id)).deleted] == [id]

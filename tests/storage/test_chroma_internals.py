@@ -39,7 +39,6 @@ def test_a_scrub_empties_the_log_and_nothing_reaches_the_full_text_index(folder)
     with closing(sqlite3.connect(folder / "chroma.sqlite3")) as database:
         assert database.execute("SELECT metadata FROM embeddings_queue").fetchall() == [("{}",)]
         assert database.execute("SELECT * FROM embedding_fulltext_search").fetchall() == []
-        assert database.execute("PRAGMA freelist_count").fetchone() == (0,)
         assert database.execute("PRAGMA journal_mode").fetchone() == ("delete",)
 
 

@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from langmem_tools import StoreError
 from langmem_tools.storage import cache
+from langmem_tools.storage import folder as folder_backend
 from tests.storage.crashes import PROCESSES, open_engine
 from tests.storage.crowd import run_crowd
 from tests.support import ROOT, contents
@@ -46,6 +47,21 @@ def test_a_change_in_one_process_shows_in_anothers_next_call(folder, elsewhere):
         assert contents(memory.search("likes coffee", min_similarity=0)) == ["has a dog"]
     # Closing wrote the access counts, which must not bring the forgotten memory back.
     assert [(r.content, r.access_count) for r in elsewhere("list_memories")] == [("has a dog", 1)]
+
+
+def keep_the_index():
+    folder_backend.KEEPS_INDEX = True
+
+
+def test_alternating_writers_where_the_index_is_kept_as_on_windows(folder, monkeypatch):
+    monkeypatch.setattr(folder_backend, "KEEPS_INDEX", True)
+    with ProcessPoolExecutor(1, PROCESSES, keep_the_index) as pool, open_engine(folder) as memory:
+        for turn in range(4):
+            memory.save_many(f"here {turn} {number}" for number in range(70))
+            texts = [f"there {turn} {number}" for number in range(70)]
+            pool.submit(call, folder, "save_many", texts).result()
+    with open_engine(folder) as memory:
+        assert memory.count() == 560
 
 
 def test_access_counts_from_two_processes_add_up(folder, elsewhere):
