@@ -46,6 +46,8 @@ class _Restatements:
 
 def save(caller: Caller, drafts: Sequence[Draft], now: datetime) -> list[Saved]:
     embeddings = caller.runtime.embed([draft.record for draft in drafts]) if drafts else []
+    # The first calibration calls the embedder, which must not happen under the lock.
+    caller.runtime.embedder.calibration()
     if len(drafts) <= _CHUNK:
         return _save_chunk(caller, drafts, embeddings, now)
     saved: list[Saved] = []

@@ -1,8 +1,10 @@
 """One owner's memories in process memory, laid out for numpy."""
 
 import copy
+import gc
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
@@ -73,7 +75,8 @@ class Shelf:
         # Taken out while it changes, so that an interrupt cannot leave a half-built one.
         index, seen = self._indexes.pop(kind) if kind in self._indexes else (kind(), 0)
         if seen < len(self.entries):
-            index.extend(self.entries[seen:])
+            with collector_paused():
+                index.extend(self.entries[seen:])
         self._indexes[kind] = (index, len(self.entries))
         return cast(IndexT, index)
 
@@ -126,6 +129,18 @@ class Selection(NamedTuple):
 
     shelf: Shelf
     mask: Mask
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Filling a shelf or an index makes many objects and no cycles: collecting only slows it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _columns_of(entry: Entry) -> tuple[object, ...]:

@@ -79,6 +79,10 @@ def is_latin(word: str) -> bool:
 
 
 def _terms_of_chunk(chunk: str) -> tuple[str, ...]:
+    # A plain word or number, as most chunks are, needs none of the patterns.
+    plain = chunk.strip('.,!?()"')
+    if plain.isascii() and (plain.isdigit() or (plain.isalpha() and plain[1:].islower())):
+        return _simple_terms(plain) if plain.isalpha() else (plain,)
     return tuple(term for word in _WORD.findall(chunk) for term in _terms_of(word))
 
 

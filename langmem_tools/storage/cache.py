@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from langmem_tools.shelf import Shelf
+from langmem_tools.shelf import Shelf, collector_paused
 from langmem_tools.storage import heads
 from langmem_tools.storage.backend import Backend, Row
 from langmem_tools.storage.codec import Codec, memory_id_of, shelf_of
@@ -107,7 +107,8 @@ class Cache:
         if cached is None or missed is None:
             shelf = Shelf()
             if head:
-                self._load(shelf, self._backend.find("shelf", [key]), codec)
+                with collector_paused():
+                    self._load(shelf, self._backend.find("shelf", [key]), codec)
         else:
             shelf = cached.shelf
             self._load(shelf, self._backend.find("stamp", missed.stamps), codec)

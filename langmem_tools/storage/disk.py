@@ -19,7 +19,7 @@ STATE = "langmem-tools.state"
 DATABASE = "chroma.sqlite3"
 
 _HARMLESS = {".DS_Store", ".gitignore", ".gitkeep", ".keep", "Thumbs.db", "lost+found"}
-_STATE_BYTES = 128
+STATE_BYTES = 128
 # Room for SQLite's journal and an index flush, beyond what a write itself takes.
 _HEADROOM = 1 << 20
 
@@ -52,7 +52,7 @@ class State:
         # One small write in place: a kill cannot tear it, and it needs no free space.
         descriptor = os.open(folder / STATE, os.O_WRONLY | os.O_CREAT, 0o666)
         try:
-            os.write(descriptor, json.dumps(asdict(self)).encode().ljust(_STATE_BYTES))
+            os.write(descriptor, json.dumps(asdict(self)).encode().ljust(STATE_BYTES))
             if durable:
                 os.fsync(descriptor)
         finally:

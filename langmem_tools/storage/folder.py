@@ -10,10 +10,9 @@ it out in place, so two writers corrupt it and a kill can tear it. Hence three r
 
 import secrets
 import shutil
-import sqlite3
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,8 +21,8 @@ from chromadb.api.models.Collection import Collection
 from filelock import FileLock, Timeout
 
 from langmem_tools.errors import StoreError
-from langmem_tools.storage import clients, disk
-from langmem_tools.storage.backend import Row
+from langmem_tools.storage import clients, disk, tables
+from langmem_tools.storage.backend import Row, batches
 from langmem_tools.storage.chroma import ChromaBackend, store_errors
 
 _FILLERS = [f"filler-{number}" for number in range(clients.FLUSH_EVERY)]
@@ -38,6 +37,7 @@ class FolderBackend(ChromaBackend):
     def __init__(self, folder: Path) -> None:
         super().__init__(None)
         self._folder = folder
+        self._database = folder / disk.DATABASE
         self._state_file = folder / disk.STATE
         self._state = disk.State()
         self._token = secrets.token_hex(8)
@@ -48,13 +48,14 @@ class FolderBackend(ChromaBackend):
     def was_replaced(self) -> bool:
         """Whether the folder has been removed, or swapped for another, since it was opened."""
         try:
-            return self._inode not in (None, (self._folder / disk.DATABASE).stat().st_ino)
+            return self._inode not in (None, self._database.stat().st_ino)
         except FileNotFoundError:
             return self._inode is not None
 
     def revision(self) -> bytes | None:
         try:
-            return self._state_file.read_bytes()
+            with self._state_file.open("rb", buffering=0) as file:
+                return file.read(disk.STATE_BYTES)
         except OSError:
             return None
 
@@ -79,6 +80,10 @@ class FolderBackend(ChromaBackend):
         finally:
             lock.release(force=True)
 
+    def find(self, field: str, values: Sequence[str]) -> Iterator[tuple[str, Row]]:
+        for batch in batches(values, self._filter_size):
+            yield from tables.find(self._database, field, batch)
+
     def owe_scrub(self, *, deferred: bool) -> None:
         if not deferred:
             self._require_space_to_scrub()
@@ -91,14 +96,7 @@ class FolderBackend(ChromaBackend):
         # Deleting absent rows fills Chroma's log, which makes it drop the entries that hold text.
         self.delete(_FILLERS)
         self.close()
-        try:
-            with closing(sqlite3.connect(self._folder / disk.DATABASE)) as database:
-                database.execute("VACUUM")
-        except sqlite3.Error as error:
-            raise StoreError(
-                f"The memories are erased, but their bytes could not be scrubbed: {error}. "
-                "Fix that, then call scrub()."
-            ) from error
+        tables.vacuum(self._database)
         self._record(unscrubbed=False)
         with disk.file_errors(self._folder):
             self._reopen()
@@ -128,7 +126,7 @@ class FolderBackend(ChromaBackend):
     def _reopen(self) -> None:
         disk.inspect(self._folder)
         disk.require_space(self._folder, 0)
-        is_new = not (self._folder / disk.DATABASE).exists()
+        is_new = not self._database.exists()
         discard = self._state.busy or not KEEPS_INDEX
         # Opening counts as touching the index: Chroma replays its log and may flush.
         self._record(
@@ -143,7 +141,7 @@ class FolderBackend(ChromaBackend):
         if discard:
             self._fill_new_index()
         self.get(_FILLERS[:1])
-        self._inode = (self._folder / disk.DATABASE).stat().st_ino
+        self._inode = self._database.stat().st_ino
         self._record(busy=False)
 
     def _fill_new_index(self) -> None:

@@ -5,7 +5,9 @@ import subprocess
 import sys
 from contextlib import closing
 
+from langmem_tools.engine import caller_of
 from langmem_tools.storage import clients
+from langmem_tools.storage.chroma import ChromaBackend
 from tests.storage.crashes import open_engine
 
 
@@ -40,6 +42,18 @@ def test_a_scrub_empties_the_log_and_nothing_reaches_the_full_text_index(folder)
         assert database.execute("SELECT metadata FROM embeddings_queue").fetchall() == [("{}",)]
         assert database.execute("SELECT * FROM embedding_fulltext_search").fetchall() == []
         assert database.execute("PRAGMA journal_mode").fetchone() == ("delete",)
+
+
+def test_reading_the_tables_gives_what_chroma_gives(folder):
+    with open_engine(folder) as memory:
+        memory.save_many({"content": f"née {number}", "ttl": 600} for number in range(150))
+        memory.update(memory.list_memories()[-1].id, "rewritten", ttl=None)
+        with caller_of(memory).runtime.session(write=True) as session:
+            backend = caller_of(memory).runtime.store.backend
+            authors = [session.digest("author", "default", "ann"), "nobody"]
+            ours = list(backend.find("author", authors))
+            assert len(ours) == 151
+            assert ours == list(ChromaBackend.find(backend, "author", authors))
 
 
 def test_a_clients_timeout_can_be_set(shared_server):
