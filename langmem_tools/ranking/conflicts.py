@@ -5,7 +5,7 @@ Vectors barely register a changed name, number, negation or word order, so these
 
 import re
 from collections.abc import Sequence, Set
-from itertools import pairwise
+from difflib import SequenceMatcher
 
 from langmem_tools.ranking.request import Target
 from langmem_tools.ranking.words import ATTITUDES, Word, is_latin, is_unspaced, terms, words
@@ -16,6 +16,9 @@ _LABELLED = re.compile(r"\b([^\W\d]+) ([A-HJ-Z]|\d+)\b(?![.,:]\d)")
 _ADJECTIVE = ("ean", "ish", "ese")
 _POSSESSIVE = ("'s", "’s")
 _MIN_FOREIGN_SHARE = 0.7
+_TEMPLATE_SHARE = 0.6
+# Forms too short for the stemmer to bring together.
+_SAME_VERB = frozenset(terms("go goes went gone"))
 
 
 def held(word: Word, memory: Set[str]) -> float:
@@ -37,7 +40,7 @@ def held(word: Word, memory: Set[str]) -> float:
 def _same_root(first: str, second: str) -> bool:
     """True also for "allergi" and "allerg", which stemming leaves apart."""
     if first[:5] != second[:5]:
-        return False
+        return first in _SAME_VERB and second in _SAME_VERB
     shared = len(_common_start(first, second))
     return first == second or (first.isalpha() and shared >= min(len(first), len(second), 6))
 
@@ -54,9 +57,16 @@ def contradicts(target: Target, text: str, shares: Sequence[float], known: Set[s
         return True
     if any(_must_match(word, len(missing) == 1, known) for word in missing):
         return True
+    if any(map(_is_origin, missing)) and any(map(_is_origin, _particulars(text, target.text))):
+        return True
     if _relabels(target.text, text) or target.is_successor(terms(text)):
         return True
     return not missing and not target.inferred and (_negates(target, text) or _swaps(target, text))
+
+
+def _is_origin(word: Word) -> bool:
+    """Whether a word tells a language or a nation, so that two of them exclude each other."""
+    return word.is_capitalised and word.text.endswith((*_ADJECTIVE, "an", "ch", "ic"))
 
 
 def _abbreviates(word: Word, text: str) -> bool:
@@ -134,9 +144,10 @@ def are_two_facts(first: str, second: str) -> bool:
     if (ours and theirs) or any(_is_owner(word) for word in theirs):
         return True
     # One fact told twice is reworded. Two facts of a kind fill in the same template.
-    pairs = [set(pairwise(_sequence(words(text)))) for text in (first, second)]
+    one, other = _sequence(words(first)), _sequence(words(second))
+    in_order = sum(run.size for run in SequenceMatcher(None, one, other).get_matching_blocks())
     each_adds = terms(first) - terms(second) and terms(second) - terms(first)
-    return bool(each_adds) and 2 * len(pairs[0] & pairs[1]) >= min(map(len, pairs))
+    return bool(each_adds) and in_order >= _TEMPLATE_SHARE * min(len(one), len(other))
 
 
 def _particulars(text: str, other: str) -> list[Word]:

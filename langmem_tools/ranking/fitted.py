@@ -32,11 +32,11 @@ FIRST = {
 }
 
 SECOND = {
-    "bias": -5.46,
-    "alike": 7.33,
-    "most_alike": 7.7,
-    "same_number": 4.18,
-    "behind": 0.06,
-    "same_opening": -1.54,
-    "names_a_rule": 2.57,
+    "bias": -5.48,
+    "alike": 7.35,
+    "most_alike": 7.59,
+    "same_number": 4.16,
+    "behind": 0.11,
+    "same_opening": -1.52,
+    "names_a_rule": 2.53,
 }

@@ -109,3 +109,22 @@ def test_a_long_note_is_not_erased_for_a_word_in_passing(memory):
     memory.save(note)
     assert memory.forget("melon").deleted == []
     assert len(memory.forget(note).deleted) == 1
+
+
+@pytest.mark.parametrize(
+    ("stored", "request_"),
+    [
+        ("User is learning Portuguese on Tuesdays.", "my Spanish lessons"),
+        ("User takes a French class on Mondays.", "my Japanese lessons"),
+        ("Goes running before breakfast", "that I go swimming before breakfast"),
+    ],
+)
+def test_the_same_habit_with_another_object_stays(memory, stored, request_):
+    memory.save(stored)
+    assert memory.forget(request_).deleted == []
+
+
+def test_two_facts_in_one_template_are_not_one_fact_told_twice(memory):
+    trains = "User prefers window seats on trains."
+    memory.save_many(["User prefers aisle seats on long flights.", trains, "User has a dog."])
+    assert trains not in contents(memory.forget("seat preference on planes").deleted)
