@@ -33,8 +33,8 @@ class Embedding:
 
     # (windows, dimension): one unit vector for each window of a long text.
     vectors: NDArray[np.float16]
-    # (tokens, ceil(dimension / 8)): packed sign bits. No rows if the embedder has no token vectors.
-    tokens: NDArray[np.uint8]
+    # Room for token-level data, stored and sealed with the vectors. No signal needs any today.
+    tokens: bytes = b""
 
 
 class Signature(NamedTuple):

@@ -99,9 +99,7 @@ class Embedder(ABC):
 
 def _embedding(parts: Sequence[Encoded]) -> Embedding:
     vectors = parts[0].vector[None] if len(parts) == 1 else _window_vectors(parts)
-    return Embedding(
-        vectors.astype(np.float16), np.zeros((0, (vectors.shape[1] + 7) // 8), np.uint8)
-    )
+    return Embedding(vectors.astype(np.float16))
 
 
 def _window_vectors(parts: Sequence[Encoded]) -> NDArray[np.float32]:

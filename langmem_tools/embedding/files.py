@@ -55,7 +55,6 @@ def _cached_snapshot(repository: str) -> Path | None:
 
 def _download(repository: str, names: Sequence[str]) -> ModelFiles:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    import httpx
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 
@@ -71,7 +70,7 @@ def _download(repository: str, names: Sequence[str]) -> ModelFiles:
     try:
         tokenizer = Path(hf_hub_download(repository, TOKENIZER))
         return ModelFiles(weights(names), tokenizer)
-    except (OSError, ValueError, EntryNotFoundError, httpx.HTTPError) as error:
+    except Exception as error:  # The hub passes on the errors of whichever HTTP client it uses.
         raise ConfigurationError(
             f"The embedding model {repository} is not cached and could not be downloaded from the "
             f"Hugging Face hub. Run once with a network connection; or copy its {TOKENIZER} and "

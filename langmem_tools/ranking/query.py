@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Passage:
     encoded: Encoded
     weight: float = 1.0
 
-    @property
+    @cached_property
     def terms(self) -> list[str]:
         return list(dict.fromkeys(term for word in self.words for term in word.terms))
 

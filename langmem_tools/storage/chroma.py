@@ -93,12 +93,12 @@ class ChromaBackend:
     def create(self, id: str, row: Row) -> None:
         metadatas = self._outgoing({id: row})
         with self._writing(metadatas) as collection:
-            collection.add([id], _placeholders(1), metadatas)
+            collection.add([id], placeholders(1), metadatas)
 
     def put(self, rows: Rows) -> None:
         metadatas = self._outgoing(rows)
         with self._writing(metadatas) as collection:
-            collection.upsert(list(rows), _placeholders(len(rows)), metadatas)
+            collection.upsert(list(rows), placeholders(len(rows)), metadatas)
 
     def update(self, rows: Rows) -> None:
         metadatas = self._outgoing(rows)
@@ -153,6 +153,6 @@ class ChromaBackend:
                 return ids
 
 
-def _placeholders(count: int) -> NDArray[np.float32]:
+def placeholders(count: int) -> NDArray[np.float32]:
     # Spread out, since an index that clusters its points cannot split identical ones.
     return 1 + np.random.default_rng().random((count, 1), np.float32)

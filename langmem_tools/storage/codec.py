@@ -30,8 +30,9 @@ ROW_FIELDS = (
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-# Windows, dimension, tokens.
-_SHAPE = struct.Struct("<III")
+# Windows and dimension.
+_SHAPE = struct.Struct("<II")
+_FLOAT16 = np.dtype("<f2")
 
 
 class Payload(BaseModel):
@@ -127,18 +128,14 @@ class Codec:
     def embedding(self, row_id: str, row: Row) -> Embedding:
         try:
             data = self.cipher.open(row[self.embedding_field], f"{row_id} embedding")
-            windows, dimension, tokens = _SHAPE.unpack_from(data)
-            bits_start = _SHAPE.size + 2 * windows * dimension
-            return Embedding(
-                np.ndarray((windows, dimension), "<f2", data, _SHAPE.size),
-                np.ndarray((tokens, (dimension + 7) // 8), np.uint8, data, bits_start),
-            )
+            vectors = np.ndarray(_SHAPE.unpack_from(data), _FLOAT16, data, _SHAPE.size)
+            return Embedding(vectors, data[_SHAPE.size + vectors.nbytes :])
         except (KeyError, TypeError, ValueError, struct.error):
             raise _damaged(row_id) from None
 
     def seal_embedding(self, row_id: str, embedding: Embedding) -> str:
-        shape = _SHAPE.pack(*embedding.vectors.shape, len(embedding.tokens))
-        data = shape + embedding.vectors.astype("<f2").tobytes() + embedding.tokens.tobytes()
+        vectors = embedding.vectors.astype(_FLOAT16)
+        data = _SHAPE.pack(*vectors.shape) + vectors.tobytes() + embedding.tokens
         return self.cipher.seal(data, f"{row_id} embedding")
 
     def _payload_fields(self, row_id: str, payload: Payload) -> Row:

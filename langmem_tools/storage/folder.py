@@ -23,7 +23,7 @@ from filelock import FileLock, Timeout
 from langmem_tools.errors import StoreError
 from langmem_tools.storage import clients, disk, tables
 from langmem_tools.storage.backend import Row, batches
-from langmem_tools.storage.chroma import ChromaBackend, store_errors
+from langmem_tools.storage.chroma import ChromaBackend, placeholders, store_errors
 
 _FILLERS = [f"filler-{number}" for number in range(clients.FLUSH_EVERY)]
 # A value is written to the log, the table, the table's index and the journal.
@@ -94,7 +94,7 @@ class FolderBackend(ChromaBackend):
             return
         self._require_space_to_scrub()
         # Deleting absent rows fills Chroma's log, which makes it drop the entries that hold text.
-        self.delete(_FILLERS)
+        self.delete([f"no-{filler}" for filler in _FILLERS])
         self.close()
         tables.vacuum(self._database)
         self._record(unscrubbed=False)
@@ -139,18 +139,14 @@ class FolderBackend(ChromaBackend):
         with store_errors():
             self._connection = clients.embedded(self._folder)
         if discard:
-            self._fill_new_index()
-        self.get(_FILLERS[:1])
+            # A new index file starts as 100 slots of uninitialised memory, where erased text has
+            # been seen. The fillers overwrite them.
+            with store_errors():
+                self._collection.upsert(_FILLERS, placeholders(len(_FILLERS)))
+        else:
+            self.get(_FILLERS[:1])
         self._inode = self._database.stat().st_ino
         self._record(busy=False)
-
-    def _fill_new_index(self) -> None:
-        # A new index file starts as 100 slots of uninitialised memory, where erased text has
-        # been seen. Fillers overwrite them; the anchor keeps the index from ever being empty.
-        ids = [*_FILLERS, "anchor"]
-        with store_errors():
-            self._collection.upsert(ids, [[1.0]] * len(ids))  # type: ignore[arg-type]
-            self._collection.delete(_FILLERS)
 
     def _require_space_to_scrub(self) -> None:
         with disk.file_errors(self._folder):

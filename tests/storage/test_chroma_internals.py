@@ -5,6 +5,8 @@ import subprocess
 import sys
 from contextlib import closing
 
+import numpy as np
+
 from langmem_tools.engine import caller_of
 from langmem_tools.storage import clients
 from langmem_tools.storage.chroma import ChromaBackend
@@ -28,10 +30,13 @@ def test_the_folder_holds_only_files_that_the_scrub_accounts_for(folder):
 
 
 def test_no_slot_of_a_new_index_is_left_uninitialised(folder):
-    open_engine(folder).close()
-    (lengths,) = folder.glob("*/length.bin")
-    data = lengths.read_bytes()
-    assert data == b"\x00\x00\x80\x3f" * (len(data) // 4)
+    for _ in range(3):
+        open_engine(folder).close()
+        (path,) = folder.glob("*/length.bin")
+        # A slot that was written has its placeholder's length, from 1 to 2.
+        lengths = np.fromfile(path, "<f4")
+        assert len(lengths) >= 100
+        assert ((lengths >= 1) & (lengths <= 2)).all()
 
 
 def test_a_scrub_empties_the_log_and_nothing_reaches_the_full_text_index(folder):
