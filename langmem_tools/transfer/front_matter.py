@@ -100,7 +100,7 @@ def _quote_prose(entry: re.Match[str]) -> str:
         return f"{key}: {rest}"
     if not is_prose and not re.match(r"\w.*:(?: |$)", value.partition(" #")[0]):
         return f"{key}: {rest}"
-    # `# like this` is a comment, but `issue #12` is not.
+    # `# like this` is a comment, but `room #12` is not.
     words = " ".join(re.split(r"\s#\s", line)[0].strip() for line in value.split("\n"))
     return "{}: '{}'{}".format(key, words.replace("'", "''"), "\n" * rest.count("\n"))
 

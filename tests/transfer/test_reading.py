@@ -135,7 +135,7 @@ def test_dates_that_need_a_guess(text):
 def test_a_description_is_read_as_it_was_typed(ann, write):
     typed = {
         "Rule: always: test": "Rule: always: test",
-        "Fixes issue #12": "Fixes issue #12",
+        "Meets in room #12": "Meets in room #12",
         "Short # a comment": "Short",
         '"Done" means merged': '"Done" means merged',
         "[WIP] it's *new*": "[WIP] it's *new*",
