@@ -1,13 +1,14 @@
 """Work on a whole store, across its tenants."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from langmem_tools.embedding import resolve_embedder
 from langmem_tools.entry import Embedding
 from langmem_tools.models import MemoryRecord
 from langmem_tools.runtime import check_embedder, embed_records
-from langmem_tools.storage import Key, Location, open_store, upkeep
+from langmem_tools.storage import Key, Location, Session, Store, open_store, upkeep
 from langmem_tools.storage.upkeep import RepairReport
 
 __all__ = ["RepairReport", "reembed", "repair"]
@@ -26,16 +27,11 @@ def reembed(
     """
     new = resolve_embedder(embedder)
     signature = new.signature()
-    store = open_store(location, encryption_key, None, timeout)
-    try:
-        with store.session(timeout, write=True) as session:
-            session.shelves([])
-            session.owe_scrub(deferred=False)
-            moved = upkeep.reembed(store, partial(embed_records, new), signature)
-            session.scrub()
-            return moved
-    finally:
-        store.release(timeout)
+    with _whole_store(location, encryption_key, timeout) as (store, session):
+        session.owe_scrub(deferred=False)
+        moved = upkeep.reembed(store, partial(embed_records, new), signature)
+        session.scrub()
+    return moved
 
 
 def repair(
@@ -51,18 +47,28 @@ def repair(
     The embedder is needed, and must be the store's, only if there are vectors to make.
     """
     model = resolve_embedder(embedder)
-    store = open_store(location, encryption_key, None, timeout)
+    with _whole_store(location, encryption_key, timeout) as (store, session):
 
-    def embed(records: Sequence[MemoryRecord]) -> list[Embedding]:
-        check_embedder(model, store.manifest)
-        return embed_records(model, records)
+        def embed(records: Sequence[MemoryRecord]) -> list[Embedding]:
+            check_embedder(model, store.manifest)
+            return embed_records(model, records)
 
+        report = upkeep.repair(store, session, embed, dry_run=dry_run)
+        if not dry_run:
+            session.scrub()
+    return report
+
+
+@contextmanager
+def _whole_store(
+    location: Location, key: Key | None, timeout: float | None
+) -> Iterator[tuple[Store, Session]]:
+    """A store that exists, locked, whatever its embedder."""
+    store = open_store(location, key, None, timeout)
     try:
         with store.session(timeout, write=True) as session:
+            # Reads the manifest again, now that nobody else can change it.
             session.shelves([])
-            report = upkeep.repair(store, session, embed, dry_run=dry_run)
-            if not dry_run:
-                session.scrub()
-            return report
+            yield store, session
     finally:
         store.release(timeout)

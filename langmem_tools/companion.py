@@ -16,7 +16,6 @@ from langmem_tools.learning.background import Learner, describe
 from langmem_tools.learning.lessons import Lesson, quoted_in, source_of, unread, with_permit
 from langmem_tools.messages import read_messages, role_and_text
 from langmem_tools.models import TURN_TYPE
-from langmem_tools.tokens import count_tokens
 from langmem_tools.tools import Toolbox
 from langmem_tools.tools.actions import scope_to_write
 from langmem_tools.transfer import memory_index
@@ -103,7 +102,7 @@ class Companion:
             for match in matches
             if match.memory.type != TURN_TYPE or match.memory.content not in in_view
         ]
-        count = caller.runtime.settings.token_counter or count_tokens
+        count = caller.runtime.count_tokens
         block = build_block(records[:_BLOCK_SIZE], self.toolbox.max_tokens, count)
         if touch:
             retrieval.note_access(caller, block.memories)

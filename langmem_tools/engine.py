@@ -19,7 +19,6 @@ from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, S
 from langmem_tools.results import Results
 from langmem_tools.runtime import Runtime, Settings
 from langmem_tools.storage import Key, Location
-from langmem_tools.tokens import count_tokens
 from langmem_tools.validation import (
     MAX_CONTENT_CHARS,
     Duration,
@@ -202,7 +201,7 @@ class MemoryEngine:
             min_confidence=min_confidence,
             weights=weights,
         )
-        count = self._caller.runtime.settings.token_counter or count_tokens
+        count = self._caller.runtime.count_tokens
         block = build_block([match.memory for match in matches], max_tokens, count)
         if touch:
             retrieval.note_access(self._caller, block.memories)

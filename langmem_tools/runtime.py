@@ -14,6 +14,7 @@ from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.models import MemoryRecord, Weights
 from langmem_tools.ranking import searchable_text
 from langmem_tools.storage import Key, Location, Manifest, NoSpaceError, Session, open_store
+from langmem_tools.tokens import count_tokens
 from langmem_tools.validation import Checker, check_time
 
 logger = logging.getLogger("langmem_tools")
@@ -59,6 +60,7 @@ class Runtime:
         self.settings = settings
         self.checker = Checker(settings.secrets, settings.max_chars)
         self.weights = settings.weights or Weights()
+        self.count_tokens = settings.token_counter or count_tokens
         self.store = open_store(location, key, embedder.signature, settings.timeout)
         self._closed = False
         self._checked: Manifest | None = None

@@ -14,7 +14,6 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
-import platformdirs
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from langmem_tools.caller import parse_writable
@@ -22,7 +21,8 @@ from langmem_tools.errors import ConfigurationError, NotFoundError, StoreError
 from langmem_tools.identity import ID_NAMES, Id, Identity
 from langmem_tools.models import PRIVATE_SCOPES, SCOPES, Scope
 from langmem_tools.storage import Location, resolve_location
-from langmem_tools.storage.locations import IN_MEMORY
+from langmem_tools.storage.locations import IN_MEMORY, data_folder
+from langmem_tools.transfer.files import write_atomically
 from langmem_tools.validation import check_expiry, check_text
 
 FORMAT = 1
@@ -130,8 +130,7 @@ def default_folder(location: Location) -> Path | None:
         return place / "tokens"
     if not isinstance(place, str) or place == IN_MEMORY:
         return None
-    data = platformdirs.user_data_path("langmem-tools", appauthor=False)
-    return data / "tokens" / _digest(place.rstrip("/"))[:16]
+    return data_folder() / "tokens" / _digest(place.rstrip("/"))[:16]
 
 
 def _digest(text: str) -> str:
@@ -141,15 +140,9 @@ def _digest(text: str) -> str:
 def _write(path: Path, grant: Grant) -> None:
     ids = {name: id for name, id in asdict(grant.identity).items() if id is not None}
     fields = grant.model_dump(mode="json", exclude={"id"}) | {"identity": ids}
-    draft = path.with_suffix(".new")
     with _file_errors(path):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft.touch(mode=0o600)
-        with draft.open("w") as file:
-            json.dump({"format": FORMAT, **fields}, file, indent=2)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        write_atomically(path, [json.dumps({"format": FORMAT, **fields}, indent=2)])
 
 
 def _read(path: Path) -> Grant | None:

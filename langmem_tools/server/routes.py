@@ -1,7 +1,6 @@
 """The API's routes. Each docstring is that route's description in the OpenAPI spec."""
 
 from dataclasses import asdict, replace
-from datetime import timedelta
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Depends, Query, Request, Response
@@ -171,15 +170,13 @@ def export(memory: Memory) -> Response:
 async def get_me(memory: Memory) -> schemas.Me:
     """The token's identity and scopes, and the weights behind `confidence`."""
     caller = caller_of(memory)
-    identity, weights = caller.identity, asdict(caller.runtime.weights)
-    if isinstance(weights["half_life"], timedelta):
-        weights["half_life"] = weights["half_life"].total_seconds()
+    identity, weights = caller.identity, caller.runtime.weights
     return schemas.Me(
         **asdict(identity) | {"tenant_id": identity.tenant},
         scopes=list(identity.owners),
         writable_scopes=[scope for scope in identity.owners if scope in caller.writable],
         default_scope=identity.default_scope,
-        weights=schemas.ConfidenceWeights(**weights),
+        weights=schemas.ConfidenceWeights(**asdict(weights) | {"half_life": weights._seconds}),
     )
 
 

@@ -30,11 +30,14 @@ _folders: weakref.WeakValueDictionary[Path, Store] = weakref.WeakValueDictionary
 _folders_lock = threading.Lock()
 
 
+def data_folder() -> Path:
+    return platformdirs.user_data_path("langmem-tools", appauthor=False)
+
+
 def resolve_location(location: Location) -> "Path | str | ClientAPI":
     """A folder as an absolute path, `":memory:"` or a URL as a string, or a client."""
     if location is None:
-        default = platformdirs.user_data_path("langmem-tools", appauthor=False) / "store"
-        location = os.environ.get("LANGMEM_TOOLS_STORE") or default
+        location = os.environ.get("LANGMEM_TOOLS_STORE") or data_folder() / "store"
     if isinstance(location, str | os.PathLike):
         text = os.fspath(location)
         if text == IN_MEMORY or text.startswith(("http://", "https://")):
