@@ -11,16 +11,18 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.data import Cases, judge_forget
 from benchmarks.shelves import NOW, shelve_texts
 from langmem_tools.embedding import Embedder
-from langmem_tools.ranking import Request, fitted, match_request, parse_request
-from langmem_tools.ranking.candidates import (
+from langmem_tools.ranking import fitted
+from langmem_tools.ranking.candidates import Candidates
+from langmem_tools.ranking.forget import Request, match_request, parse_request
+from langmem_tools.ranking.forget.judge import SURE
+from langmem_tools.ranking.forget.shortlist import (
     Evidence,
     evidence_for_first,
     evidence_for_second,
     may_restate,
     shortlist,
 )
-from langmem_tools.ranking.forget import SURE
-from langmem_tools.shelf import Mask, Selection
+from langmem_tools.ranking.table import Mask
 
 # The fitted probabilities that are scaled to the default threshold. They were chosen to keep
 # wrongful deletes under 2% on stores left out of the fit. A second also needs a sure first.
@@ -54,11 +56,11 @@ class Store:
                 self._add_examples(case, request, random.random(len(self.ids)) < 0.1)
 
     def _add_examples(self, case: dict[str, Any], request: Request, few: Mask) -> None:
-        target, calibration, shelf = request.whole, request.calibration, self.selections[0].shelf
+        target, calibration, shelf = request.whole, request.calibration, self.selections[0].table
         named = np.isin(self.ids, case["delete"] + case["either"])
         few[shortlist(target, calibration, self.selections)[0].slot] = True
         for mask, weight in _variants(case, named, few):
-            candidates = shortlist(target, calibration, [Selection(shelf, mask)])
+            candidates = shortlist(target, calibration, [Candidates(shelf, mask)])
             first = next((c for c in candidates if not c.ruled_out), None)
             if first is None:
                 continue
@@ -81,7 +83,7 @@ class Store:
         for request in self.requests:
             with patch.multiple(fitted, FIRST=first, SECOND=second):
                 matches = match_request(request, self.selections)[:3]
-            yield {self.ids[int(match.memory.id)] for match in matches if match.score > SURE}
+            yield {self.ids[int(match.entry.record.id)] for match in matches if match.score > SURE}
 
 
 def _variants(case: dict[str, Any], named: Mask, few: Mask) -> Iterator[tuple[Mask, float]]:

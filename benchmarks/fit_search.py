@@ -13,11 +13,11 @@ from scipy.special import log_softmax
 from benchmarks.data import Cases, Conversation
 from benchmarks.shelves import NOW, shelve, shelve_texts
 from langmem_tools.embedding import Embedder, Encoded
-from langmem_tools.ranking import Query, parse_query
+from langmem_tools.ranking.candidates import Candidates
+from langmem_tools.ranking.query import Query, parse_query
 from langmem_tools.ranking.search import relevant
 from langmem_tools.ranking.signals import own_matches, similarities
 from langmem_tools.ranking.tuning import SearchWeights, Threshold
-from langmem_tools.shelf import Selection
 
 # No one signal of context may take more than this share off a match. LoCoMo would have the
 # episode take nearly all, which suits stores whose days each keep to a topic and no others.
@@ -30,7 +30,7 @@ MIN_SILENCE = 0.86
 
 class Search(NamedTuple):
     query: Query
-    selections: list[Selection]
+    selections: list[Candidates]
     # (pieces of evidence, slots): whether the slot gives that evidence. No rows if none does.
     evidence: NDArray[np.bool_]
     weight: float = 1

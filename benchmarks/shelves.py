@@ -4,20 +4,20 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from benchmarks.data import Item
+from langmem_tools.domain.entry import Entry, Owner, Turn, searchable_text
 from langmem_tools.embedding import Embedder
-from langmem_tools.entry import Entry, Owner, Turn
 from langmem_tools.models import MemoryRecord
-from langmem_tools.ranking import searchable_text
-from langmem_tools.shelf import Selection, Shelf
+from langmem_tools.ranking.candidates import Candidates
+from langmem_tools.ranking.table import MemoryTable
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 
 
-def shelve_texts(texts: Iterable[str], embedder: Embedder) -> list[Selection]:
+def shelve_texts(texts: Iterable[str], embedder: Embedder) -> list[Candidates]:
     return shelve([Item(text, "", NOW, 0, frozenset()) for text in texts], embedder)
 
 
-def shelve(items: Sequence[Item], embedder: Embedder, *, turns: bool = False) -> list[Selection]:
+def shelve(items: Sequence[Item], embedder: Embedder, *, turns: bool = False) -> list[Candidates]:
     """The items in slots of the same order. Each one's id is its slot."""
     records = [
         MemoryRecord(
@@ -31,8 +31,8 @@ def shelve(items: Sequence[Item], embedder: Embedder, *, turns: bool = False) ->
         for slot, item in enumerate(items)
     ]
     embeddings = embedder.embed_memories([searchable_text(record) for record in records])
-    shelf = Shelf(
+    shelf = MemoryTable(
         Entry(Owner("", "user", ()), record, embedding, Turn("", slot) if turns else None)
         for slot, (record, embedding) in enumerate(zip(records, embeddings, strict=True))
     )
-    return [Selection(shelf, shelf.live(NOW))]
+    return [Candidates(shelf, shelf.live(NOW))]

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from langmem_tools.agent.learning import learn
     from langmem_tools.embedding import OnnxEmbedder
     from langmem_tools.engine import MemoryEngine
     from langmem_tools.errors import (
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
         NotFoundError,
         StoreError,
     )
-    from langmem_tools.learning import learn
     from langmem_tools.models import (
         ContextBlock,
         ForgetMatch,
@@ -50,7 +50,7 @@ __all__ = [
 ]
 
 # Searched in order, lightest first. Names load on first use, so that `--help` is instant.
-_MODULES = ("errors", "models", "embedding", "engine", "transfer", "learning")
+_MODULES = ("errors", "models", "embedding", "engine", "transfer", "agent.learning")
 
 if not TYPE_CHECKING:
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
+from langmem_tools.domain.entry import Embedding
 from langmem_tools.embedding import resolve_embedder
-from langmem_tools.entry import Embedding
+from langmem_tools.engine.runtime import check_embedder, embed_records
 from langmem_tools.models import MemoryRecord
-from langmem_tools.runtime import check_embedder, embed_records
 from langmem_tools.storage import Key, Location, Session, Store, open_store, upkeep
 from langmem_tools.storage.upkeep import RepairReport
 

@@ -1,5 +1,8 @@
 """The errors this package raises. No message ever holds a memory's text."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class LangmemToolsError(Exception):
     """The base of every error below."""
@@ -19,3 +22,16 @@ class ConfigurationError(LangmemToolsError):
 
 class StoreError(LangmemToolsError):
     """The store cannot be opened, read or written."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap the imports that an extra provides."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{error}. This needs the {extra!r} extra, langmem-tools[{extra}]: "
+            f'run `pip install ".[{extra}]"` in a clone of the project.',
+            name=error.name,
+        ) from error

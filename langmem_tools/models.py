@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.results import Results, Tabular
@@ -42,6 +42,12 @@ class MemoryRecord(_Frozen):
     last_accessed_at: datetime | None = None
     access_count: int = 0
     confirmations: int = 0
+    # When it began to hold, and when it stopped or will stop.
+    valid_from: datetime = Field(default_factory=lambda fields: fields["created_at"])
+    valid_until: datetime | None = None
+    superseded_by: str | None = None
+    # The time that a plan or an event names.
+    due_at: datetime | None = None
 
 
 _Records = Annotated[list[MemoryRecord], AfterValidator(lambda items: Results(items))]

@@ -77,8 +77,8 @@ def clear(
     target: Target, name: str | None, scope: str | None, dry_run: bool, yes: bool, as_json: bool
 ) -> None:
     """Erase every memory in one SCOPE, such as user or workspace."""
+    from langmem_tools.domain.validation import check_scope
     from langmem_tools.engine import caller_of
-    from langmem_tools.validation import check_scope
 
     if len(scopes := {name, scope} - {None}) != 1:
         raise click.UsageError(f"Name one scope to clear: {', '.join(options.SCOPES)}.")
@@ -145,8 +145,7 @@ def _agreed(
 
 def _erase_shown(engine: "MemoryEngine", shown: Sequence["MemoryRecord"]) -> int:
     """Erase these as they were shown, and nothing that was saved since."""
-    from langmem_tools import erasure
-    from langmem_tools.engine import caller_of
+    from langmem_tools.engine import caller_of, erasure
 
     ids = {record.id for record in shown}
     check_unchanged(shown, [one for one in engine.list_memories(limit=None) if one.id in ids])
@@ -154,8 +153,8 @@ def _erase_shown(engine: "MemoryEngine", shown: Sequence["MemoryRecord"]) -> int
 
 
 def _written(engine: "MemoryEngine") -> list["MemoryRecord"]:
+    from langmem_tools.domain.entry import CATALOGUE_SCOPE
     from langmem_tools.engine import caller_of
-    from langmem_tools.entry import CATALOGUE_SCOPE
 
     caller = caller_of(engine)
     now = caller.runtime.now()

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from langmem_tools.domain.printable import printable
 from langmem_tools.errors import ConfigurationError, InvalidInputError, LangmemToolsError
-from langmem_tools.printable import printable
 
 FAILED = 1
 # The code that click gives to a wrong option.

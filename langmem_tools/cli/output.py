@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from langmem_tools.printable import printable
+from langmem_tools.domain.printable import printable
 
 if TYPE_CHECKING:
     from langmem_tools.models import MemoryRecord

@@ -14,7 +14,7 @@ import click
 from langmem_tools.errors import ConfigurationError
 
 if TYPE_CHECKING:
-    from langmem_tools.credentials import SecretsPolicy
+    from langmem_tools.domain.secrets import SecretsPolicy
     from langmem_tools.engine import MemoryEngine
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -29,7 +29,7 @@ def split_commas(
 
 def identity_of(target: Target) -> dict[str, Any]:
     """The target's ids by their names in Python, with the user named."""
-    from langmem_tools.identity import DEFAULT_ID, ID_NAMES
+    from langmem_tools.domain.identity import DEFAULT_ID, ID_NAMES
 
     ids = {name: getattr(target, name.removesuffix("_id")) for name in ID_NAMES}
     return ids | {"user_id": DEFAULT_ID if target.user is None else target.user}

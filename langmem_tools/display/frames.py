@@ -3,10 +3,18 @@
 from typing import Any
 
 from langmem_tools.display.rows import table_of
-from langmem_tools.extras import needs_extra
+from langmem_tools.errors import needs_extra
 from langmem_tools.models import MemoryRecord
 
-_TIMES = ("created_at", "updated_at", "expires_at", "last_accessed_at")
+_TIMES = (
+    "created_at",
+    "updated_at",
+    "expires_at",
+    "last_accessed_at",
+    "valid_from",
+    "valid_until",
+    "due_at",
+)
 
 
 def to_dataframe(result: object) -> Any:

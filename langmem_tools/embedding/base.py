@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from langmem_tools.domain.entry import Embedding, Signature
 from langmem_tools.embedding.calibration import PAIRS, Calibration, calibrate, unit
 from langmem_tools.embedding.windows import windows
-from langmem_tools.entry import Embedding, Signature
 
 # Stores hold this sentence's vector. Changing it would lock users out of them.
 PROBE = "The harbour office keeps a spare key for the blue boat until 9 pm on Tuesdays."

@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from langmem_tools.domain.entry import Signature
 from langmem_tools.embedding.base import PROBE, Embedder, Encoded
 from langmem_tools.embedding.calibration import Calibration, unit
 from langmem_tools.embedding.files import ModelFiles, from_hub, in_folder
-from langmem_tools.entry import Signature
 from langmem_tools.errors import ConfigurationError
 
 BUILT_IN = "Xenova/all-MiniLM-L6-v2"

@@ -1,6 +1,6 @@
 """Memory for LangChain and LangGraph."""
 
-from langmem_tools.extras import needs_extra
+from langmem_tools.errors import needs_extra
 
 with needs_extra("langchain"):
     from langmem_tools.langchain.middleware import MemoryMiddleware

@@ -6,9 +6,9 @@ from typing import Any
 from langchain_core.runnables import ensure_config
 from langgraph.runtime import get_runtime
 
+from langmem_tools.domain.identity import ID_NAMES, clean_id
 from langmem_tools.engine import MemoryEngine, caller_of
 from langmem_tools.errors import ConfigurationError
-from langmem_tools.identity import ID_NAMES, clean_id
 
 
 def call_ids(engine: MemoryEngine) -> dict[str, str]:

@@ -10,13 +10,13 @@ from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import BaseMessage, SystemMessage
 from langgraph.channels.untracked_value import UntrackedValue
 
-from langmem_tools.caller import Caller
-from langmem_tools.companion import Companion, History
+from langmem_tools.agent.companion import Companion, History
+from langmem_tools.agent.exchanges import latest_question
+from langmem_tools.domain.messages import role_and_text
 from langmem_tools.engine import MemoryEngine
-from langmem_tools.exchanges import latest_question
+from langmem_tools.engine.caller import Caller
 from langmem_tools.langchain.identity import call_ids, thread_id
 from langmem_tools.langchain.toolkit import MemoryTool
-from langmem_tools.messages import role_and_text
 from langmem_tools.tools import Toolbox, ToolOptions
 
 

@@ -11,7 +11,7 @@ from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
 from pydantic import ConfigDict
 
-from langmem_tools import retrievers
+from langmem_tools.agent import retrievers
 from langmem_tools.engine import MemoryEngine
 
 

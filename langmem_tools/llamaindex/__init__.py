@@ -1,6 +1,6 @@
 """Memory for LlamaIndex."""
 
-from langmem_tools.extras import needs_extra
+from langmem_tools.errors import needs_extra
 
 with needs_extra("llamaindex"):
     from langmem_tools.llamaindex.block import MemoryBlock

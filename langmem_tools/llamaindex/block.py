@@ -10,12 +10,12 @@ from llama_index.core.base.llms.types import ChatMessage, ToolCallBlock
 from llama_index.core.memory import BaseMemoryBlock
 from pydantic import PrivateAttr
 
-from langmem_tools.caller import Caller
-from langmem_tools.companion import Companion, History
+from langmem_tools.agent.companion import Companion, History
+from langmem_tools.agent.exchanges import exchanges, latest_question
+from langmem_tools.agent.retrievers import check_user
+from langmem_tools.domain.messages import role_and_text
 from langmem_tools.engine import MemoryEngine
-from langmem_tools.exchanges import exchanges, latest_question
-from langmem_tools.messages import role_and_text
-from langmem_tools.retrievers import check_user
+from langmem_tools.engine.caller import Caller
 from langmem_tools.tools import Toolbox
 
 # A ReAct agent keeps its whole reasoning, tool results included, as its answer.

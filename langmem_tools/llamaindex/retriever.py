@@ -7,7 +7,7 @@ from llama_index.core.callbacks import CallbackManager
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 
-from langmem_tools import retrievers
+from langmem_tools.agent import retrievers
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.models import Match
 

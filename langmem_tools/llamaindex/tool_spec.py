@@ -10,9 +10,9 @@ from llama_index.core.tools import FunctionTool, ToolMetadata, ToolOutput
 from llama_index.core.tools.tool_spec.base import SPEC_FUNCTION_TYPE, BaseToolSpec
 from llama_index.core.workflow import Context
 
+from langmem_tools.domain.identity import ID_NAMES
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import ConfigurationError, StoreError
-from langmem_tools.identity import ID_NAMES
 from langmem_tools.tools import MODEL_MISTAKES, Tool, Toolbox, ToolOptions
 
 logger = logging.getLogger("langmem_tools")

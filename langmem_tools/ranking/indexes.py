@@ -1,4 +1,4 @@
-"""What ranking computes from a shelf's entries once, and extends as the shelf grows."""
+"""What ranking computes from a table's entries once, and extends as the table grows."""
 
 from array import array
 from collections import defaultdict
@@ -8,25 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from langmem_tools.entry import Entry, Turn
-from langmem_tools.models import MemoryRecord
-from langmem_tools.ranking.dates import TIME_TERMS
-from langmem_tools.ranking.words import terms
+from langmem_tools.domain.entry import Entry, Turn, searchable_text
+from langmem_tools.language.dates import TIME_TERMS
+from langmem_tools.language.words import terms
 
 Floats = NDArray[np.float32]
 Slots = NDArray[np.intp]
 
 # The turns around a turn, by their distance from it.
 NEIGHBOURS = (-1, 1, -2, 2)
-
-
-def searchable_text(record: MemoryRecord) -> str:
-    """A memory's content, led by those of its labels that the content does not open with."""
-    labels = (record.subject, record.topic, record.description)
-    if not any(labels):
-        return record.content
-    leading = [label for label in labels if label and not record.content.startswith(label)]
-    return ": ".join([*leading, record.content])
 
 
 class _Growing:
@@ -66,12 +56,13 @@ class VectorIndex:
                 self._further_slots.extend([slot] * (len(vectors) - 1))
         self._first.extend(np.array([vectors[0] for vectors in windows]))
 
-    def cosines(self, vector: Floats) -> Floats:
-        """Each slot's cosine with `vector`, in its closest window."""
+    def cosines(self, vector: Floats, size: int) -> Floats:
+        """The cosine of each of the first slots with `vector`, in its closest window."""
         # Unlike `@`, vecdot starts no BLAS threads, which would spin on and slow the embedder.
-        cosines: Floats = np.vecdot(self.vectors, vector)
-        if len(self._further.rows):
-            np.maximum.at(cosines, self._further_slots.rows, np.vecdot(self._further.rows, vector))
+        cosines: Floats = np.vecdot(self.vectors[:size], vector)
+        slots = self._further_slots.rows
+        if count := np.searchsorted(slots, size):
+            np.maximum.at(cosines, slots[:count], np.vecdot(self._further.rows[:count], vector))
         return cosines
 
 
@@ -103,12 +94,16 @@ class WordIndex:
         self.tells_time.extend(tells_time)
 
     def holding(self, term: str) -> Slots:
-        return np.array(self._in_text.get(term, ()), np.intp)
+        return _slots(self._in_text.get(term, b""))
 
     def about(self, names: Sequence[str]) -> Slots:
         """The slots whose subject holds any of these terms."""
-        slots = b"".join(self._in_subject.get(name, b"") for name in names)
-        return np.frombuffer(slots, np.intc).astype(np.intp)
+        return _slots(b"".join(bytes(self._in_subject.get(name, b"")) for name in names))
+
+
+def _slots(packed: "array[int] | bytes") -> Slots:
+    # A copy, since an array cannot grow while another thread looks into it.
+    return np.frombuffer(bytes(packed), np.intc).astype(np.intp)
 
 
 class TextIndex:

@@ -12,9 +12,9 @@ import numpy as np
 
 from langmem_tools.embedding import Calibration, Embedder, Encoded, unit
 from langmem_tools.embedding.windows import sentences, windows
-from langmem_tools.ranking.dates import Period, find_period
+from langmem_tools.language.dates import Period, find_period
+from langmem_tools.language.words import Word, terms, words
 from langmem_tools.ranking.indexes import Floats
-from langmem_tools.ranking.words import Word, terms, words
 
 _SHORT_QUERY_CHARACTERS = 240
 _MAX_QUESTIONS = 3
@@ -73,10 +73,23 @@ class Query:
 
     passages: Sequence[Passage]
     calibration: Calibration
-    period: Period | None
+    period: Period | None = None
     # "What did we discuss yesterday?" names a period and nothing else.
-    period_only: bool
-    asks_when: bool
+    period_only: bool = False
+    asks_when: bool = False
+
+    @classmethod
+    def near(cls, vectors: Floats, calibration: Calibration) -> "Query":
+        """A query for the memories closest to each of these vectors."""
+        return cls([Passage([], Encoded(vector)) for vector in vectors], calibration)
+
+    @cached_property
+    def terms(self) -> list[str]:
+        return list(dict.fromkeys(term for passage in self.passages for term in passage.terms))
+
+    def directions(self, rarity: Mapping[str, float]) -> Floats:
+        """For each passage, the vector whose product with a stored one is their cosine."""
+        return self.calibration.direction(np.array([p.vector(rarity) for p in self.passages]))
 
 
 def parse_query(text: str, embedder: Embedder, now: datetime) -> Query:

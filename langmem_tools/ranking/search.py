@@ -3,17 +3,20 @@
 import math
 from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from langmem_tools.domain.entry import Entry
 from langmem_tools.models import Match, Weights
 from langmem_tools.ranking import fitted
+from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.indexes import Floats, Slots
 from langmem_tools.ranking.query import Query
 from langmem_tools.ranking.signals import own_matches, similarities
+from langmem_tools.ranking.table import Mask
 from langmem_tools.ranking.tuning import Threshold
-from langmem_tools.shelf import Mask, Selection, Shelf
 
 # The number of uses at which frequency reaches 0.5.
 _HALF_USES = 10
@@ -25,45 +28,57 @@ _CROWD, _NEAR = 10, 0.2
 _LOG_SIZES, _RISES = np.log(list(_CHANCE)), np.array(list(_CHANCE.values()))
 
 
+class Scored(NamedTuple):
+    entry: Entry
+    confidence: float
+    similarity: float
+    recency: float
+    frequency: float
+
+    def as_match(self) -> Match:
+        scores = dict(zip(self._fields[1:], self[1:], strict=True))
+        return Match.model_validate({"memory": self.entry.copy_of_record(), **scores})
+
+
 def rank(
     query: Query,
-    selections: Sequence[Selection],
+    candidates: Sequence[Candidates],
     *,
     weights: Weights,
     now: datetime,
     limit: int,
     min_similarity: float | None,
     min_confidence: float,
-) -> list[Match]:
+) -> list[Scored]:
     """The best matches, highest confidence first. No `min_similarity` means the default one."""
-    selections = [selection for selection in selections if selection.mask.any()]
-    if not selections:
+    candidates = [some for some in candidates if some.mask.any()]
+    if not candidates:
         return []
-    own = own_matches(query, selections, fitted.SEARCH)
-    similar = similarities(own, query, selections, fitted.SEARCH)
+    own = own_matches(query, candidates, fitted.SEARCH)
+    similar = similarities(own, query, candidates, fitted.SEARCH)
     if min_similarity is None:
-        passing = relevant(own, similar, selections, fitted.THRESHOLD)
+        passing = relevant(own, similar, candidates, fitted.THRESHOLD)
     else:
         passing = [similarity >= np.float64(min_similarity) for similarity in similar]
-    rows: list[tuple[list[float], int, Shelf]] = []
-    for (shelf, mask), similarity, passed in zip(selections, similar, passing, strict=True):
-        slots = np.flatnonzero(mask & passed)
-        scores = _scores(shelf, slots, similarity, weights, now)
+    rows: list[tuple[list[float], int, Candidates]] = []
+    for some, similarity, passed in zip(candidates, similar, passing, strict=True):
+        slots = np.flatnonzero(some.mask & passed)
+        scores = _scores(some, slots, similarity, weights, now)
         best = highest(scores[0], limit)
-        rows += zip(scores.T[best].tolist(), slots[best].tolist(), [shelf] * limit, strict=False)
+        rows += zip(scores.T[best].tolist(), slots[best].tolist(), [some] * len(best), strict=True)
     # Of equal matches, the one saved last comes first.
     rows.sort(key=lambda row: (row[0][0], row[1]), reverse=True)
     return [
-        Match(memory=shelf.record(slot), confidence=c, similarity=s, recency=r, frequency=f)
-        for (c, s, r, f), slot, shelf in rows[:limit]
-        if c >= min_confidence
+        Scored(some.entries[slot], *scores)
+        for scores, slot, some in rows[:limit]
+        if scores[0] >= min_confidence
     ]
 
 
 def relevant(
     own: Sequence[Floats],
     similar: Sequence[Floats],
-    selections: Sequence[Selection],
+    candidates: Sequence[Candidates],
     threshold: Threshold,
 ) -> list[Mask]:
     """The slots that pass the default threshold.
@@ -71,7 +86,7 @@ def relevant(
     None does unless the best match is better than chance gives in a store of this size. Weaker
     matches may then follow it, since a task needs several memories and resembles few of them.
     """
-    size = sum(np.count_nonzero(mask) for _, mask in selections)
+    size = sum(some.size for some in candidates)
     best = max(float(match.max()) for match in own)
     rise = float(np.interp(math.log(size), _LOG_SIZES, _RISES))
     if sum(np.count_nonzero(match > best - _NEAR) for match in own) < _CROWD:
@@ -89,14 +104,14 @@ def highest(values: NDArray[np.floating], count: int) -> Slots:
 
 
 def _scores(
-    shelf: Shelf, slots: Slots, similarity: Floats, weights: Weights, now: datetime
+    candidates: Candidates, slots: Slots, similarity: Floats, weights: Weights, now: datetime
 ) -> NDArray[np.float64]:
     """Rows of confidence, similarity, recency and frequency, with a column for each of `slots`."""
-    age = np.maximum(now.timestamp() - shelf.column("updated")[slots], 0)
-    uses = shelf.column("uses")[slots]
+    age = np.maximum(now.timestamp() - candidates.column("updated")[slots], 0)
+    uses = candidates.column("uses")[slots]
     scores = np.empty((4, len(slots)))
     scores[1] = similarity[slots]
-    scores[2] = np.where(shelf.column("pinned")[slots], 1, np.exp2(-age / weights._seconds))
+    scores[2] = np.where(candidates.column("pinned")[slots], 1, np.exp2(-age / weights._seconds))
     scores[3] = uses / (uses + _HALF_USES)
     total = weights.similarity * scores[1] + weights.recency * scores[2]
     scores[0] = np.minimum(total + weights.frequency * scores[3], 1)

@@ -6,16 +6,17 @@ similarity where it was.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from langmem_tools.ranking.dates import Period
-from langmem_tools.ranking.indexes import EpisodeIndex, Floats, Slots, VectorIndex, WordIndex
+from langmem_tools.language.dates import Period
+from langmem_tools.language.words import is_latin
+from langmem_tools.ranking.candidates import Candidates, WordCounts
+from langmem_tools.ranking.indexes import Floats
 from langmem_tools.ranking.query import Passage, Query
+from langmem_tools.ranking.table import Mask
 from langmem_tools.ranking.tuning import SearchWeights
-from langmem_tools.ranking.words import is_latin
-from langmem_tools.shelf import Mask, Selection, Shelf
 
 _DAY = 86_400
 # People tell of an event in the days after it, and less often just before.
@@ -27,58 +28,61 @@ _LONG_TEXT_TERMS = 600
 _FULL_TURN_TERMS = 25
 
 
-class Vocabulary:
-    """Where some terms occur among the selected memories, and so how rare each is, in 0..1."""
+def rarity(counts: WordCounts) -> dict[str, float]:
+    """How rare each term is, in 0..1."""
 
-    def __init__(self, terms: Iterable[str], selections: Sequence[Selection]) -> None:
-        self.size = sum(int(np.count_nonzero(mask)) for _, mask in selections)
-        self.holders: dict[str, list[Slots]] = {term: [] for term in terms}
-        for shelf, mask in selections:
-            index = shelf.index(WordIndex)
-            for term, holders in self.holders.items():
-                slots = index.holding(term)
-                holders.append(slots[mask[slots]])
-        self.counts = {term: sum(map(len, holders)) for term, holders in self.holders.items()}
-        self.rarity = {term: self._idf(count) / self._idf(0) for term, count in self.counts.items()}
-
-    def _idf(self, count: int) -> float:
+    def idf(count: int) -> float:
         # As if there were a few more memories: in a store of one, every word is in all of them.
-        return math.log((self.size + 10) / (count + 0.5))
+        return math.log((counts.size + 10) / (count + 0.5))
 
-    def coverage(self, terms: Sequence[str], position: int, shelf: Shelf) -> Floats:
-        """The share of these terms, by rarity, that each slot of one selection holds."""
-        covered = np.zeros(len(shelf.entries), np.float32)
+    return {term: idf(count) / idf(0) for term, count in counts.holders.items()}
+
+
+class Vocabulary:
+    """Where some terms occur among the candidates, and so how rare each is."""
+
+    def __init__(self, terms: Sequence[str], candidates: Sequence[Candidates]) -> None:
+        self._holders = {some: {term: some.holding(term) for term in terms} for some in candidates}
+        self.counts = dict.fromkeys(terms, 0)
+        for some, holders in self._holders.items():
+            counted = some.word_counts.holders if some.word_counts else {}
+            for term, slots in holders.items():
+                self.counts[term] += counted.get(term, len(slots))
+        self.rarity = rarity(WordCounts(sum(some.size for some in candidates), self.counts))
+
+    def coverage(self, terms: Sequence[str], candidates: Candidates) -> Floats:
+        """The share of these terms, by rarity, that each slot holds."""
+        covered = np.zeros(len(candidates.mask), np.float32)
         total = sum(self.rarity[term] for term in terms)
         for term in terms:
-            covered[self.holders[term][position]] += self.rarity[term] / total
+            covered[self._holders[candidates][term]] += self.rarity[term] / total
         return covered
 
 
 def own_matches(
-    query: Query, selections: Sequence[Selection], weights: SearchWeights
+    query: Query, candidates: Sequence[Candidates], weights: SearchWeights
 ) -> list[Floats]:
-    """For each selection, every slot's own match in 0..1. Slots outside its mask get 0."""
-    terms = list(dict.fromkeys(term for passage in query.passages for term in passage.terms))
-    vocabulary = Vocabulary(terms, selections)
-    by_passage = [_own_match(p, query, vocabulary, selections, weights) for p in query.passages]
+    """For each set of candidates, every slot's own match in 0..1. Slots outside its mask get 0."""
+    vocabulary = Vocabulary(query.terms, candidates)
+    by_passage = [_own_match(p, query, vocabulary, candidates, weights) for p in query.passages]
     own = [np.maximum.reduce(matches) for matches in zip(*by_passage, strict=True)]
     if query.period and query.period_only:
-        for match, (shelf, mask) in zip(own, selections, strict=True):
-            match[mask & (_nearness(shelf, query.period) == 1)] += _PERIOD_ONLY_MATCH
+        for match, some in zip(own, candidates, strict=True):
+            match[some.mask & (_nearness(some, query.period) == 1)] += _PERIOD_ONLY_MATCH
             match.clip(max=1, out=match)
     return own
 
 
 def similarities(
-    own: Sequence[Floats], query: Query, selections: Sequence[Selection], weights: SearchWeights
+    own: Sequence[Floats], query: Query, candidates: Sequence[Candidates], weights: SearchWeights
 ) -> list[Floats]:
     """The own matches, reordered by context."""
     best = max(float(match.max()) for match in own)
     if best < 1e-6:
         return list(own)
     placed = [
-        _in_context(match, best, query, selection, weights)
-        for match, selection in zip(own, selections, strict=True)
+        _in_context(match, best, query, some, weights)
+        for match, some in zip(own, candidates, strict=True)
     ]
     scale = best / max(float(match.max()) for match in placed)
     return [np.minimum(match * scale, 1) for match in placed]
@@ -88,19 +92,19 @@ def _own_match(
     passage: Passage,
     query: Query,
     vocabulary: Vocabulary,
-    selections: Sequence[Selection],
+    candidates: Sequence[Candidates],
     weights: SearchWeights,
 ) -> list[Floats]:
     calibration = query.calibration
     direction = calibration.direction(passage.vector(vocabulary.rarity))
     share = _share_of_words(passage, query, weights)
     matches = []
-    for position, (shelf, mask) in enumerate(selections):
-        meaning = shelf.index(VectorIndex).cosines(direction) + calibration.allowance
-        shared_words = vocabulary.coverage(passage.terms, position, shelf)
-        shared_words /= 1 + shelf.index(WordIndex).lengths.rows / _LONG_TEXT_TERMS
+    for some in candidates:
+        meaning = some.cosines(direction) + calibration.allowance
+        shared_words = vocabulary.coverage(passage.terms, some)
+        shared_words /= 1 + some.lengths / _LONG_TEXT_TERMS
         match = _spread((1 - share) * meaning + share * shared_words)
-        matches.append(match * mask * passage.weight)
+        matches.append(match * some.mask * passage.weight)
     return matches
 
 
@@ -123,22 +127,19 @@ def _spread(match: Floats) -> Floats:
 
 
 def _in_context(
-    own: Floats, best: float, query: Query, selection: Selection, weights: SearchWeights
+    own: Floats, best: float, query: Query, candidates: Candidates, weights: SearchWeights
 ) -> Floats:
     """Each own match, lifted by the turns around it and discounted for what speaks against it."""
-    shelf, mask = selection
-    words = shelf.index(WordIndex)
-    match = _with_neighbours(own, selection, weights)
-    match = _discounted(match, weights.episode, _episode_best(own, shelf) / best)
-    if len(named := words.about(query.passages[0].terms)):
-        fits = ~words.has_subject.rows
+    match = _with_neighbours(own, candidates, weights)
+    match = _discounted(match, weights.episode, _episode_best(own, candidates) / best)
+    if len(named := candidates.about(query.passages[0].terms)):
+        fits = ~candidates.has_subject
         fits[named] = True
-        if mask[named].any():
-            match = _discounted(match, weights.subject, fits)
+        match = _discounted(match, weights.subject, fits)
     if query.period:
-        match = _discounted(match, weights.period, _nearness(shelf, query.period))
+        match = _discounted(match, weights.period, _nearness(candidates, query.period))
     if query.asks_when:
-        match = _discounted(match, weights.when, words.tells_time.rows)
+        match = _discounted(match, weights.when, candidates.tells_time)
     return match
 
 
@@ -147,20 +148,19 @@ def _discounted(match: Floats, weight: float, fit: Floats | Mask) -> Floats:
     return match * (np.float32(1 - weight) + np.float32(weight) * fit)
 
 
-def _with_neighbours(own: Floats, selection: Selection, weights: SearchWeights) -> Floats:
+def _with_neighbours(own: Floats, candidates: Candidates, weights: SearchWeights) -> Floats:
     """A reply often lacks the words of its question, and small talk says little by itself."""
-    shelf, mask = selection
-    turns = shelf.column("is_turn") & mask
+    turns = candidates.column("is_turn") & candidates.mask
     if not turns.any():
         return own
-    index = shelf.index(EpisodeIndex)
+    neighbours = candidates.neighbours
     # A missing neighbour is slot -1, which reads the 0 put at the end.
-    around = np.append(own, np.float32(0))[index.neighbours.rows.T]
-    asked = around[0] * index.asks.rows[index.neighbours.rows[:, 0]]
+    around = np.append(own, np.float32(0))[neighbours.T]
+    asked = around[0] * candidates.asks[neighbours[:, 0]]
     lifted = (
         own + weights.question * asked + weights.neighbours * np.maximum(own, around.max(axis=0))
     )
-    substance = np.minimum(shelf.index(WordIndex).lengths.rows / _FULL_TURN_TERMS, 1)
+    substance = np.minimum(candidates.lengths / _FULL_TURN_TERMS, 1)
     lifted = _discounted(lifted, weights.substance, substance) * turns
     # Scaled back, so that turns gain nothing over the facts beside them.
     scale = float((own * turns).max()) / max(float(lifted.max()), 1e-9)
@@ -168,17 +168,17 @@ def _with_neighbours(own: Floats, selection: Selection, weights: SearchWeights) 
     return placed
 
 
-def _episode_best(own: Floats, shelf: Shelf) -> Floats:
+def _episode_best(own: Floats, candidates: Candidates) -> Floats:
     """The best own match in each slot's episode: a day's talk tends to keep to its topics."""
-    episodes = shelf.index(EpisodeIndex).episodes.rows
+    episodes = candidates.episodes
     best: Floats = np.zeros(len(episodes), np.float32)
     np.maximum.at(best, episodes, own)
     return best.take(episodes)
 
 
-def _nearness(shelf: Shelf, period: Period) -> Floats:
+def _nearness(candidates: Candidates, period: Period) -> Floats:
     """1 for each slot made within the period, falling towards 0 outside it."""
-    created = shelf.column("created")
+    created = candidates.column("created")
     early = (period.start.timestamp() - created) / (_DAYS_TOLD_BEFORE * _DAY)
     late = (created - period.end.timestamp() + 1) / (_DAYS_TOLD_AFTER * _DAY)
     nearness: Floats = np.exp(-np.maximum(early, late).clip(0, 20).astype(np.float32))

@@ -1,6 +1,6 @@
 """The HTTP API, its tokens, and the page on which a person inspects and corrects memory."""
 
-from langmem_tools.extras import needs_extra
+from langmem_tools.errors import needs_extra
 
 with needs_extra("server"):
     from langmem_tools.server.access import Tokens

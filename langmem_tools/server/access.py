@@ -16,14 +16,14 @@ from pathlib import Path
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
-from langmem_tools.caller import parse_writable
+from langmem_tools.domain.identity import ID_NAMES, Id, Identity
+from langmem_tools.domain.validation import check_expiry, check_text
+from langmem_tools.engine.caller import parse_writable
 from langmem_tools.errors import ConfigurationError, NotFoundError, StoreError
-from langmem_tools.identity import ID_NAMES, Id, Identity
 from langmem_tools.models import PRIVATE_SCOPES, SCOPES, Scope
 from langmem_tools.storage import Location, resolve_location
 from langmem_tools.storage.locations import IN_MEMORY, data_folder
 from langmem_tools.transfer.files import write_atomically
-from langmem_tools.validation import check_expiry, check_text
 
 FORMAT = 1
 

@@ -11,15 +11,15 @@ import uvicorn
 from fastapi import FastAPI
 from starlette.responses import FileResponse
 
+from langmem_tools.domain.identity import Identity
+from langmem_tools.domain.validation import check_strings
 from langmem_tools.engine import MemoryEngine, caller_of
 from langmem_tools.errors import ConfigurationError, NotFoundError
-from langmem_tools.identity import Identity
 from langmem_tools.server.access import Tokens
 from langmem_tools.server.guard import Guard
 from langmem_tools.server.mcp_route import McpRoute
 from langmem_tools.server.problems import HANDLERS
 from langmem_tools.server.routes import open_routes, routes
-from langmem_tools.validation import check_strings
 
 _PAGE = Path(__file__).parent / "page"
 # Spelt out, because some systems' own tables call a script plain text, which browsers refuse.

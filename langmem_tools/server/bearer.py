@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from langmem_tools.caller import Caller
+from langmem_tools.engine.caller import Caller
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import MemoryRecord, Scope
 from langmem_tools.server.problems import ConflictError, ForbiddenError

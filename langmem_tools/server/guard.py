@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from langmem_tools.caller import Caller
+from langmem_tools.engine.caller import Caller
 from langmem_tools.errors import StoreError
 from langmem_tools.server.access import Grant, Tokens
 from langmem_tools.server.bearer import Bearer

@@ -10,8 +10,8 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from langmem_tools.caller import Caller
 from langmem_tools.engine import MemoryEngine, view_of
+from langmem_tools.engine.caller import Caller
 from langmem_tools.mcp.server import build_server
 from langmem_tools.tools import TOOL_NAMES, Toolbox
 

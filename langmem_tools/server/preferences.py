@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 
-from langmem_tools import erasure
-from langmem_tools.context import split_recalled
-from langmem_tools.engine import MemoryEngine, caller_of
+from langmem_tools.domain.block import split_recalled
+from langmem_tools.domain.validation import Checker, fold
+from langmem_tools.engine import MemoryEngine, caller_of, erasure
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import SCOPES, MemoryRecord, Scope
-from langmem_tools.validation import Checker, fold
 
 _TYPE = "preference"
 

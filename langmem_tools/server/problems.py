@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from langmem_tools.domain.identity import ID_NAMES
 from langmem_tools.errors import InvalidInputError, LangmemToolsError, NotFoundError
-from langmem_tools.identity import ID_NAMES
 from langmem_tools.server.schemas import Problem
 
 logger = logging.getLogger("langmem_tools.server")

@@ -7,8 +7,7 @@ from fastapi import APIRouter, Body, Depends, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 
-from langmem_tools import erasure
-from langmem_tools.engine import MemoryEngine, caller_of, view_of
+from langmem_tools.engine import MemoryEngine, caller_of, erasure, view_of
 from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved
 from langmem_tools.server import preferences, schemas
 from langmem_tools.server.problems import documented

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, field_validator
 
-from langmem_tools.filters import Filter
+from langmem_tools.domain.filters import Filter
+from langmem_tools.domain.validation import MAX_CHARS, MAX_QUERY_CHARS, MAX_TAGS
 from langmem_tools.models import MemoryRecord, Scope, Weights
-from langmem_tools.validation import MAX_CHARS, MAX_QUERY_CHARS, MAX_TAGS
 
 MAX_LIMIT = 1000
 MAX_SETTINGS = 100

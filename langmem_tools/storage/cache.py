@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from langmem_tools.shelf import Shelf, collector_paused
+from langmem_tools.ranking.table import MemoryTable, collector_paused
 from langmem_tools.storage import heads
 from langmem_tools.storage.backend import Backend, Row
 from langmem_tools.storage.codec import Codec, memory_id_of, shelf_of
@@ -26,7 +26,7 @@ class Use(NamedTuple):
 
 @dataclass
 class _Cached:
-    shelf: Shelf
+    shelf: MemoryTable
     head: Head
 
 
@@ -50,7 +50,7 @@ class Cache:
     def is_current(self, key: str) -> bool:
         return key in self._current
 
-    def shelf(self, key: str) -> Shelf:
+    def shelf(self, key: str) -> MemoryTable:
         self._cached.move_to_end(key)
         return self._cached[key].shelf
 
@@ -105,7 +105,7 @@ class Cache:
             return False
         missed = heads.missed(key, cached.head, head) if cached else None
         if cached is None or missed is None:
-            shelf = Shelf()
+            shelf = MemoryTable()
             if head:
                 with collector_paused():
                     self._load(shelf, self._backend.find("shelf", [key]), codec)
@@ -118,7 +118,7 @@ class Cache:
         self._changed.add(key)
         return bool(head)
 
-    def _reconcile(self, key: str, shelf: Shelf, codec: Codec) -> None:
+    def _reconcile(self, key: str, shelf: MemoryTable, codec: Codec) -> None:
         stored = {memory_id_of(row_id): row_id for row_id in self._backend.find_ids("shelf", key)}
         for id in shelf.slots.keys() - stored.keys():
             shelf.remove(id)
@@ -126,7 +126,7 @@ class Cache:
         skipped = [stored[id] for id in stored.keys() - shelf.slots.keys()]
         self._load(shelf, self._backend.get(skipped).items(), codec)
 
-    def _load(self, shelf: Shelf, rows: Iterable[tuple[str, Row]], codec: Codec) -> None:
+    def _load(self, shelf: MemoryTable, rows: Iterable[tuple[str, Row]], codec: Codec) -> None:
         entries = {row_id: codec.entry(row_id, row) for row_id, row in rows if "shelf" in row}
         shelf.put(entries.values())
         for row_id in entries.keys() & self.uses.keys():

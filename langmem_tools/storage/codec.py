@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from langmem_tools.entry import Embedding, Entry, Owner, Turn
+from langmem_tools.domain.entry import Embedding, Entry, Owner, Turn
 from langmem_tools.errors import StoreError
 from langmem_tools.models import MemoryRecord
 from langmem_tools.storage.backend import Row

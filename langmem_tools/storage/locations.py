@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 
 import platformdirs
 
-from langmem_tools.entry import Signature
+from langmem_tools.domain.entry import Signature
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.storage import clients, disk, forks
 from langmem_tools.storage.chroma import ChromaBackend, store_errors

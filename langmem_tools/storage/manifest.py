@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from langmem_tools.entry import Signature
+from langmem_tools.domain.entry import Signature
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.storage.backend import Row
 from langmem_tools.storage.cipher import Cipher, Key, make_cipher

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from langmem_tools.entry import Entry, Owner
+from langmem_tools.domain.entry import Entry, Owner
 from langmem_tools.errors import StoreError
 from langmem_tools.models import MemoryRecord
-from langmem_tools.shelf import Shelf
+from langmem_tools.ranking.table import MemoryTable
 from langmem_tools.storage import heads
 from langmem_tools.storage.backend import Row, Rows, batches
 from langmem_tools.storage.codec import ROW_FIELDS, Payload, memory_id_of, microseconds, shelf_of
@@ -56,7 +56,7 @@ class Session:
         """A stable key for JSON values, from which they cannot be read."""
         return self._store.codec.cipher.digest(*parts)
 
-    def shelves(self, owners: Sequence[Owner]) -> list[Shelf]:
+    def shelves(self, owners: Sequence[Owner]) -> list[MemoryTable]:
         """The owners' memories as they are now, expired ones included."""
         keys = [self._store.codec.shelf_key(owner) for owner in owners]
         self._store.refresh(keys, self.lock)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 
-from langmem_tools.entry import Owner, Signature
+from langmem_tools.domain.entry import Owner, Signature
 from langmem_tools.errors import ConfigurationError, InvalidInputError, NotFoundError, StoreError
 from langmem_tools.storage import forks, heads
 from langmem_tools.storage.backend import Backend

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tqdm import tqdm
 
-from langmem_tools.entry import Embedding, Signature
+from langmem_tools.domain.entry import Embedding, Signature
 from langmem_tools.errors import StoreError
 from langmem_tools.models import MemoryRecord
 from langmem_tools.storage.backend import Row, batches

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from langmem_tools import erasure
-from langmem_tools.caller import Caller
-from langmem_tools.duplicates import restatement_key
-from langmem_tools.engine import MemoryEngine, view_of
+from langmem_tools.domain.validation import fold
+from langmem_tools.engine import MemoryEngine, erasure, view_of
+from langmem_tools.engine.caller import Caller
 from langmem_tools.errors import InvalidInputError, NotFoundError
+from langmem_tools.language.spelling import restatement_key
 from langmem_tools.models import (
     PRIVATE_SCOPES,
     TURN_TYPE,
@@ -18,7 +18,6 @@ from langmem_tools.models import (
 )
 from langmem_tools.tools import replies
 from langmem_tools.tools.replies import Reply
-from langmem_tools.validation import fold
 
 SEARCH_LIMIT = 5
 LIST_LIMIT = 25

@@ -10,8 +10,8 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, WithJsonSchema
 from pydantic import create_model as create_pydantic_model
 
+from langmem_tools.domain.validation import fold
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.validation import fold
 
 
 class Argument(NamedTuple):

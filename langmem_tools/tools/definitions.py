@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
+from langmem_tools.domain.validation import MAX_CHARS
 from langmem_tools.models import SCOPES, TURN_TYPE, ContextBlock, Forgotten, MemoryRecord, Saved
 from langmem_tools.tools import actions
 from langmem_tools.tools.arguments import Argument, choice, choices, text, texts, whole_number
 from langmem_tools.tools.replies import MemoryList, Reply, SearchResults
-from langmem_tools.validation import MAX_CHARS
 
 MAX_LIMIT = 50
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from langmem_tools.context import entry_line, frame, quote, quote_type
+from langmem_tools.domain.block import entry_line, frame, quote, quote_type
 from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved
 
 _PREVIEW_CHARS = 160

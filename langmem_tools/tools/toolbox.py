@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict
 
-from langmem_tools.caller import Caller
+from langmem_tools.domain.identity import ID_NAMES
+from langmem_tools.domain.validation import Checker, check_count, check_fraction, check_strings
 from langmem_tools.engine import MemoryEngine, caller_of
+from langmem_tools.engine.caller import Caller
 from langmem_tools.errors import ConfigurationError, InvalidInputError, NotFoundError
-from langmem_tools.identity import ID_NAMES
 from langmem_tools.models import PRIVATE_SCOPES, SCOPES
 from langmem_tools.tools.actions import Call
 from langmem_tools.tools.arguments import create_model, parse
 from langmem_tools.tools.definitions import Definition, define
 from langmem_tools.tools.replies import Reply
-from langmem_tools.validation import Checker, check_count, check_fraction, check_strings
 
 DEFAULT_TOOLS = ("save_memory", "search_memory", "get_memory_context", "forget_memory")
 TOOL_NAMES = (*DEFAULT_TOOLS, "list_memories", "update_memory", "delete_memory")

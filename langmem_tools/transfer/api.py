@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from langmem_tools.domain.validation import check_flag
 from langmem_tools.engine import MemoryEngine, caller_of
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.transfer import files, markdown
@@ -14,7 +15,6 @@ from langmem_tools.transfer.folder_import import read_file, read_folder
 from langmem_tools.transfer.importing import Imported, run_import
 from langmem_tools.transfer.jsonl import read_json, to_line
 from langmem_tools.transfer.portable import Portable, snapshot
-from langmem_tools.validation import check_flag
 
 Format = Literal["jsonl", "json", "markdown"]
 

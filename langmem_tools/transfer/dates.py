@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from dateutil import parser
 
+from langmem_tools.domain.validation import check_time
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.validation import check_time
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Seconds since 1973, or milliseconds or microseconds: eight digits are a date, as in 20250314.

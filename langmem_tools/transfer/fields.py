@@ -7,15 +7,15 @@ from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from langmem_tools.caller import Caller
+from langmem_tools.domain.identity import ID_NAMES, clean_id
+from langmem_tools.domain.place import Place
+from langmem_tools.domain.validation import Checker, check_count, check_expiry, check_scope
+from langmem_tools.engine.caller import Caller
 from langmem_tools.errors import ConfigurationError, InvalidInputError
-from langmem_tools.identity import ID_NAMES, clean_id
 from langmem_tools.models import MemoryRecord
 from langmem_tools.transfer.dates import read_date
-from langmem_tools.transfer.files import Place
 from langmem_tools.transfer.portable import FORMAT, FORMAT_KEY, Portable
 from langmem_tools.transfer.turns import PortableTurn
-from langmem_tools.validation import Checker, check_count, check_expiry, check_scope
 
 _FIELDS = (*MemoryRecord.model_fields, *ID_NAMES, "history", "turn", "ttl", FORMAT_KEY)
 _SYNONYMS = {
@@ -26,7 +26,15 @@ _SYNONYMS = {
     "expires": "expires_at",
 }
 _NAMES = {name.replace("_", ""): name for name in _FIELDS} | _SYNONYMS
-_TIMES = ("created_at", "updated_at", "expires_at", "last_accessed_at")
+_TIMES = (
+    "created_at",
+    "updated_at",
+    "expires_at",
+    "last_accessed_at",
+    "valid_from",
+    "valid_until",
+    "due_at",
+)
 _FLAGS = dict.fromkeys(["true", "yes", "y", "on", "1"], True)
 _FLAGS |= dict.fromkeys(["false", "no", "n", "off", "0"], False)
 _ID = re.compile(r"[A-Za-z0-9_-]{1,64}")

@@ -4,13 +4,13 @@ import codecs
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from langmem_tools.domain.place import Place
+from langmem_tools.domain.printable import printable
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.printable import printable
 
 MAX_IMPORT_BYTES = 256 * 2**20
 
@@ -21,21 +21,6 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-
-
-@dataclass(frozen=True)
-class Place:
-    """Where a memory begins in a file, and the lines of its fields if they are known."""
-
-    file: str
-    line: int = 1
-    lines: Mapping[str, int] = field(default_factory=dict)
-
-    def __str__(self) -> str:
-        return f"{printable(self.file)}, line {self.line}"
-
-    def error(self, problem: object, field: str = "") -> InvalidInputError:
-        return InvalidInputError(f"{Place(self.file, self.lines.get(field, self.line))}: {problem}")
 
 
 def check_path(path: object) -> Path:

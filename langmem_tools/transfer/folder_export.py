@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from langmem_tools.caller import Caller
+from langmem_tools.engine.caller import Caller
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.transfer.fields import Raw
 from langmem_tools.transfer.files import read_text, write_atomically

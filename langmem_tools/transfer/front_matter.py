@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from langmem_tools.domain.place import Place
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.transfer.fields import field_name
-from langmem_tools.transfer.files import Place
 
 # libyaml is about ten times faster, where PyYAML was built with it.
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

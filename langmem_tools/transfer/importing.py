@@ -8,11 +8,10 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict
 from tqdm import tqdm
 
-from langmem_tools.caller import Caller
-from langmem_tools.entry import Embedding, Entry, Owner, Turn
+from langmem_tools.domain.entry import Embedding, Entry, Owner, Turn, searchable_text
+from langmem_tools.domain.identity import Identity
+from langmem_tools.engine.caller import Caller
 from langmem_tools.errors import InvalidInputError, StoreError
-from langmem_tools.identity import Identity
-from langmem_tools.ranking import searchable_text
 from langmem_tools.storage import Session
 from langmem_tools.transfer import owners
 from langmem_tools.transfer.fields import Incoming, Raw, Reader

@@ -6,9 +6,9 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from langmem_tools.context import quote
+from langmem_tools.domain.block import quote
+from langmem_tools.domain.filters import Filter
 from langmem_tools.engine import MemoryEngine, caller_of
-from langmem_tools.filters import Filter
 from langmem_tools.models import TURN_TYPE, MemoryRecord
 
 MAX_LINES = 200
@@ -32,9 +32,9 @@ def memory_index(engine: MemoryEngine) -> str:
     caller = caller_of(engine)
     with caller.runtime.session() as session:
         records = [
-            shelf.entries[slot].record
-            for shelf, mask in caller.select(session, Filter(), caller.runtime.now())
-            for slot in mask.nonzero()[0].tolist()
+            some.entries[slot].record
+            for some in caller.select(session, Filter(), caller.runtime.now())
+            for slot in some.mask.nonzero()[0].tolist()
         ]
     return render_index(records)
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from langmem_tools.caller import Caller
-from langmem_tools.drafts import new_id, with_lifetime
-from langmem_tools.duplicates import restatement_key
-from langmem_tools.entry import Entry, Owner
+from langmem_tools.domain.entry import Entry, Owner
+from langmem_tools.domain.filters import same_json
+from langmem_tools.domain.identity import Identity
+from langmem_tools.domain.validation import fold
+from langmem_tools.engine.caller import Caller
+from langmem_tools.engine.drafts import new_id, with_lifetime
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.filters import same_json
-from langmem_tools.identity import Identity
+from langmem_tools.language.spelling import restatement_key
 from langmem_tools.models import MemoryRecord
 from langmem_tools.storage import Session
 from langmem_tools.transfer.fields import Incoming
 from langmem_tools.transfer.turns import Ledgers, PortableTurn
-from langmem_tools.validation import fold
 
 _LABELS = ("type", "scope", "topic", "description", "subject", "source")
 _EDITABLE = ("content", *_LABELS, "tags", "metadata", "pinned", "created_at", "expires_at")

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from langmem_tools.caller import Caller
-from langmem_tools.entry import Owner
+from langmem_tools.domain.entry import Owner
+from langmem_tools.domain.identity import Identity
+from langmem_tools.engine.caller import Caller
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.identity import Identity
 from langmem_tools.models import PRIVATE_SCOPES, MemoryRecord
 from langmem_tools.transfer.fields import Incoming
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from langmem_tools.caller import Caller
-from langmem_tools.entry import Entry, Owner
-from langmem_tools.filters import Filter
-from langmem_tools.identity import ids_of
+from langmem_tools.domain.entry import Entry, Owner
+from langmem_tools.domain.filters import Filter
+from langmem_tools.domain.identity import ids_of
+from langmem_tools.engine.caller import Caller
 from langmem_tools.models import SCOPES, MemoryRecord
 from langmem_tools.storage import Session
 from langmem_tools.transfer.turns import Ledgers, PortableTurn
@@ -41,9 +41,9 @@ def snapshot(caller: Caller, *, history: bool, everywhere: bool = False) -> list
     with caller.runtime.session() as session:
         session.lock()
         found = [
-            (shelf.entries[slot], shelf.record(slot))
-            for shelf, mask in caller.select(session, Filter(), now)
-            for slot in mask.nonzero()[0].tolist()
+            (some.entries[slot], some.table.record(slot))
+            for some in caller.select(session, Filter(), now)
+            for slot in some.mask.nonzero()[0].tolist()
         ]
         if everywhere:
             found += _written_elsewhere(caller, session)

@@ -6,8 +6,8 @@ writes the ledger anew.
 
 from typing import NamedTuple
 
-from langmem_tools.conversations import Mark, ledger_key, read_ledger, words_mark
-from langmem_tools.entry import Entry, Owner, Turn
+from langmem_tools.domain.entry import Entry, Owner, Turn
+from langmem_tools.engine.conversations import Mark, ledger_key, read_ledger, words_mark
 from langmem_tools.models import MemoryRecord
 from langmem_tools.storage import Session
 

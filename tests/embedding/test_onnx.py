@@ -74,7 +74,7 @@ def test_with_no_network_and_no_cache_the_error_says_what_to_do(tmp_path):
 def test_a_cached_model_loads_lazily_without_the_hubs_client_and_survives_a_fork(model_folder):
     code = """
 import os, sys
-from langmem_tools.entry import Signature
+from langmem_tools.domain.entry import Signature
 embedder = resolve_embedder(None)
 assert embedder.matches(Signature(embedder.name, None)) and "onnxruntime" not in sys.modules
 embedder.embed_memories(["in the parent"])

@@ -5,7 +5,8 @@ import llama_index.core
 import pytest
 import tiktoken
 
-from langmem_tools import InvalidInputError, MemoryEngine, tokens
+from langmem_tools import InvalidInputError, MemoryEngine
+from langmem_tools.engine import token_count as tokens
 
 
 @pytest.fixture

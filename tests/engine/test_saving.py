@@ -22,6 +22,10 @@ def test_every_field_comes_back(ann, clock):
 
     assert saved.status == "created"
     assert ann.get(saved.memory.id).model_dump() == fields | {
+        "valid_from": saved.memory.created_at,
+        "valid_until": None,
+        "superseded_by": None,
+        "due_at": None,
         "id": saved.memory.id,
         "content": " Orders go in \0 PostgreSQL 🐘\n",
         "scope": "user",

@@ -1,6 +1,6 @@
 import pytest
 
-from langmem_tools.duplicates import restatement_key
+from langmem_tools.language.spelling import restatement_key
 from tests.support import contents
 
 

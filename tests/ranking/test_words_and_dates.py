@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from langmem_tools.ranking.dates import find_period
-from langmem_tools.ranking.words import terms
+from langmem_tools.language.dates import find_period
+from langmem_tools.language.words import terms
 
 FRIDAY = datetime(2025, 3, 14, 12, tzinfo=UTC)
 

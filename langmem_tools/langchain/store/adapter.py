@@ -22,12 +22,12 @@ from langgraph.store.base import (
     TTLConfig,
 )
 
-from langmem_tools import ranking
-from langmem_tools.credentials import find_secrets
+from langmem_tools.domain.entry import Embedding
+from langmem_tools.domain.identity import Id, clean_id
+from langmem_tools.domain.secrets import find_secrets
+from langmem_tools.domain.validation import MAX_QUERY_CHARS, check_strings, check_text
 from langmem_tools.engine import MemoryEngine, caller_of
-from langmem_tools.entry import Embedding
 from langmem_tools.errors import ConfigurationError, InvalidInputError
-from langmem_tools.identity import Id, clean_id
 from langmem_tools.langchain.store import reads, values
 from langmem_tools.langchain.store.catalogue import FILLER, Listing, Namespace
 from langmem_tools.langchain.store.items import (
@@ -39,8 +39,8 @@ from langmem_tools.langchain.store.items import (
     needs_refresh,
     record_of,
 )
+from langmem_tools.ranking.query import parse_query
 from langmem_tools.storage import Session
-from langmem_tools.validation import MAX_QUERY_CHARS, check_strings, check_text
 
 MAX_ADDRESS_CHARS = 2000
 MAX_LABELS = 32
@@ -116,7 +116,7 @@ class MemoryStore(BaseStore):
         query = None
         if op.query is not None and (not isinstance(op.query, str) or op.query.strip()):
             text = check_text("query", op.query, MAX_QUERY_CHARS)
-            query = ranking.parse_query(text, self._runtime.embedder, self._runtime.now())
+            query = parse_query(text, self._runtime.embedder, self._runtime.now())
         page = reads.check_page(op.offset, op.limit)
         prefix = _check_namespace(op.namespace_prefix)
         return reads.Search(prefix, values.parse_filter(op.filter), query, page)

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from langmem_tools.entry import CATALOGUE_SCOPE, Embedding, Entry, Owner
+from langmem_tools.domain.entry import CATALOGUE_SCOPE, Embedding, Entry, Owner
 from langmem_tools.models import MemoryRecord
-from langmem_tools.shelf import Shelf
+from langmem_tools.ranking.table import MemoryTable
 from langmem_tools.storage import Session
 
 Namespace = tuple[str, ...]
@@ -93,5 +93,5 @@ class Catalogue:
     def _id(self, listing: Listing) -> str:
         return self._session.digest("listing", self._owner.tenant, *listing)
 
-    def _shelf(self) -> Shelf:
+    def _shelf(self) -> MemoryTable:
         return self._session.shelves([self._owner])[0]

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from langmem_tools.entry import Embedding, Entry, Owner
+from langmem_tools.domain.entry import Embedding, Entry, Owner
 from langmem_tools.langchain.store.catalogue import FILLER, Catalogue, Listing, Namespace
 from langmem_tools.models import MemoryRecord
-from langmem_tools.shelf import Shelf
+from langmem_tools.ranking.table import MemoryTable
 from langmem_tools.storage import Session
 
 ITEMS_SCOPE = "namespace"
@@ -117,7 +117,7 @@ class Items:
         self._session = session
         self._tenant = tenant
 
-    def shelves(self, namespaces: Iterable[Namespace]) -> list[Shelf]:
+    def shelves(self, namespaces: Iterable[Namespace]) -> list[MemoryTable]:
         return self._session.shelves([self._owner(namespace) for namespace in namespaces])
 
     def find(self, address: Address, *, even_expired: bool = False) -> Stored | None:

@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from langgraph.store.base import ListNamespacesOp, MatchCondition
 
-from langmem_tools import ranking
+from langmem_tools.domain.validation import check_count
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.langchain.store.catalogue import Namespace
 from langmem_tools.langchain.store.items import Contents, Items, Stored, address_of
 from langmem_tools.langchain.store.values import Test
 from langmem_tools.models import Weights
-from langmem_tools.shelf import Mask, Selection, Shelf
-from langmem_tools.validation import check_count
+from langmem_tools.ranking.candidates import Candidates
+from langmem_tools.ranking.query import Query
+from langmem_tools.ranking.search import rank
+from langmem_tools.ranking.table import Mask, MemoryTable
 
 
 class Search(NamedTuple):
@@ -23,7 +25,7 @@ class Search(NamedTuple):
 
     prefix: Namespace
     test: Test | None
-    query: ranking.Query | None
+    query: Query | None
     page: slice
 
 
@@ -68,11 +70,11 @@ def list_namespaces(items: Items, op: ListNamespacesOp) -> list[Namespace]:
 
 
 def _ranked(
-    items: Items, shelves: Sequence[Shelf], search: Search, query: ranking.Query, weights: Weights
+    items: Items, shelves: Sequence[MemoryTable], search: Search, query: Query, weights: Weights
 ) -> list[Hit]:
-    selections = [Selection(shelf, _searchable(items, shelf, search.test)) for shelf in shelves]
-    rank = partial(
-        ranking.rank,
+    selections = [Candidates(shelf, _searchable(items, shelf, search.test)) for shelf in shelves]
+    ranked = partial(
+        rank,
         query,
         selections,
         weights=weights,
@@ -83,16 +85,18 @@ def _ranked(
     )
     total = sum(len(shelf) for shelf in shelves)
     wanted = min(search.page.stop, total)
-    matches = rank(limit=wanted + 1)
+    matches = ranked(limit=wanted + 1)
     if len(matches) > wanted and matches[-1].confidence == matches[-2].confidence:
         # The cut falls among equals. Pages fit together only if all of those are put in order.
-        matches = rank(limit=total)
-    matches.sort(key=lambda match: (-match.confidence, address_of(match.memory)))
-    found = ((items.find(address_of(match.memory)), match.confidence) for match in matches[:wanted])
+        matches = ranked(limit=total)
+    matches.sort(key=lambda match: (-match.confidence, address_of(match.entry.record)))
+    found = (
+        (items.find(address_of(match.entry.record)), match.confidence) for match in matches[:wanted]
+    )
     return [Hit(item, score) for item, score in found if item]
 
 
-def _searchable(items: Items, shelf: Shelf, test: Test | None) -> Mask:
+def _searchable(items: Items, shelf: MemoryTable, test: Test | None) -> Mask:
     contents = shelf.index(Contents)
     mask = shelf.live(items.now)
     mask[contents.unindexed] = False

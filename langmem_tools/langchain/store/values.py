@@ -7,8 +7,8 @@ from typing import Any
 
 from langgraph.store.base import get_text_at_path
 
+from langmem_tools.domain.validation import Checker, check_text
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.validation import Checker, check_text
 
 MAX_DEPTH = 32
 

@@ -1,0 +1,1 @@
+"""What happens around an agent's turn, free of any framework."""

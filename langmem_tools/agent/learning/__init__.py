@@ -1,0 +1,5 @@
+"""Learning from conversations with the developer's own chat model."""
+
+from langmem_tools.agent.learning.lessons import learn
+
+__all__ = ["learn"]

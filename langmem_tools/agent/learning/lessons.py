@@ -1,0 +1,222 @@
+"""From messages to saved memories."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from langmem_tools.agent.exchanges import as_query, asks_to_forget, exchanges
+from langmem_tools.agent.learning import extraction
+from langmem_tools.agent.learning.chat import Ask, asker
+from langmem_tools.agent.learning.extraction import Fact
+from langmem_tools.domain.block import split_recalled
+from langmem_tools.domain.filters import Filter
+from langmem_tools.domain.identity import Id, clean_id
+from langmem_tools.domain.messages import Message, read_messages, role_and_text
+from langmem_tools.domain.validation import check_scope, fold
+from langmem_tools.engine import MemoryEngine, caller_of, retrieval, view_of
+from langmem_tools.engine.caller import Caller, RevokedError
+from langmem_tools.engine.conversations import Mark, new_turns
+from langmem_tools.errors import InvalidInputError, NotFoundError
+from langmem_tools.language.spelling import restatement_key
+from langmem_tools.models import PRIVATE_SCOPES, MemoryRecord, Saved
+from langmem_tools.ranking.table import Mask, MemoryTable
+from langmem_tools.tools.actions import scope_to_write
+from langmem_tools.tools.toolbox import check_types, default_type
+
+logger = logging.getLogger("langmem_tools")
+
+_SEARCHED_MESSAGES = 20
+_KNOWN_PER_MESSAGE = 10
+_MAX_KNOWN = 30
+
+
+def learn(
+    engine: MemoryEngine,
+    messages: Iterable[Any],
+    model: object,
+    *,
+    conversation_id: Id | None = None,
+    scope: str | None = None,
+    source: str | None = None,
+    types: Iterable[str] | None = None,
+) -> list[Saved]:
+    """Have a model extract what is worth remembering from a conversation, and save it.
+
+    Nothing is erased and no pinned memory is replaced. A malformed reply raises
+    `InvalidInputError`, and nothing is stored.
+
+    Args:
+        model: A LangChain chat model, a LlamaIndex LLM, or a function from a prompt to a reply.
+        conversation_id: With it, messages that were learned from before are skipped.
+        scope: Where new memories go. Without it, only the private scopes are changed.
+        source: Recorded on each memory. By default, the conversation.
+        types: The types that the model may choose from.
+    """
+    ask, offered = asker(model), check_types(types)
+    caller = caller_of(engine)
+    caller = caller.narrowed([*PRIVATE_SCOPES, *([] if scope is None else [check_scope(scope)])])
+    scope = scope_to_write(caller, scope)
+    conversation = None if conversation_id is None else clean_id("conversation_id", conversation_id)
+    source = caller.runtime.checker.label("source", source) or source_of(conversation)
+    if isinstance(messages, Iterable) and not isinstance(messages, str | bytes | Mapping):
+        messages = list(messages)
+    said = read_messages(messages)
+
+    first = _first_since_forgetting(messages)
+    new = unread(caller, said, conversation) if conversation else range(len(said))
+    fresh = [said[number] for number in new if number >= first]
+    saved = []
+    if fresh:
+        lesson = Lesson(with_permit(caller), fresh, quoted_in(messages), scope, source, offered)
+        saved = lesson.learn(ask)
+    if conversation:
+        unread(caller, said, conversation, mark=True)
+    return saved
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Messages to learn from, and how to store what they teach."""
+
+    caller: Caller
+    messages: Sequence[Message]
+    # The restatement keys of memories that were recalled into the conversation.
+    recalled: frozenset[str]
+    scope: str
+    source: str
+    types: list[str]
+
+    def learn(self, ask: Ask) -> list[Saved]:
+        runtime, saved = self.caller.runtime, []
+        try:
+            with runtime.session() as session:
+                self.caller.check_permit(session)
+            known = self._known()
+            rules = extraction.rules(self.types, runtime.now())
+            facts = extraction.read_facts(ask(rules, extraction.material(self.messages, known)))
+            for fact in self._news(facts):
+                if result := self._store(fact, known):
+                    saved.append(result)
+        except RevokedError:
+            logger.info("Learning was dropped, because the user has erased memories meanwhile.")
+        return saved
+
+    def _known(self) -> list[MemoryRecord]:
+        matches = [
+            match
+            for message in self.messages[-_SEARCHED_MESSAGES:]
+            # No threshold: "I moved to Rome" need not resemble "Lives in Paris".
+            for match in retrieval.search(
+                self.caller,
+                as_query(message.content),
+                _NoTurns(),
+                limit=_KNOWN_PER_MESSAGE,
+                min_similarity=0,
+                min_confidence=None,
+                weights=None,
+            )
+        ]
+        matches.sort(key=lambda match: -match.similarity)
+        return list({match.memory.id: match.memory for match in matches}.values())[:_MAX_KNOWN]
+
+    def _news(self, facts: Sequence[Fact]) -> list[Fact]:
+        """Each fact once, less those that were only recalled."""
+        said = restatement_key("\n".join(m.content for m in self.messages if m.speaker == "user"))
+        news: dict[tuple[str, str], Fact] = {}
+        for fact in facts:
+            key = restatement_key(fact.content)
+            if (key not in self.recalled or key in said) and split_recalled(fact.content)[0]:
+                news.setdefault((key, fold(fact.subject or "")), fact)
+        return list(news.values())
+
+    def _store(self, fact: Fact, known: Sequence[MemoryRecord]) -> Saved | None:
+        engine = view_of(replace(self.caller, spare_pinned=True))
+        fault = None
+        for arguments in self._ways_to_store(fact, known):
+            try:
+                return engine.save(fact.content, source=self.source, **arguments)
+            except RevokedError:
+                raise
+            except (InvalidInputError, NotFoundError) as error:
+                fault = error
+        logger.warning("A learned fact was not stored: %s", fault)
+        return None
+
+    def _ways_to_store(self, fact: Fact, known: Sequence[MemoryRecord]) -> list[dict[str, Any]]:
+        """Best first. What cannot take another memory's place is still kept, beside it."""
+        type = next((name for name in self.types if fold(name) == fold(fact.type or "")), None)
+        subject = fact.subject or None
+        beside = {"scope": self.scope, "type": type or default_type(self.types), "subject": subject}
+        ways = [beside | {"topic": fact.topic}, beside]
+        if fact.replaces:
+            ways.insert(0, {"replaces": str(fact.replaces), "type": type, "subject": subject})
+        for old in known:
+            if (
+                restatement_key(old.content) == restatement_key(fact.content)
+                and (subject is None or fold(subject) == fold(old.subject or ""))
+                and fact.replaces in (None, "", old.id)
+                and old.scope != "session"
+            ):
+                # A repeat confirms the memory wherever it is, even if the model left out labels.
+                same = {name: getattr(old, name) for name in ("scope", "subject", "metadata")}
+                return [same, *ways]
+        return ways
+
+
+class _NoTurns(Filter):
+    def mask(self, shelf: MemoryTable, now: datetime) -> Mask:
+        mask = super().mask(shelf, now)
+        mask &= ~shelf.column("is_turn")
+        return mask
+
+
+def with_permit(caller: Caller) -> Caller:
+    """This caller, able to save only until its user next erases something."""
+    if caller.permit:
+        return caller
+    with caller.runtime.session(write=True) as session:
+        permit = session.permit(caller.identity.tenant, caller.identity.user, issue=True)
+    # On a server, an erasure can come between issuing a permit and reading it back.
+    return replace(caller, permit=permit or "revoked")
+
+
+def unread(
+    caller: Caller, messages: Sequence[Message], conversation: str, *, mark: bool = False
+) -> list[int]:
+    """Which messages this conversation has not been learned from. `mark` notes that it now has.
+
+    The ledger outlives what was learned, so a history sent again cannot undo a forget.
+    """
+    with caller.runtime.session(write=mark) as session:
+        key = session.digest("learned", caller.identity.tenant, caller.identity.user, conversation)
+        sent = [
+            Mark("", session.digest(key, as_query(message.speaker), as_query(message.content))[:8])
+            for message in messages
+        ]
+        known = [Mark(*value) for value in session.ledger(key)]
+        new = new_turns(known, sent)
+        if mark and new:
+            session.stage_ledger(key, len(known), [sent[number] for number in new])
+            session.commit()
+    return new
+
+
+def quoted_in(messages: Iterable[Any]) -> frozenset[str]:
+    texts = (role_and_text(message)[1] for message in messages)
+    return frozenset(restatement_key(quote) for text in texts for quote in split_recalled(text)[1])
+
+
+def source_of(conversation: str | None) -> str:
+    return f"conversation {conversation}" if conversation else "conversation"
+
+
+def _first_since_forgetting(messages: Iterable[Any]) -> int:
+    """The number of the first message after the last request to forget."""
+    first = count = 0
+    for exchange in exchanges(messages):
+        count += len(read_messages(exchange))
+        if asks_to_forget(exchange):
+            first = count
+    return first

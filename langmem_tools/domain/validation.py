@@ -1,0 +1,214 @@
+"""The limits on what goes in, and the checks that hold input to them."""
+
+import json
+import math
+import numbers
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any, cast
+
+from langmem_tools.domain.secrets import REDACTED, SecretsPolicy, find_secrets, redact
+from langmem_tools.errors import InvalidInputError
+from langmem_tools.models import SCOPES, Scope
+
+MAX_CONTENT_CHARS = 16_000
+MAX_QUERY_CHARS = 200_000
+MAX_CHARS = {"type": 40, "topic": 60, "subject": 200, "description": 500, "source": 600, "tag": 60}
+MAX_TAGS = 32
+MAX_METADATA_BYTES = 16_384
+MAX_METADATA_DEPTH = 8
+
+When = datetime | date | str
+Duration = timedelta | float
+
+# A day's margin keeps conversions between zones, and through POSIX seconds, in range.
+_EARLIEST = datetime(1, 1, 2, tzinfo=UTC)
+_LATEST = datetime(9999, 12, 30, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Checker:
+    """Checks the fields of a memory, and returns each as it will be stored."""
+
+    secrets: SecretsPolicy = "reject"
+    max_chars: int = MAX_CONTENT_CHARS
+
+    def content(self, value: object) -> str:
+        return self._screen("content", check_text("content", value, self.max_chars))
+
+    def label(self, name: str, value: object) -> str | None:
+        """A short field. Blank counts as not given."""
+        if value is None or (isinstance(value, str) and not value.strip()):
+            return None
+        return self._screen(name, check_text(name, value, MAX_CHARS[name])).strip()
+
+    def type(self, value: object) -> str:
+        label = self.label("type", value)
+        if label is None or not label.isprintable():
+            raise InvalidInputError('type must be a short label on one line, such as "fact".')
+        return label
+
+    def tags(self, value: object) -> list[str]:
+        given = check_strings("tags", value)
+        if len(given) > MAX_TAGS:
+            raise InvalidInputError(f"A memory takes {MAX_TAGS} tags at most. Pass fewer.")
+        return list(dict.fromkeys(tag for item in given if (tag := self.label("tag", item))))
+
+    def metadata(self, value: object) -> dict[str, Any]:
+        if value is None:
+            return {}
+        if not isinstance(value, Mapping):
+            raise InvalidInputError("metadata must be a JSON object: pass a dict.")
+        copy = _copy_json(value, depth=1, budget=[MAX_METADATA_BYTES])
+        encoded = json.dumps(copy, ensure_ascii=False, separators=(",", ":"))
+        if len(_encode("metadata", encoded)) > MAX_METADATA_BYTES:
+            raise _metadata_too_large()
+        return cast(dict[str, Any], self.screen_json("metadata", copy))
+
+    def _screen(self, name: str, text: str) -> str:
+        if self.secrets == "redact":
+            return redact(text)
+        if self.secrets == "reject" and (secret := next(find_secrets(text), None)):
+            raise InvalidInputError(
+                f"{name} holds what looks like {secret.kind}, and secrets are not stored. "
+                "Leave it out; you can say where it is kept instead."
+            )
+        return text
+
+    def screen_json(self, name: str, value: Any, key: str = "") -> Any:
+        """A JSON value after the secrets policy. `key` is the one that it stands under."""
+        if isinstance(value, dict):
+            return {self._screen(name, k): self.screen_json(name, v, k) for k, v in value.items()}
+        if isinstance(value, list):
+            return [self.screen_json(name, item, key) for item in value]
+        if not isinstance(value, str):
+            return value
+        value = self._screen(name, value)
+        # Some values are secrets only under their key, as in {"password": ...}.
+        named = f"{key[-40:]}={value}"
+        return value if self._screen(name, named) == named else REDACTED
+
+
+def check_text(name: str, value: object, limit: int) -> str:
+    if not isinstance(value, str):
+        raise InvalidInputError(f"{name} must be a string, not {type(value).__name__}.")
+    if len(value) > limit:
+        raise InvalidInputError(
+            f"{name} has {len(value):,} characters, over the limit of {limit:,}. Shorten it."
+        )
+    if not value.strip():
+        raise InvalidInputError(f"{name} is empty. Pass some text.")
+    _encode(name, value)
+    return value
+
+
+def check_strings(name: str, value: object) -> list[str]:
+    """A list of strings; one string stands for a list of one."""
+    if value is None:
+        return []
+    if isinstance(value, str):
+        return [value]
+    if isinstance(value, Iterable) and not isinstance(value, Mapping):
+        items = list(value)
+        if all(isinstance(item, str) for item in items):
+            return items
+    raise InvalidInputError(f"{name} must be a list of strings.")
+
+
+def check_scope(value: object) -> Scope:
+    if value not in SCOPES:
+        raise InvalidInputError(f"Unknown scope. Use one of: {', '.join(SCOPES)}.")
+    return SCOPES[SCOPES.index(value)]
+
+
+def check_flag(name: str, value: object) -> bool:
+    if value not in (True, False):
+        raise InvalidInputError(f"{name} must be True or False.")
+    return bool(value)
+
+
+def check_count(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InvalidInputError(f"{name} must be a whole number, {least} or more.")
+    return int(value)
+
+
+def check_fraction(name: str, value: object) -> float:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or value < 0
+        or not value <= 1
+    ):
+        raise InvalidInputError(f"{name} must be a number from 0 to 1.")
+    return float(value)
+
+
+def check_time(name: str, value: object, *, end_of_day: bool = False) -> datetime:
+    """A time in UTC. One without a zone is taken as UTC, and a date as its start or its end."""
+    try:
+        if isinstance(value, str):
+            value = (date if len(value) <= 10 else datetime).fromisoformat(value)
+        if isinstance(value, date) and not isinstance(value, datetime):
+            value = datetime.combine(value, time.max if end_of_day else time.min)
+        if isinstance(value, datetime):
+            moment = value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+            return min(max(moment, _EARLIEST), _LATEST)
+    except (ValueError, OverflowError):
+        pass
+    raise InvalidInputError(f"{name} must be a datetime, or ISO 8601 text such as 2025-03-14.")
+
+
+def check_expiry(ttl: object, now: datetime) -> datetime:
+    """When something saved now with this `ttl` expires."""
+    seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
+    if (
+        isinstance(seconds, bool)
+        or not isinstance(seconds, int | float)
+        or not 0 < seconds <= (_LATEST - now).total_seconds()
+    ):
+        raise InvalidInputError(
+            "ttl must be a positive timedelta or number of seconds. For no expiry, leave it out."
+        )
+    return now + timedelta(seconds=seconds)
+
+
+def fold(label: str) -> str:
+    """The form in which topics, subjects and types are compared."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+
+
+def _encode(name: str, text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise InvalidInputError(
+            f"{name} is not valid Unicode: it holds a lone surrogate. Remove it."
+        ) from None
+
+
+def _copy_json(value: object, depth: int, budget: list[int]) -> Any:
+    # The budget stops a huge or self-repeating value long before it has been walked.
+    budget[0] -= len(value) + 1 if isinstance(value, str) else 1
+    if budget[0] < 0 or (isinstance(value, int) and value.bit_length() > 4096):
+        raise _metadata_too_large()
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
+    if depth > MAX_METADATA_DEPTH and isinstance(value, Mapping | list | tuple):
+        raise InvalidInputError(f"metadata is over {MAX_METADATA_DEPTH} levels deep. Flatten it.")
+    if isinstance(value, list | tuple):
+        return [_copy_json(item, depth + 1, budget) for item in value]
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _copy_json(item, depth + 1, budget) for key, item in value.items()}
+    raise InvalidInputError(
+        "metadata must be JSON: string keys, and values that are strings, finite numbers, "
+        f"booleans, None, lists or dicts. Convert the {type(value).__name__} in it."
+    )
+
+
+def _metadata_too_large() -> InvalidInputError:
+    return InvalidInputError(f"metadata is over {MAX_METADATA_BYTES:,} bytes as JSON. Shorten it.")

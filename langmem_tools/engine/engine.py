@@ -1,0 +1,390 @@
+"""`MemoryEngine`: a store plus an identity."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, ParamSpec, Self, TypeVar
+
+from langmem_tools.domain.block import build_block
+from langmem_tools.domain.filters import Filter
+from langmem_tools.domain.identity import ID_NAMES, Id, Identity
+from langmem_tools.domain.secrets import SecretsPolicy
+from langmem_tools.domain.validation import (
+    MAX_CONTENT_CHARS,
+    Duration,
+    When,
+    check_count,
+    check_flag,
+    check_scope,
+)
+from langmem_tools.embedding import resolve_embedder
+from langmem_tools.engine import conversations, drafts, editing, erasure, retrieval, saving
+from langmem_tools.engine.caller import Caller, parse_writable
+from langmem_tools.engine.runtime import Runtime, Settings
+from langmem_tools.errors import ConfigurationError
+from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved, Weights
+from langmem_tools.results import Results
+from langmem_tools.storage import Key, Location
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Labels = Iterable[str] | None
+Json = Mapping[str, Any] | None
+
+
+class _Unchanged:
+    def __repr__(self) -> str:
+        return "<unchanged>"
+
+
+_UNCHANGED: Any = _Unchanged()
+
+
+def _in_thread(verb: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
+    @functools.wraps(verb)
+    async def twin(*args: P.args, **kwargs: P.kwargs) -> R:
+        return await asyncio.to_thread(verb, *args, **kwargs)
+
+    return twin
+
+
+class MemoryEngine:
+    """Long-term memory for one caller. Thread-safe; each verb has an async twin, such as `asave`.
+
+    Args:
+        location: A folder, `":memory:"`, a Chroma URL or a Chroma client. By default,
+            `LANGMEM_TOOLS_STORE` or else the user's data folder.
+        embedder: A LangChain, LlamaIndex or Chroma embedder, any function from texts to vectors,
+            or a folder that holds the built-in model.
+        encryption_key: A passphrase or key bytes, fixed when the store is created.
+        secrets: What to do with API keys and the like in what is saved.
+        writable_scopes: The scopes that this engine may change. By default, all.
+        max_chars: The longest memory.
+        token_counter: Measures context blocks in place of tiktoken.
+        timeout: Seconds to wait for the store's lock (120) or for a server (20).
+        defer_scrub: Leave erased bytes in the files until `scrub()`, which makes erasing fast.
+    """
+
+    def __init__(
+        self,
+        location: Location = None,
+        *,
+        user_id: Id | None = None,
+        tenant_id: Id | None = None,
+        session_id: Id | None = None,
+        workspace_id: Id | None = None,
+        agent_id: Id | None = None,
+        team_id: Id | None = None,
+        domain_id: Id | None = None,
+        embedder: object = None,
+        weights: Weights | None = None,
+        encryption_key: Key | None = None,
+        secrets: SecretsPolicy = "reject",
+        writable_scopes: Labels = None,
+        clock: Callable[[], datetime] | None = None,
+        max_chars: int = MAX_CONTENT_CHARS,
+        token_counter: Callable[[str], int] | None = None,
+        timeout: float | None = None,
+        defer_scrub: bool = False,
+    ) -> None:
+        ids = (tenant_id, user_id, session_id, workspace_id, agent_id, team_id, domain_id)
+        identity = Identity().filled(dict(zip(ID_NAMES, ids, strict=True)))
+        writable = parse_writable(writable_scopes)
+        settings = Settings(secrets, max_chars, weights, clock, token_counter, timeout, defer_scrub)
+        runtime = Runtime(location, encryption_key, resolve_embedder(embedder), settings)
+        self._caller = Caller(runtime, identity, writable)
+        self._is_view = False
+
+    def save(
+        self,
+        content: str,
+        *,
+        type: str | None = None,
+        scope: str | None = None,
+        topic: str | None = None,
+        replaces: str | None = None,
+        description: str | None = None,
+        subject: str | None = None,
+        source: str | None = None,
+        tags: Labels = None,
+        metadata: Json = None,
+        ttl: Duration | None = None,
+        pinned: bool | None = None,
+        created_at: When | None = None,
+    ) -> Saved:
+        """Remember one statement. A new memory is an unpinned `"fact"` unless told otherwise.
+
+        A restatement confirms the memory that says it. The same `topic`, or `replaces=<id>`,
+        replaces a memory and keeps its id, its old version and any labels not given here.
+        """
+        arguments = {name: value for name, value in locals().items() if name != "self"}
+        now = self._caller.runtime.now()
+        return saving.save(self._caller, [drafts.draft(self._caller, arguments, now)], now)[0]
+
+    def save_many(self, items: Iterable[str | Mapping[str, Any]]) -> Results[Saved]:
+        """Save strings, or dicts of `save`'s arguments. All are checked before any is written."""
+        now = self._caller.runtime.now()
+        saved = saving.save(self._caller, drafts.draft_all(self._caller, items, now), now)
+        return Results(saved, Saved)
+
+    def save_conversation(
+        self,
+        messages: Iterable[Any],
+        *,
+        conversation_id: Id | None = None,
+        scope: str | None = None,
+    ) -> Results[MemoryRecord]:
+        """Record the turns that this conversation has not had yet, and return them."""
+        turns = conversations.save_conversation(self._caller, messages, conversation_id, scope)
+        return Results(turns)
+
+    def search(
+        self,
+        query: str,
+        *,
+        limit: int = 5,
+        min_similarity: float | None = None,
+        min_confidence: float | None = None,
+        weights: Weights | None = None,
+        touch: bool = True,
+        types: Labels = None,
+        scopes: Labels = None,
+        subject: str | None = None,
+        tags: Labels = None,
+        since: When | None = None,
+        until: When | None = None,
+        where: Json = None,
+    ) -> Results[Match]:
+        """The relevant memories, highest confidence first. `min_similarity=0` fills `limit`."""
+        matches = retrieval.search(
+            self._caller,
+            query,
+            Filter(types, scopes, subject, tags, since, until, where),
+            limit=limit,
+            min_similarity=min_similarity,
+            min_confidence=min_confidence,
+            weights=weights,
+        )
+        if touch:
+            retrieval.note_access(self._caller, [match.memory for match in matches])
+        return Results(matches, Match)
+
+    def context(
+        self,
+        query: str,
+        *,
+        max_tokens: int = 800,
+        limit: int = 10,
+        min_similarity: float | None = None,
+        min_confidence: float | None = None,
+        weights: Weights | None = None,
+        touch: bool = True,
+        types: Labels = None,
+        scopes: Labels = None,
+        subject: str | None = None,
+        tags: Labels = None,
+        since: When | None = None,
+        until: When | None = None,
+        where: Json = None,
+    ) -> ContextBlock:
+        """The relevant memories that fit in `max_tokens`, as text for a system message."""
+        max_tokens = check_count("max_tokens", max_tokens, 1)
+        matches = retrieval.search(
+            self._caller,
+            query,
+            Filter(types, scopes, subject, tags, since, until, where),
+            limit=limit,
+            min_similarity=min_similarity,
+            min_confidence=min_confidence,
+            weights=weights,
+        )
+        count = self._caller.runtime.count_tokens
+        block = build_block([match.memory for match in matches], max_tokens, count)
+        if touch:
+            retrieval.note_access(self._caller, block.memories)
+        return block
+
+    def forget(
+        self,
+        query: str,
+        *,
+        threshold: float = 0.7,
+        limit: int = 3,
+        dry_run: bool = False,
+        types: Labels = None,
+        scopes: Labels = None,
+        subject: str | None = None,
+        tags: Labels = None,
+        since: When | None = None,
+        until: When | None = None,
+        where: Json = None,
+    ) -> Forgotten:
+        """Erase the memories that a request names, and none when unsure.
+
+        Looks in the private scopes unless `scopes` says otherwise, and spares pinned memories.
+        """
+        filter = Filter(types, scopes, subject, tags, since, until, where)
+        dry_run = check_flag("dry_run", dry_run)
+        return erasure.forget(
+            self._caller, query, filter, threshold=threshold, limit=limit, dry_run=dry_run
+        )
+
+    def get(self, id: str) -> MemoryRecord:
+        return retrieval.get(self._caller, id)
+
+    def update(
+        self,
+        id: str,
+        content: str | None = None,
+        *,
+        keep_history: bool = True,
+        type: str = _UNCHANGED,
+        scope: str = _UNCHANGED,
+        topic: str | None = _UNCHANGED,
+        description: str | None = _UNCHANGED,
+        subject: str | None = _UNCHANGED,
+        source: str | None = _UNCHANGED,
+        tags: Labels = _UNCHANGED,
+        metadata: Json = _UNCHANGED,
+        ttl: Duration | None = _UNCHANGED,
+        pinned: bool = _UNCHANGED,
+    ) -> MemoryRecord:
+        """Change the fields given; None clears one. `keep_history=False` erases all old text."""
+        fields = {name: value for name, value in locals().items() if value is not _UNCHANGED}
+        del fields["self"], fields["id"], fields["keep_history"]
+        if content is None:
+            del fields["content"]
+        keep_history = check_flag("keep_history", keep_history)
+        return editing.update(self._caller, id, fields, keep_history=keep_history)
+
+    def delete(self, id: str) -> MemoryRecord:
+        """Erase one memory with its history, pinned or not, and return it."""
+        return erasure.delete(self._caller, [id])[0]
+
+    def list_memories(
+        self,
+        *,
+        limit: int | None = 20,
+        offset: int = 0,
+        types: Labels = None,
+        scopes: Labels = None,
+        subject: str | None = None,
+        tags: Labels = None,
+        since: When | None = None,
+        until: When | None = None,
+        where: Json = None,
+    ) -> Results[MemoryRecord]:
+        """Memories, newest first. `limit=None` lists all."""
+        filter = Filter(types, scopes, subject, tags, since, until, where)
+        return Results(retrieval.newest(self._caller, filter, limit, offset))
+
+    def count(
+        self,
+        *,
+        types: Labels = None,
+        scopes: Labels = None,
+        subject: str | None = None,
+        tags: Labels = None,
+        since: When | None = None,
+        until: When | None = None,
+        where: Json = None,
+    ) -> int:
+        filter = Filter(types, scopes, subject, tags, since, until, where)
+        return retrieval.count(self._caller, filter)
+
+    def history(self, id: str) -> Results[MemoryRecord]:
+        """A memory's earlier versions, oldest first."""
+        return Results(retrieval.history(self._caller, id))
+
+    def clear(self, scope: str) -> int:
+        """Erase every memory in one of this caller's scopes, and return how many."""
+        return erasure.clear(self._caller, check_scope(scope))
+
+    def end_session(self) -> int:
+        """Erase this session's working memory, and return how many memories that was."""
+        return erasure.clear(self._caller, "session")
+
+    def erase_user(self) -> int:
+        """Erase all that this user wrote in the tenant, and return how many memories that was."""
+        return erasure.erase_user(self._caller)
+
+    def scrub(self) -> None:
+        """Remove the bytes of erased memories that `defer_scrub` has left in the files."""
+        with self._caller.runtime.session(write=True) as session:
+            session.scrub()
+
+    def bind(
+        self,
+        *,
+        user_id: Id | None = None,
+        tenant_id: Id | None = None,
+        session_id: Id | None = None,
+        workspace_id: Id | None = None,
+        agent_id: Id | None = None,
+        team_id: Id | None = None,
+        domain_id: Id | None = None,
+        writable_scopes: Labels = None,
+    ) -> "MemoryEngine":
+        """A cheap view of the same store for another caller. `writable_scopes` only narrows.
+
+        Another user does not inherit the session or the team; another tenant inherits no id.
+        """
+        ids = (tenant_id, user_id, session_id, workspace_id, agent_id, team_id, domain_id)
+        identity = self._caller.identity.rebound(dict(zip(ID_NAMES, ids, strict=True)))
+        return view_of(replace(self._caller, identity=identity).narrowed(writable_scopes))
+
+    def close(self) -> None:
+        """Let go of the store, for this engine and its views. On a view it does nothing."""
+        if not self._is_view:
+            self._caller.runtime.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        ids = ((name, getattr(self._caller.identity, name)) for name in ID_NAMES)
+        return f"MemoryEngine({', '.join(f'{name}={id!r}' for name, id in ids if id)})"
+
+    asave = _in_thread(save)
+    asave_many = _in_thread(save_many)
+    asave_conversation = _in_thread(save_conversation)
+    asearch = _in_thread(search)
+    acontext = _in_thread(context)
+    aforget = _in_thread(forget)
+    aget = _in_thread(get)
+    aupdate = _in_thread(update)
+    adelete = _in_thread(delete)
+    alist_memories = _in_thread(list_memories)
+    acount = _in_thread(count)
+    ahistory = _in_thread(history)
+    aclear = _in_thread(clear)
+    aend_session = _in_thread(end_session)
+    aerase_user = _in_thread(erase_user)
+    ascrub = _in_thread(scrub)
+    aclose = _in_thread(close)
+
+
+def caller_of(engine: object) -> Caller:
+    """The inside of an engine, for this package's adapters."""
+    if not isinstance(engine, MemoryEngine):
+        raise ConfigurationError(f"engine must be a MemoryEngine, not {type(engine).__name__}.")
+    return engine._caller
+
+
+def view_of(caller: Caller) -> MemoryEngine:
+    """An engine that acts as `caller`, for this package's adapters."""
+    view = object.__new__(MemoryEngine)
+    view._caller, view._is_view = caller, True
+    return view

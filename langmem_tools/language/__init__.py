@@ -1,0 +1,1 @@
+"""Reading English: words, dates, spellings and the wording of a request."""
