@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from langmem_tools.engine import MemoryEngine
     from langmem_tools.errors import (
         ConfigurationError,
+        EmbedderError,
         InvalidInputError,
         LangmemToolsError,
         NotFoundError,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ConfigurationError",
     "ContextBlock",
+    "EmbedderError",
     "ForgetMatch",
     "Forgotten",
     "Imported",

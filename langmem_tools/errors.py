@@ -24,6 +24,10 @@ class StoreError(LangmemToolsError):
     """The store cannot be opened, read or written."""
 
 
+class EmbedderError(StoreError):
+    """An embedder raised an error of its own, which is this one's `__cause__`."""
+
+
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Wrap the imports that an extra provides."""

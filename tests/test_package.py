@@ -7,7 +7,7 @@ from tests.support import ROOT
 
 # A name that is released stays for good: add to this list, and never take from it.
 RELEASED = """
-    ConfigurationError ContextBlock ForgetMatch Forgotten Imported InvalidInputError
+    ConfigurationError ContextBlock EmbedderError ForgetMatch Forgotten Imported InvalidInputError
     LangmemToolsError Match MemoryEngine MemoryRecord NotFoundError OnnxEmbedder Results Saved
     StoreError Weights export_memories import_memories learn memory_index
 """

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from langmem_tools.domain.entry import Embedding, Signature
 from langmem_tools.embedding.calibration import PAIRS, Calibration, calibrate, unit
 from langmem_tools.embedding.windows import windows
+from langmem_tools.progress import progress
 
 # Stores hold this sentence's vector. Changing it would lock users out of them.
 PROBE = "The harbour office keeps a spare key for the blue boat until 9 pm on Tuesdays."
@@ -17,7 +18,6 @@ PROBE = "The harbour office keeps a spare key for the blue boat until 9 pm on Tu
 _SAME_MODEL_DISTANCE = 0.25
 
 _MAX_VECTOR_BYTES = 40_960
-_PROGRESS_DELAY_SECONDS = 2.0
 
 
 class Encoded(NamedTuple):
@@ -45,7 +45,7 @@ class Embedder(ABC):
         """Encode one batch of texts, none longer than a window."""
 
     def embed_memories(self, texts: Sequence[str]) -> list[Embedding]:
-        """Each text's vectors, as they are stored. Long runs show their progress on stderr."""
+        """Each text's vectors, as they are stored. Long runs show their progress."""
         split = [windows(text) for text in texts]
         encoded = iter(self._encode_all([window for parts in split for window in parts]))
         return [_embedding([next(encoded) for _ in parts]) for parts in split]
@@ -76,24 +76,14 @@ class Embedder(ABC):
         return self._calibration
 
     def _encode_all(self, texts: Sequence[str]) -> list[Encoded]:
-        if len(texts) <= 1:
-            return self.encode(texts) if texts else []
-        from tqdm import tqdm  # Here, so that a process that only searches never imports it.
-
         # A batch is padded to its longest text, so texts of like length go together.
         pending = sorted(dict.fromkeys(texts), key=len)
         done: dict[str, Encoded] = {}
-        with tqdm(
-            desc="Embedding",
-            total=len(pending),
-            unit=" texts",
-            delay=_PROGRESS_DELAY_SECONDS,
-            disable=len(pending) <= self.batch_size,
-        ) as progress:
+        with progress("Embedding", len(pending), "texts") as advance:
             for start in range(0, len(pending), self.batch_size):
                 batch = pending[start : start + self.batch_size]
                 done.update(zip(batch, self.encode(batch), strict=True))
-                progress.update(len(batch))
+                advance(len(batch))
         return [done[text] for text in texts]
 
 

@@ -13,10 +13,8 @@ from numpy.typing import NDArray
 from langmem_tools.domain.entry import Signature
 from langmem_tools.embedding.base import PROBE, Embedder, Encoded
 from langmem_tools.embedding.calibration import Calibration, unit
-from langmem_tools.embedding.files import ModelFiles, from_hub, in_folder
+from langmem_tools.embedding.files import BUILT_IN, ModelFiles, from_hub, in_folder
 from langmem_tools.errors import ConfigurationError
-
-BUILT_IN = "Xenova/all-MiniLM-L6-v2"
 
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx")
 # The signs of the built-in model's probe vector, by which a copy of it in a folder is known.

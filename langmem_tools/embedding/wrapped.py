@@ -1,6 +1,7 @@
 """Users' own embedders, recognised by their methods so that no framework is imported."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ from numpy.typing import NDArray
 
 from langmem_tools.embedding.base import Embedder, Encoded
 from langmem_tools.embedding.calibration import unit
-from langmem_tools.errors import ConfigurationError
+from langmem_tools.errors import ConfigurationError, EmbedderError, LangmemToolsError
 
 EmbedTexts = Callable[[list[str]], Any]
+
+_QUERIES_AT_ONCE = 8
 
 
 class WrappedEmbedder(Embedder):
@@ -24,8 +27,22 @@ class WrappedEmbedder(Embedder):
 
     def encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded]:
         embed = self._queries if query else self._documents
-        vectors = self._checked(embed(list(texts)), len(texts))
-        return [Encoded(vector) for vector in unit(vectors)]
+        try:
+            returned = embed(list(texts))
+        except LangmemToolsError:
+            raise
+        except Exception as error:  # Each provider has errors of its own.
+            raise self._failure(error) from error
+        return [Encoded(vector) for vector in unit(self._checked(returned, len(texts)))]
+
+    def _failure(self, error: Exception) -> EmbedderError:
+        # The provider's own message may quote the text that was sent.
+        status = getattr(error, "status_code", None)
+        cause = type(error).__name__ + (f" (HTTP {status})" if isinstance(status, int) else "")
+        return EmbedderError(
+            f"The embedder {self.name} failed with {cause}. Check that it can be reached, its key "
+            "and quota, and its limit on the length of a text."
+        )
 
     def _checked(self, returned: Any, count: int) -> NDArray[np.float64]:
         try:
@@ -55,10 +72,11 @@ def wrap(model: Any) -> WrappedEmbedder | None:
         return None
     name = _name_of(model)
     if hasattr(model, "embed_documents"):  # LangChain
-        return WrappedEmbedder(name, model.embed_documents, _one_by_one(model, "embed_query"))
+        documents = model.embed_documents
+        return WrappedEmbedder(name, documents, _batched(model, "embed_query", documents))
     if hasattr(model, "get_text_embedding_batch"):  # LlamaIndex
-        queries = _one_by_one(model, "get_query_embedding")
-        return WrappedEmbedder(name, model.get_text_embedding_batch, queries)
+        documents = model.get_text_embedding_batch
+        return WrappedEmbedder(name, documents, _batched(model, "get_query_embedding", documents))
     if hasattr(model, "encode_document"):  # sentence-transformers
         return WrappedEmbedder(name, model.encode_document, model.encode_query)
     if callable(model):  # Chroma's `embed_query`, unlike LangChain's, takes a list.
@@ -66,8 +84,21 @@ def wrap(model: Any) -> WrappedEmbedder | None:
     return None
 
 
-def _one_by_one(model: Any, method: str) -> EmbedTexts:
-    return lambda texts: [getattr(model, method)(text) for text in texts]
+def _batched(model: Any, method: str, documents: EmbedTexts) -> EmbedTexts:
+    """Queries for a model that takes one at a time. Many, as in calibration, do not queue."""
+
+    def queries(texts: list[str]) -> Any:
+        query = getattr(model, method)
+        if len(texts) <= _QUERIES_AT_ONCE:
+            return [query(text) for text in texts]
+        # Most models read a query as they read a document, and then one call does for all.
+        first, batch = query(texts[0]), documents(texts)
+        if np.allclose(first, batch[0], atol=1e-3):
+            return batch
+        with ThreadPoolExecutor(_QUERIES_AT_ONCE) as pool:
+            return [first, *pool.map(query, texts[1:])]
+
+    return queries
 
 
 def _name_of(model: object) -> str:

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from langmem_tools.domain.identity import ID_NAMES
-from langmem_tools.errors import InvalidInputError, LangmemToolsError, NotFoundError
+from langmem_tools.errors import EmbedderError, InvalidInputError, LangmemToolsError, NotFoundError
 from langmem_tools.server.schemas import Problem
 
 logger = logging.getLogger("langmem_tools.server")
@@ -70,6 +70,8 @@ def explain(error: Exception) -> Response:
         return problem(500, "The server failed. Its log says where.")
     # The cause names paths and hosts, which are the operator's business.
     logger.error("%s: %s", type(error).__name__, error)
+    if isinstance(error, EmbedderError):
+        return problem(500, "The embedder failed. The server's log has the cause.")
     return problem(503, "The store cannot be used at the moment. The server's log has the cause.")
 
 

@@ -2,13 +2,11 @@ import os
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 from langmem_tools import ConfigurationError
-from langmem_tools.embedding import OnnxEmbedder, base, resolve_embedder
-from langmem_tools.embedding.files import from_hub
-from langmem_tools.embedding.onnx import BUILT_IN
+from langmem_tools.embedding import OnnxEmbedder, resolve_embedder
+from langmem_tools.embedding.files import BUILT_IN, from_hub
 from tests.support import ROOT
 
 
@@ -86,13 +84,3 @@ assert os.wait()[1] == 0
 """
     result = run(code)
     assert (result.returncode, result.stderr) == (0, "")
-
-
-def test_only_long_runs_show_progress(capsys, monkeypatch):
-    embedder = resolve_embedder(lambda texts: np.ones((len(texts), 2)))
-    texts = [str(number) for number in range(200)]
-    embedder.embed_memories(texts)
-    assert capsys.readouterr().err == ""
-    monkeypatch.setattr(base, "_PROGRESS_DELAY_SECONDS", 0)
-    embedder.embed_memories(texts)
-    assert "200/200" in capsys.readouterr().err

@@ -1,4 +1,5 @@
 import hashlib
+import threading
 
 import numpy as np
 import pytest
@@ -6,8 +7,8 @@ from chromadb import EmbeddingFunction
 from langchain_core.embeddings import Embeddings
 from llama_index.core.embeddings import BaseEmbedding
 
-from langmem_tools import ConfigurationError, MemoryEngine
-from langmem_tools.embedding import resolve_embedder
+from langmem_tools import ConfigurationError, EmbedderError, MemoryEngine
+from langmem_tools.embedding import resolve_embedder, unit
 from tests.support import contents
 
 FACTS = [
@@ -151,3 +152,57 @@ def test_opposite_vectors_score_within_range_and_nearer_is_higher():
 def test_a_long_texts_vectors_stay_small(text, dimension):
     embedder = resolve_embedder(lambda texts: np.ones((len(texts), dimension)))
     assert 0 < embedder.embed_memories([text])[0].vectors.nbytes < 45_000
+
+
+class Provider(Embeddings):
+    """Counts its calls, and notes whether two queries were ever under way at once."""
+
+    def __init__(self, query_prefix=""):
+        self.query_prefix, self.calls = query_prefix, 0
+        self.overlap = threading.Event()
+        self._busy = threading.Lock()
+
+    def embed_documents(self, texts):
+        self.calls += 1
+        return hashed(texts)
+
+    def embed_query(self, text):
+        self.calls += 1
+        if self._busy.acquire(blocking=False):
+            self.overlap.wait(10 if self.calls > 2 else 0)
+            self._busy.release()
+        else:
+            self.overlap.set()
+        return hashed([self.query_prefix + text])[0]
+
+
+def test_a_provider_that_reads_queries_as_documents_is_calibrated_in_three_calls():
+    provider = Provider()
+    resolve_embedder(provider).calibration()
+    assert provider.calls == 3
+
+
+def test_other_providers_get_their_queries_together_and_answer_in_order():
+    provider, texts = Provider("query: "), [str(number) for number in range(24)]
+    vectors = [e.vector for e in resolve_embedder(provider).encode(texts, query=True)]
+    assert np.allclose(vectors, unit(np.array(hashed([f"query: {text}" for text in texts]))))
+    assert provider.overlap.is_set()
+
+
+class RateLimitError(Exception):
+    status_code = 429
+
+
+def test_a_providers_error_is_named_without_its_words_and_nothing_is_saved():
+    def limited(texts):
+        if "quokka" in texts[0]:
+            raise RateLimitError(texts[0])
+        return hashed(texts)
+
+    with MemoryEngine(":memory:", embedder=limited) as memory:
+        for verb in (memory.save, memory.search):
+            with pytest.raises(EmbedderError, match=r"RateLimitError \(HTTP 429\)") as raised:
+                verb("Keeps a quokka")
+            assert "quokka" not in str(raised.value)
+            assert isinstance(raised.value.__cause__, RateLimitError)
+        assert memory.count() == 0
