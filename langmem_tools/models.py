@@ -1,6 +1,7 @@
 """The values that the engine takes and returns."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, get_args
@@ -50,6 +51,7 @@ class MemoryRecord(_Frozen):
     due_at: datetime | None = None
 
 
+Results._record = MemoryRecord
 _Records = Annotated[list[MemoryRecord], AfterValidator(lambda items: Results(items))]
 
 
@@ -118,6 +120,12 @@ class Weights:
             raise InvalidInputError("Weights must be finite numbers, 0 or more, and not all 0.")
         if not isinstance(self.half_life, timedelta | int | float) or not self._seconds > 0:
             raise InvalidInputError("half_life must be a positive timedelta or number of seconds.")
+        if not isinstance(self.half_life, timedelta) and self.half_life < 3600:
+            warnings.warn(
+                f"half_life={self.half_life:g} is in seconds, so all but the newest memories count "
+                f"as old. For days, pass timedelta(days={self.half_life:g}).",
+                stacklevel=3,
+            )
         for name, part in parts.items():
             object.__setattr__(self, name, part / total)
 

@@ -4,7 +4,9 @@ The work is in `display`, which is imported only when a hook is used.
 """
 
 from collections.abc import Iterable
-from typing import Any, SupportsIndex, TypeVar, overload
+from typing import Any, ClassVar, SupportsIndex, TypeVar, overload
+
+from pydantic import BaseModel
 
 T = TypeVar("T")
 
@@ -16,7 +18,7 @@ class Tabular:
         """A pandas DataFrame with a row for each memory and a column for each field and score."""
         from langmem_tools.display import to_dataframe
 
-        return to_dataframe(self)
+        return to_dataframe(self, Results._record.model_fields)
 
     def _repr_html_(self) -> str | None:
         from langmem_tools.display import to_html
@@ -29,6 +31,9 @@ class Results(Tabular, list[T]):
 
     `of` is the class of the items, from which an empty DataFrame takes its columns.
     """
+
+    # `MemoryRecord`, which `models` sets, because it imports this module.
+    _record: ClassVar[type[BaseModel]]
 
     def __init__(self, items: Iterable[T] = (), of: type[T] | None = None) -> None:
         super().__init__(items)

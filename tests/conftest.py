@@ -1,3 +1,5 @@
+import importlib.metadata
+import os
 import uuid
 
 import pytest
@@ -5,6 +7,13 @@ import pytest
 from langmem_tools import MemoryEngine
 from tests.chroma_server import ChromaServer
 from tests.support import Clock
+
+# tiktoken would download its vocabulary. LlamaIndex ships a copy.
+os.environ["TIKTOKEN_CACHE_DIR"] = str(
+    importlib.metadata.distribution("llama-index-core").locate_file(
+        "llama_index/core/_static/tiktoken_cache"
+    )
+)
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ import click
 
 from langmem_tools.cli import erasing, moving, reading, serving, tokens, upkeep, writing
 from langmem_tools.cli.failures import ReportingGroup
+from langmem_tools.cli.output import escape_what_stdout_lacks
 from langmem_tools.cli.target import target_options
 
 __all__ = ["main"]
@@ -22,6 +23,7 @@ def main() -> None:
 
     The store and identity options below work before or after the command.
     """
+    escape_what_stdout_lacks()
 
 
 for _command in (

@@ -1,5 +1,6 @@
 """All that commands print goes through here, where stored text is made inert."""
 
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -17,11 +18,15 @@ _CELL_CHARS = 300
 _MAX_WRAPPED_ROWS = 500
 
 
+def escape_what_stdout_lacks() -> None:
+    """Spell out characters that the terminal's encoding lacks, as Python does on stderr."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def say(text: str = "", *, err: bool = False) -> None:
     """Results go to stdout, and with `err`, remarks about them to stderr."""
-    stream = sys.stderr if err else sys.stdout
-    encoding = stream.encoding or "utf-8"
-    click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding), err=err)
+    click.echo(printable(text), err=err)
 
 
 def say_json(value: object) -> None:

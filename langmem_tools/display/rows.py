@@ -1,21 +1,19 @@
-"""Any result as rows: each a memory, and what the result says about it."""
+"""Any result as rows: each a memory, and what the result says about it.
 
-from typing import Any, NamedTuple
+Results call on this folder to show themselves, so it knows them by their fields alone.
+"""
 
-from langmem_tools.models import ContextBlock, ForgetMatch, Forgotten, Match, MemoryRecord, Saved
-from langmem_tools.results import Results
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-# What each kind of result says beside its memory.
-_COLUMNS: dict[type, tuple[str, ...]] = {
-    MemoryRecord: (),
-    Match: ("confidence", "similarity", "recency", "frequency"),
-    ForgetMatch: ("score",),
-    Saved: ("status",),
-}
+if TYPE_CHECKING:
+    from langmem_tools.models import MemoryRecord
+
+# What a match or a save says beside its memory.
+_COLUMNS = ("confidence", "similarity", "recency", "frequency", "score", "status")
 
 
 class Row(NamedTuple):
-    memory: MemoryRecord
+    memory: "MemoryRecord"
     cells: dict[str, Any]
 
 
@@ -24,11 +22,11 @@ class Table(NamedTuple):
     rows: list[Row]
 
 
-def table_of(result: object) -> Table:
+def table_of(result: Any) -> Table:
     """Raises `TypeError` for a list into which something else has been put."""
-    if isinstance(result, ContextBlock):
+    if hasattr(result, "memories"):
         return table_of(result.memories)
-    if isinstance(result, Forgotten):
+    if hasattr(result, "near_misses"):
         outcomes = {"deleted": result.deleted, "near miss": result.near_misses}
         rows = [
             Row(match.memory, {"outcome": outcome, "score": match.score})
@@ -37,15 +35,17 @@ def table_of(result: object) -> Table:
         ]
         return Table(["outcome", "score"], rows)
     rows = [_row(item) for item in (result if isinstance(result, list) else [result])]
-    declared = _COLUMNS.get(result._of or MemoryRecord, ()) if isinstance(result, Results) else ()
+    declared = _columns_of(getattr(result, "_of", None))
     columns = dict.fromkeys([*declared, *(name for row in rows for name in row.cells)])
     return Table(list(columns), rows)
 
 
-def _row(item: object) -> Row:
-    if isinstance(item, MemoryRecord):
-        return Row(item, {})
-    if isinstance(item, Match | ForgetMatch | Saved):
-        names = next(names for kind, names in _COLUMNS.items() if isinstance(item, kind))
-        return Row(item.memory, {name: getattr(item, name) for name in names})
-    raise TypeError(f"A table holds memories, matches or saves, not a {type(item).__name__}.")
+def _row(item: Any) -> Row:
+    memory = getattr(item, "memory", item)
+    if not hasattr(memory, "confirmations"):
+        raise TypeError(f"A table holds memories, matches or saves, not a {type(item).__name__}.")
+    return Row(memory, {name: getattr(item, name) for name in _columns_of(type(item))})
+
+
+def _columns_of(kind: type | None) -> list[str]:
+    return [name for name in _COLUMNS if name in getattr(kind, "model_fields", ())]

@@ -2,15 +2,20 @@
 
 import html
 import json
-import re
 from collections.abc import Iterator
 from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
 from langmem_tools.display.rows import Row, Table, table_of
-from langmem_tools.models import ContextBlock, Forgotten, MemoryRecord, Saved
+from langmem_tools.domain.printable import printable
+
+if TYPE_CHECKING:
+    from langmem_tools.models import MemoryRecord
 
 MAX_ROWS = 50
 _SHOWN_CHARS = 280
+# The other memories that a save reports.
+_ASIDES = {"superseded": "Ended by this memory:", "related": "Related, and possibly contradicted:"}
 
 # Styles are inline, since front ends strip <style> from untrusted notebooks. Text takes the
 # theme's colour, and the one other colour is translucent, so light and dark themes both work.
@@ -20,13 +25,8 @@ _LONG = f"{_TEXT};white-space:pre-wrap;overflow-wrap:anywhere;min-width:16em;max
 _FAINT = "opacity:0.7"
 _BAR = "height:3px;background-color:rgba(66,140,235,0.8)"
 
-# Controls that would hide or reorder text, and surrogates, which no notebook file can hold.
-_INVISIBLE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
-)
 
-
-def to_html(result: object) -> str | None:
+def to_html(result: Any) -> str | None:
     """None for a list that holds other things, which a notebook then shows as plain text."""
     try:
         table = table_of(result)
@@ -35,21 +35,22 @@ def to_html(result: object) -> str | None:
     parts = [_note(_summary(result, table)), _table(table)]
     if len(table.rows) > MAX_ROWS:
         parts.append(_note(f"The first {MAX_ROWS} of {len(table.rows):,} memories"))
-    if isinstance(result, Saved) and result.related:
-        parts += [_note("Related, and possibly contradicted:"), _table(table_of(result.related))]
-    if isinstance(result, ContextBlock) and result.text:
+    for field, heading in _ASIDES.items():
+        if memories := getattr(result, field, None):
+            parts += [_note(heading), _table(table_of(memories))]
+    if getattr(result, "text", ""):
         text = f'<pre style="white-space:pre-wrap">{_escape(result.text)}</pre>'
         parts.append(f"<details><summary>The text for the model</summary>{text}</details>")
     # MathJax 2 and 3 each have a class that keeps "$5 or $6" from becoming a formula.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def _summary(result: object, table: Table) -> str:
+def _summary(result: Any, table: Table) -> str:
     count = len(table.rows)
-    if isinstance(result, ContextBlock):
+    if hasattr(result, "tokens"):
         memories = "1 memory" if count == 1 else f"{count:,} memories"
         return f"Context: {memories}, {result.tokens:,} tokens"
-    if isinstance(result, Forgotten):
+    if hasattr(result, "deleted"):
         # The result does not say whether the run was dry, so neither can its table.
         deleted = len(result.deleted)
         return f"{deleted} deleted, unless this was a dry run" if deleted else "Nothing deleted"
@@ -82,7 +83,7 @@ def _row(row: Row, columns: list[str]) -> str:
     return f'<tr><td style="{_LONG}">{_folded(memory.content)}{labels}</td>{short}</tr>'
 
 
-def _labels(memory: MemoryRecord) -> Iterator[str]:
+def _labels(memory: "MemoryRecord") -> Iterator[str]:
     if memory.pinned:
         yield "pinned"
     labels = {
@@ -91,6 +92,8 @@ def _labels(memory: MemoryRecord) -> Iterator[str]:
         "description": memory.description,
         "tags": ", ".join(memory.tags),
         "source": memory.source,
+        "valid until": memory.valid_until and _time(memory.valid_until),
+        "due": memory.due_at and _time(memory.due_at),
         "expires": memory.expires_at and _time(memory.expires_at),
         "confirmations": memory.confirmations,
         "metadata": memory.metadata
@@ -123,6 +126,6 @@ def _folded(text: str) -> str:
 
 
 def _escape(text: str) -> str:
-    visible = _INVISIBLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+    visible = printable(text.replace("\r\n", "\n"))
     # All on one line: in a Markdown export, a blank line would end the HTML and start Markdown.
     return html.escape(visible).replace("\n", "<br>")

@@ -1,4 +1,4 @@
-"""Makes stored text safe to print."""
+"""Makes stored text safe to show: in a terminal, a notebook, a file or a prompt."""
 
 import json
 import re
@@ -10,7 +10,7 @@ _UNPRINTABLE = re.compile(
 
 
 def printable(text: str) -> str:
-    """Text in which whatever a terminal would obey is spelled out, as in JSON."""
+    """Text in which whatever would hide text or drive a terminal is spelled out, as in JSON."""
     return _UNPRINTABLE.sub(_escape, text)
 
 

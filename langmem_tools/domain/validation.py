@@ -1,13 +1,24 @@
 """The limits on what goes in, and the checks that hold input to them."""
 
+import functools
 import json
 import math
-import numbers
+import sys
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any, cast
+from typing import Annotated, Any, Literal, TypeVar, cast
+
+from pydantic import (
+    BeforeValidator,
+    FailFast,
+    Field,
+    StrictFloat,
+    StrictStr,
+    TypeAdapter,
+    ValidationError,
+)
 
 from langmem_tools.domain.secrets import REDACTED, SecretsPolicy, find_secrets, redact
 from langmem_tools.errors import InvalidInputError
@@ -20,12 +31,21 @@ MAX_TAGS = 32
 MAX_METADATA_BYTES = 16_384
 MAX_METADATA_DEPTH = 8
 
+T = TypeVar("T")
 When = datetime | date | str
 Duration = timedelta | float
 
 # A day's margin keeps conversions between zones, and through POSIX seconds, in range.
 _EARLIEST = datetime(1, 1, 2, tzinfo=UTC)
 _LATEST = datetime(9999, 12, 30, tzinfo=UTC)
+
+_STRINGS = TypeAdapter[list[str]](Annotated[list[StrictStr], FailFast()])
+_SCOPE = TypeAdapter[Scope](Scope)
+_FLAG = TypeAdapter[bool](Literal[True, False])
+_FRACTION = TypeAdapter[float](Annotated[StrictFloat, Field(ge=0, le=1)])
+_SECONDS = TypeAdapter[float](Annotated[StrictFloat, Field(gt=0)])
+# Strict mode would refuse numpy's integers, and lax mode would take "3" and True.
+_NUMBER = BeforeValidator(lambda value: None if isinstance(value, str | bytes | bool) else value)
 
 
 @dataclass(frozen=True)
@@ -63,8 +83,9 @@ class Checker:
             raise InvalidInputError("metadata must be a JSON object: pass a dict.")
         copy = _copy_json(value, depth=1, budget=[MAX_METADATA_BYTES])
         encoded = json.dumps(copy, ensure_ascii=False, separators=(",", ":"))
-        if len(_encode("metadata", encoded)) > MAX_METADATA_BYTES:
+        if len(encoded.encode(errors="replace")) > MAX_METADATA_BYTES:
             raise _metadata_too_large()
+        check_text("metadata", encoded, MAX_METADATA_BYTES)
         return cast(dict[str, Any], self.screen_json("metadata", copy))
 
     def _screen(self, name: str, text: str) -> str:
@@ -92,58 +113,40 @@ class Checker:
 
 
 def check_text(name: str, value: object, limit: int) -> str:
-    if not isinstance(value, str):
-        raise InvalidInputError(f"{name} must be a string, not {type(value).__name__}.")
-    if len(value) > limit:
-        raise InvalidInputError(
-            f"{name} has {len(value):,} characters, over the limit of {limit:,}. Shorten it."
-        )
-    if not value.strip():
+    try:
+        text = _text(limit).validate_python(value)
+    except ValidationError as error:
+        size = len(value) if isinstance(value, str) else 0
+        problem = {
+            "string_too_long": f"has {size:,} characters, over the limit of {limit:,}. Shorten it",
+            "string_unicode": "is not valid Unicode: it holds a lone surrogate. Remove it",
+        }.get(error.errors()[0]["type"], f"must be a string, not {type(value).__name__}")
+        raise InvalidInputError(f"{name} {problem}.") from None
+    if not text.strip():
         raise InvalidInputError(f"{name} is empty. Pass some text.")
-    _encode(name, value)
-    return value
+    return text
 
 
 def check_strings(name: str, value: object) -> list[str]:
     """A list of strings; one string stands for a list of one."""
-    if value is None:
-        return []
-    if isinstance(value, str):
-        return [value]
-    if isinstance(value, Iterable) and not isinstance(value, Mapping):
-        items = list(value)
-        if all(isinstance(item, str) for item in items):
-            return items
-    raise InvalidInputError(f"{name} must be a list of strings.")
+    items = [] if value is None else [value] if isinstance(value, str) else value
+    return _check(_STRINGS, items, f"{name} must be a list of strings.")
 
 
 def check_scope(value: object) -> Scope:
-    if value not in SCOPES:
-        raise InvalidInputError(f"Unknown scope. Use one of: {', '.join(SCOPES)}.")
-    return SCOPES[SCOPES.index(value)]
+    return _check(_SCOPE, value, f"Unknown scope. Use one of: {', '.join(SCOPES)}.")
 
 
 def check_flag(name: str, value: object) -> bool:
-    if value not in (True, False):
-        raise InvalidInputError(f"{name} must be True or False.")
-    return bool(value)
+    return _check(_FLAG, value, f"{name} must be True or False.")
 
 
 def check_count(name: str, value: object, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise InvalidInputError(f"{name} must be a whole number, {least} or more.")
-    return int(value)
+    return _check(_count(least), value, f"{name} must be a whole number, {least} or more.")
 
 
 def check_fraction(name: str, value: object) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Real)
-        or value < 0
-        or not value <= 1
-    ):
-        raise InvalidInputError(f"{name} must be a number from 0 to 1.")
-    return float(value)
+    return _check(_FRACTION, value, f"{name} must be a number from 0 to 1.")
 
 
 def check_time(name: str, value: object, *, end_of_day: bool = False) -> datetime:
@@ -163,15 +166,10 @@ def check_time(name: str, value: object, *, end_of_day: bool = False) -> datetim
 
 def check_expiry(ttl: object, now: datetime) -> datetime:
     """When something saved now with this `ttl` expires."""
-    seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
-    if (
-        isinstance(seconds, bool)
-        or not isinstance(seconds, int | float)
-        or not 0 < seconds <= (_LATEST - now).total_seconds()
-    ):
-        raise InvalidInputError(
-            "ttl must be a positive timedelta or number of seconds. For no expiry, leave it out."
-        )
+    message = "ttl must be a positive timedelta or number of seconds. For no expiry, leave it out."
+    seconds = _check(_SECONDS, ttl.total_seconds() if isinstance(ttl, timedelta) else ttl, message)
+    if seconds > (_LATEST - now).total_seconds():
+        raise InvalidInputError(message)
     return now + timedelta(seconds=seconds)
 
 
@@ -180,17 +178,26 @@ def fold(label: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
-def _encode(name: str, text: str) -> bytes:
+def _check(adapter: TypeAdapter[T], value: object, message: str) -> T:
     try:
-        return text.encode()
-    except UnicodeEncodeError:
-        raise InvalidInputError(
-            f"{name} is not valid Unicode: it holds a lone surrogate. Remove it."
-        ) from None
+        return adapter.validate_python(value)
+    except ValidationError:
+        # Not chained: pydantic quotes the value.
+        raise InvalidInputError(message) from None
+
+
+@functools.cache
+def _text(limit: int) -> TypeAdapter[str]:
+    return TypeAdapter(Annotated[StrictStr, Field(max_length=min(limit, sys.maxsize))])
+
+
+@functools.cache
+def _count(least: int) -> TypeAdapter[int]:
+    return TypeAdapter(Annotated[int, Field(ge=least), _NUMBER])
 
 
 def _copy_json(value: object, depth: int, budget: list[int]) -> Any:
-    # The budget stops a huge or self-repeating value long before it has been walked.
+    # pydantic would walk all of a huge or self-repeating value. The budget stops this early.
     budget[0] -= len(value) + 1 if isinstance(value, str) else 1
     if budget[0] < 0 or (isinstance(value, int) and value.bit_length() > 4096):
         raise _metadata_too_large()

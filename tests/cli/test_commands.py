@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
 from langmem_tools.cli import main, options
 from langmem_tools.engine import caller_of
@@ -183,3 +184,11 @@ print(sorted({{"chromadb", "numpy", "pydantic", "rich", "yaml"}} & set(sys.modul
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout.splitlines()[-1] == "[]", result.stderr
     assert options.SCOPES == SCOPES
+
+
+def test_a_terminal_that_lacks_a_character_gets_it_spelled_out(ann):
+    ann.save("Zoë likes 绿茶")
+    narrow = CliRunner(charset="cp1252")
+    assert r"Zoë likes \u7eff\u8336" in narrow.invoke(main, ["list"]).stdout
+    (record,) = json.loads(narrow.invoke(main, ["list", "--json"]).stdout)
+    assert record["content"] == "Zoë likes 绿茶"

@@ -1,18 +1,13 @@
 import json
-from pathlib import Path
 
-import llama_index.core
 import pytest
 import tiktoken
 
 from langmem_tools import InvalidInputError, MemoryEngine
-from langmem_tools.engine import token_count as tokens
 
 
 @pytest.fixture
-def encoding(monkeypatch):
-    cache = Path(llama_index.core.__file__).parent / "_static" / "tiktoken_cache"
-    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(cache))
+def encoding():
     return tiktoken.get_encoding("cl100k_base")
 
 
@@ -75,12 +70,8 @@ def test_a_users_own_counter_is_used():
         assert block.tokens == len(block.text) > 0
 
 
-def test_without_a_vocabulary_the_count_is_a_safe_overestimate(
-    monkeypatch, tmp_path, encoding, caplog
-):
-    (tmp_path / f"{tokens._FILE_NAME}.tried").touch()
-    monkeypatch.setattr(tokens, "_own_cache", lambda: tmp_path)
-    monkeypatch.setattr(tokens, "_cache_folders", lambda: [tmp_path])
-    count = tokens._counter.__wrapped__()
-    assert count("绿茶 🍵") >= len(encoding.encode("绿茶 🍵"))
-    assert "TIKTOKEN_CACHE_DIR" in caplog.text
+def test_invisible_characters_are_spelled_out(memory):
+    text = "Likes tea\U000e0041\u202e"
+    memory.save(text)
+    quoted = memory.context("tea").text.splitlines()[2].partition("] ")[2]
+    assert (quoted.isascii(), json.loads(quoted)) == (True, text)
