@@ -28,8 +28,8 @@ _PERSONAL = cues.any_of(r"(?:has|needs|promised)_to will remind must(?!_be)")
 _CLAUSE_BREAK = re.compile(
     r"(?<!\bdr)(?<!\bmr)(?<!\bms)(?<!\bst)(?<!\bmrs)(?<![ap]\.m)[.!?;] | [-–—] (?=\D)"
     r"|,? (?=(?:but|because|so|although|though|while|who|whose|which|where)\b)"
-    r"|(?:,? and|,) (?=(?:i|we|s?he|they|it|user|is|are|has|have|will|\w+[^s'\W]s (?:an?|the|in|at|as"
-    r"|to)|likes|loves|hates|prefers|uses)\b)"
+    r"|(?:,? and|,) (?=(?:i|we|s?he|they|it|user|is|are|has|have|will"
+    r"|\w+[^s'\W]s (?:an?|the|in|at|as|to)|likes|loves|hates|prefers|uses)\b)"
 )
 _DURATION = re.compile(
     rf"(?:\bfor (?:about |around |the )?(?:{COUNT} )?(?:long |whole )?|\b(?P<number>\w+)-)"

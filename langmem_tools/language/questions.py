@@ -23,7 +23,8 @@ _POLITENESS = _pattern(r"""
     |\b(?:am|is|are|be|been|get|got|getting|\w+'(?:m|re|s)|was|were) (?:\w+ )?used to\b
 """)
 _FORMERLY = _pattern(r"""
-    \b(?:(?:i|we|you|s?he|they|it|there|who|(?:my|our) \w+) used to|did(?:n't)? (?:\S+ ){1,3}used? to
+    \b(?:(?:i|we|you|s?he|they|it|there|who|(?:my|our) \w+) used to
+    |did(?:n't)? (?:\S+ ){1,3}used? to
     |formerly|back (?:then|when)|in the past(?! (?:\w+ ){0,3}(?:hour|day|week|month|year))|my ex
     |(?:my|our|his|her|their|\w+'s) (?:old|previous|former|prior|earlier|original|past)
     |(?:what|which|who|where)(?:'s| is| are)? (?:the )?(?:previous|former)|history of (?:my|our)
@@ -61,14 +62,15 @@ _AGENDA = _pattern(rf"""
 """)
 # These do with a time that is still to come, for which \0 stands.
 _AGENDA_THEN = _pattern(rf"""
-    \b(?:(?:am i|are we|i'm|will i be) (?:free|busy|available|around|away|doing|up to|seeing|meeting)
+    \b(?:(?:am i|are we|i'm|will i be) (?:free|busy|available|around|away|doing|up to|seeing
+        |meeting)
     |(?:do|will|say) (?:i|we) have|have (?:i|we) got|(?:i|we) (?:have|need) to (?:do|get done)
     |do (?:i|we) need to|where (?:am i|will i|are we)|who(?:'s| is) (?:coming|visiting)
     |(?:anything|what's|what is|what) (?:\w+ )?(?:on|happening|going on)|anything (?=\0)
     |clash\w*|conflicts? with|calendar|agenda|(?:my|our|the|'s) schedule|{_DIARY_ITEMS}|planned|due
     |can (?:i|we) (?:fit|take on|make it|book|schedule|squeeze))|\0 look
 """)
-_LOOKS_BACK = re.compile(r"\b(?:did|was|were)\b(?! (?:\w+ ){1,2}(?:say|tell|mention|supposed))")
+_LOOKS_BACK = re.compile(r"\b(?:did|was|were)\b(?! \w+ (?:(?:say|tell you) (?:i|we)\b|supposed))")
 _SOON = re.compile(r"\b(?:soon|shortly|imminent|urgent)\b")
 
 
