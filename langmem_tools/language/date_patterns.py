@@ -223,6 +223,6 @@ def date_patterns() -> list[tuple[re.Pattern[str], Reader, Kind]]:
 
 # Most texts name no time, and this finds that out in one pass.
 HINT = re.compile(
-    r"\d{4}|\d(?:st|nd|rd|th)\b|day|night|tomorrow|\b(?:week|month|quarter|year|hour|minute|this [mae]"
-    rf"|(?:q[1-4]|{'|'.join([*MONTHS, *_SEASONS])})\b)"
+    r"\d{4}|\d(?:st|nd|rd|th)\b|day|night|tomorrow|\b(?:week|month|quarter|year|hour|minute"
+    rf"|this [mae]|(?:q[1-4]|{'|'.join([*MONTHS, *_SEASONS])})\b)"
 )

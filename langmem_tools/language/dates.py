@@ -69,8 +69,7 @@ class NamedPeriod(NamedTuple):
     period: Period
     # The text, in lower case, without the words that name the period.
     rest: str
-    # True for "on Friday", which as often means the one to come.
-    cyclic: bool = False
+    kind: Kind
 
 
 def lowered(text: str) -> str:
@@ -100,7 +99,7 @@ def find_period(text: str, now: datetime) -> NamedPeriod | None:
     for mention in reversed(chosen):
         text = f"{text[: mention.start]} {text[mention.end :]}"
     period = Period(max(p.start for p in periods), min(p.end for p in periods))
-    return NamedPeriod(period, text, chosen[0].kind == "cyclic")
+    return NamedPeriod(period, text, chosen[0].kind)
 
 
 def find_mentions(text: str, now: datetime, *, ahead: bool) -> list[Mention]:

@@ -15,6 +15,10 @@ class Period(NamedTuple):
     start: datetime
     end: datetime
 
+    @property
+    def is_open(self) -> bool:
+        return self.start == EARLIEST or self.end == LATEST
+
 
 def midnight(moment: datetime) -> datetime:
     """The start of this moment's day."""

@@ -19,6 +19,8 @@ _STOP_LIST = """
     will with would you your yours yourself
 """
 _STOP_WORDS = frozenset(_STOP_LIST.split())
+# The same in Chinese and Japanese, where they count only as part of a pair of letters.
+_PARTICLES = frozenset("的是了在吗呢我你のはがをにですか")
 
 _NUMBERS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
     fifteen sixteen seventeen eighteen nineteen"""
@@ -94,7 +96,8 @@ def _terms_of(word: str) -> tuple[str, ...]:
     if word.isascii() and word.isdigit():
         return (word,)
     if is_unspaced(word):
-        return (*word, *(word[at : at + 2] for at in range(len(word) - 1)))
+        letters = (letter for letter in word if letter not in _PARTICLES)
+        return (*letters, *(word[at : at + 2] for at in range(len(word) - 1)))
     word = _CLITIC.sub("", word).replace("’", "'").replace(",", "")
     if word.lower().endswith("n't"):
         return ()

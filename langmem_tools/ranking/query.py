@@ -12,7 +12,9 @@ import numpy as np
 
 from langmem_tools.embedding import Calibration, Embedder, Encoded, unit
 from langmem_tools.embedding.windows import sentences, windows
-from langmem_tools.language.dates import Period, find_period
+from langmem_tools.language.dates import NamedPeriod, Period, find_period
+from langmem_tools.language.periods import LATEST
+from langmem_tools.language.questions import asks_about_past, asks_what_is_coming
 from langmem_tools.language.words import Word, terms, words
 from langmem_tools.ranking.indexes import Floats
 
@@ -25,8 +27,16 @@ _STOP_WORD_WEIGHT = 0.03
 
 _QUESTION = re.compile(r"[?？]\W*$|^(?:what|which|who|where|tell me|remind me)\b", re.I)
 _ASKS_WHEN = re.compile(r"\s*(?:when|how long|(?:what|which) (?:day|date|month|year))\b", re.I)
-_LOOKS_BACK = re.compile(r"\b(?:did|was|were|had|said|told|from|last|past|\d{4}|\w\w+[^e]ed)\b")
-_RECOUNTING = terms("say said tell told talk discuss mention happen decide save note remember work")
+_LOOKS_BACK = re.compile(
+    r"\b(?:did|was|were|had|said|told|from|since|earlier|last|past|\d{4}|\w\w+[^e]ed"
+    r"|memories|notes|conversations?)\b",
+    re.I,
+)
+# Words for what was said, and for asking to see it. None of them names a subject.
+_RECORD = terms("""say said tell told talk speak spoke chat discuss discussion mention ask share
+    save store record note write wrote remember memory memories conversation message""")
+_RECOUNTING = _RECORD | terms("""happen decide work learn bring back show list give get find pull
+    recall remind recap summarise summarize summary everything thing stuff s""")
 
 
 @dataclass(frozen=True)
@@ -76,7 +86,13 @@ class Query:
     period: Period | None = None
     # "What did we discuss yesterday?" names a period and nothing else.
     period_only: bool = False
+    # It asks what was said then, so that nothing saved at another time can answer it.
+    period_strict: bool = False
     asks_when: bool = False
+    # "Where did I use to live?": memories that have ended may answer it.
+    about_past: bool = False
+    # "What's on next week?": the time for which it asks what is planned.
+    coming: Period | None = None
 
     @classmethod
     def near(cls, vectors: Floats, calibration: Calibration) -> "Query":
@@ -101,17 +117,30 @@ def parse_query(text: str, embedder: Embedder, now: datetime) -> Query:
         for (part, weight), vectors in zip(weighted.items(), encoded, strict=True)
     ]
     question = next(iter(weighted))
-    named = find_period(question, now)
-    # "What should I cook today?" does not ask for what was saved today.
-    if named and named.period.end > now and not _LOOKS_BACK.search(question.lower()):
-        named = None
+    coming = asks_what_is_coming(text, now)
+    named = None if coming else _period_looked_back_on(question, now)
+    rest = terms(named.rest) if named else set()
+    only = named is not None and rest <= _RECOUNTING
     return Query(
         passages,
         embedder.calibration(),
         period=named.period if named else None,
-        period_only=named is not None and terms(named.rest) <= _RECOUNTING,
+        period_only=only,
+        # "What happened on 3 May?" may be answered by a later memory that gives the date.
+        period_strict=only and bool(rest & _RECORD or (named and named.kind == "relative")),
         asks_when=bool(_ASKS_WHEN.match(question)),
+        about_past=asks_about_past(text),
+        coming=coming,
     )
+
+
+def _period_looked_back_on(question: str, now: datetime) -> NamedPeriod | None:
+    """The period named, unless it may lie ahead, as in "what should I cook on Friday?"."""
+    named = find_period(question, now)
+    if named is None or _LOOKS_BACK.search(question):
+        return named
+    is_over = named.period.end <= now or named.period.end == LATEST
+    return named if is_over and named.kind != "cyclic" else None
 
 
 def _passages(text: str) -> dict[str, float]:

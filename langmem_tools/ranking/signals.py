@@ -68,7 +68,10 @@ def own_matches(
     own = [np.maximum.reduce(matches) for matches in zip(*by_passage, strict=True)]
     if query.period and query.period_only:
         for match, some in zip(own, candidates, strict=True):
-            match[some.mask & (_nearness(some, query.period) == 1)] += _PERIOD_ONLY_MATCH
+            within = some.mask & _within(some, query.period)
+            match[within] += _PERIOD_ONLY_MATCH
+            if query.period_strict:
+                match *= within
             match.clip(max=1, out=match)
     return own
 
@@ -116,7 +119,7 @@ def _share_of_words(passage: Passage, query: Query, weights: SearchWeights) -> f
         return weights.words_plain
     # To the built-in model, any two texts in another script look alike.
     foreign = sum(len(word.text) for word in passage.words if not is_latin(word.text))
-    return 0.75 if 2 * foreign > sum(len(word.text) for word in passage.words) else weights.words
+    return 0.9 if 2 * foreign > sum(len(word.text) for word in passage.words) else weights.words
 
 
 def _spread(match: Floats) -> Floats:
@@ -176,8 +179,17 @@ def _episode_best(own: Floats, candidates: Candidates) -> Floats:
     return best.take(episodes)
 
 
+def _within(candidates: Candidates, period: Period) -> Mask:
+    created = candidates.column("created")
+    within: Mask = (created >= period.start.timestamp()) & (created < period.end.timestamp())
+    return within
+
+
 def _nearness(candidates: Candidates, period: Period) -> Floats:
     """1 for each slot made within the period, falling towards 0 outside it."""
+    # What was said on 1 June is no near miss for "before June".
+    if period.is_open:
+        return _within(candidates, period).astype(np.float32)
     created = candidates.column("created")
     early = (period.start.timestamp() - created) / (_DAYS_TOLD_BEFORE * _DAY)
     late = (created - period.end.timestamp() + 1) / (_DAYS_TOLD_AFTER * _DAY)

@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -125,3 +125,85 @@ def test_other_users_and_erased_memories_do_not_move_a_score(memory):
     memory.bind(user_id="bob").save_many([f"Dawn patrol number {n}" for n in range(5)])
     memory.delete(memory.save("Wakes at dawn").memory.id)
     assert memory.search("rowing at dawn")[0].similarity == before
+
+
+@pytest.mark.parametrize(
+    ("query", "best"),
+    [
+        ("team lunch before June 2026", "03-10"),
+        ("team lunch after June 2026", "08-01"),
+        ("team lunch since July", "08-01"),
+        ("team lunch between April and July", "06-01"),
+    ],
+)
+def test_before_and_after_leave_out_the_time_named(timed, clock, query, best):
+    clock.now = datetime(2026, 8, 12, 12, tzinfo=UTC)
+    lunches = {"03-10": "10 March", "06-01": "1 June", "08-01": "1 August"}
+    timed.save_many(
+        {"content": f"Team lunch on {name}", "created_at": f"2026-{day}T13:00Z"}
+        for day, name in lunches.items()
+    )
+    assert timed.search(query)[0].memory.content == f"Team lunch on {lunches[best]}"
+
+
+NOTES = {
+    "07-24": "Shared memories of yesterday's school reunion",
+    "07-25": "The boiler was serviced",
+    "07-26": "Bought a green tent",
+    "08-05": "Had a long conversation about pensions",
+    "08-10": "Noted that the gutter leaks",
+    "08-11": "Prefers oat milk",
+    "08-12": "The bike lock is in the shed",
+}
+
+
+@pytest.mark.parametrize(
+    ("query", "days"),
+    [
+        ("memories from yesterday", ["08-11"]),
+        ("memories from 2026-07-25", ["07-25"]),
+        ("memories from 2026-07-27", []),
+        ("between 2026-07-25 and 2026-07-26", ["07-25", "07-26"]),
+        ("Bring back our conversation from last week", ["08-05"]),
+        ("what did I ask you to note earlier today?", ["08-12"]),
+        ("today's notes", ["08-12"]),
+        ("What did we talk about on Monday?", ["08-10"]),
+        ("everything I told you since Monday", ["08-10", "08-11", "08-12"]),
+        ("what did I say before 26 July?", ["07-24", "07-25"]),
+    ],
+)
+def test_a_query_that_names_only_a_period_gives_that_periods_memories(timed, clock, query, days):
+    clock.now = datetime(2026, 8, 12, 12, tzinfo=UTC)
+    timed.save_many(
+        {"content": note, "created_at": f"2026-{day}T09:00Z"} for day, note in NOTES.items()
+    )
+    assert set(contents(timed.search(query))) == {NOTES[day] for day in days}
+
+
+def test_what_happened_on_a_day_may_have_been_told_later(timed):
+    timed.save_many(["The flood happened on 3 May 2019", "Prefers oat milk"])
+    assert contents(timed.search("What happened on 3 May 2019?")) == [
+        "The flood happened on 3 May 2019"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("facts", "unrelated", "related"),
+    [
+        (
+            ["Анна живёт в Казани", "Анна любит кофе", "Анна работает врачом"],
+            "курс доллара",
+            "кофе",
+        ),
+        (["小王住在上海", "小王喜欢喝咖啡", "小王是一名医生"], "美元汇率", "咖啡"),
+        (
+            ["小王住在上海", "小王的爱好是喝咖啡", "小王是一名医生"],
+            "今天的美元汇率是多少",
+            "谁喝咖啡",
+        ),
+    ],
+)
+def test_texts_are_not_alike_for_being_in_one_script(memory, facts, unrelated, related):
+    memory.save_many(facts)
+    assert memory.search(unrelated) == []
+    assert contents(memory.search(related)) == [facts[1]]
