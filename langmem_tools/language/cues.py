@@ -55,7 +55,8 @@ OCCASION = any_of(r"""
     presentation talk workshop webinar meetup hackathon offsite retreat reservation booking
     check-?up scan jab dentist doctor vet haircut inspection viewing ceremony reunion marathon race
     tournament recital audit post-?mortem visit honeymoon cruise tour summit barbecue tickets?
-    booked flies leaves_for arrives? visiting flying travell?ing attending staying coming hosting
+    train_to booked flies leaves_for arrives? visiting flying travell?ing attending staying
+    coming hosting
     going_(?:to|on|away|out|\w+ing) away on_leave out_of_(?:the_)?office (?:will|'ll)_be_(?:in|at)
 """)
 # The same, if something shows that it is no fixture: "a meeting", "the meeting tomorrow".
@@ -82,7 +83,7 @@ LASTS = any_of(r"""
     marry(?:ing)? married divorc\w+ adopt(?:s|ing)? baby pregnant expecting promot\w+ opens
     (?:buy|sell|get|clos|complet|collect|pick)\w*_(?:\w+_){0,3}(?:house|flat|home|car|puppy|dog|cat|kitten)
     new_(?:job|role|boss|manager|address|number|home|house|flat|apartment|car|phone|laptop|office)
-    (?:first|last)_day shut\w*_down launch(?:es|ing) learning_\w+_for
+    (?:first|last)_day hand\w*_over shut\w*_down launch(?:es|ing) learning_\w+_for
     go(?:es|ing)?_(?:up|live|veg\w+|\w+-(?:time|free)|to_(?:university|college|school))
     (?:will|going_to)_(?:be_(?:an?|the|based|using)|live|use|work_(?:at|as|for)|own|report|cost)
 """)

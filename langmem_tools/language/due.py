@@ -27,7 +27,7 @@ _HOURS |= {"tonight": 19, "night": 19}
 _PERSONAL = cues.any_of(r"(?:has|needs|promised)_to will remind must(?!_be)")
 _CLAUSE_BREAK = re.compile(
     r"(?<!\bdr)(?<!\bmr)(?<!\bms)(?<!\bst)(?<!\bmrs)(?<![ap]\.m)[.!?;] | [-–—] (?=\D)"
-    r"|,? (?=(?:but|because|so|although|though|while|who|whose|which|where)\b)"
+    r"|,? (?=(?:but|because|so|although|though|while|who|whose|which|where)\b)|, (?=with )"
     r"|(?:,? and|,) (?=(?:i|we|s?he|they|it|user|is|are|has|have|will"
     r"|\w+[^s'\W]s (?:an?|the|in|at|as|to)|likes|loves|hates|prefers|uses)\b)"
 )
@@ -94,7 +94,7 @@ def find_due(text: str, said_at: datetime, *, planned: bool) -> Due | None:
         found = [_due(s, said_at, planned) for s in statements if _is_coming(s, said_at, planned)]
         dues += found
         # "Is allergic to nuts and sees the doctor tomorrow" is half a lasting fact.
-        aside = cues.INTENDS.search(clause) or (dues and clause.startswith("which"))
+        aside = cues.INTENDS.search(clause) or (dues and clause.startswith(("which", "with")))
         lasts |= not found and (not aside or bool(cues.LASTS.search(clause)))
     if not dues:
         return None
@@ -133,7 +133,8 @@ def _is_coming(statement: _Statement, now: datetime, planned: bool) -> bool:
     if not intends and lead not in ("for", "to") and cues.PAST.search(verbs):
         return False
     if kind != "relative" and lead not in _UNTIL and not statement.changes:
-        if statement.has(cues.HABIT) and not (planned and kind in ("date", "offset")):
+        is_one_time = kind in ("date", "offset") or lead == "by"
+        if statement.has(cues.HABIT) and not (planned and is_one_time):
             return False
         if mention.reread and start - now > _FURTHEST_GUESS and not foretells:
             return False

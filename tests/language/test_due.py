@@ -78,6 +78,9 @@ The security audit starts next Monday | 08-17 | 09-17
 *Trip to Wales in mid-October | 10-11 | 11-01
 *Has to renew the certificate tomorrow | 08-13 | 08-14
 *Is going to Chile next spring | 2027-03-01 | 2027-06-01
+*Owes Lena a draft by Monday | 08-17 | 08-18
+*Hands over the team next week | 08-17 | -
+Has diabetes, with a check-up on Friday | 08-14 | -
 Starts a new job on Monday | 08-17 | -
 *Starts at Acme on 1 September | 09-01 | -
 *Is moving to Oslo next month | 09-01 | -
