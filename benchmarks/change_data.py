@@ -1,0 +1,147 @@
+"""Labelled stores for the judge of changes: the scenarios, and stores drawn from changes/*.txt."""
+
+import json
+import random
+import re
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from pathlib import Path
+from typing import NamedTuple
+
+KINDS = Path(__file__).parent / "changes"
+SCENARIOS = Path(__file__).parent / "scenarios"
+
+COMPATIBLE, OUTDATES, RESTATES = range(3)
+VALUE, CHANGE, END, BESIDE, ASIDE = "=", ">", "-", "+", "?"
+VOICES = ("terse", "user", "first", "named")
+
+_NAMES = ("Maya", "Jonas", "Caroline", "Tunde", "Alice", "Rafael", "Mei", "James", "Nadia", "Pete")
+_FIRST_PERSON = {"is": "am", "isn't": "am not", "has": "have", "does": "do", "doesn't": "don't"}
+_ADVERB = re.compile(r"(?:(?:now|also|just|always|never|still|only|no longer|\w+ly) )?")
+
+
+class Line(NamedTuple):
+    """One statement, in one or more wordings."""
+
+    role: str
+    wordings: list[str]
+
+
+class Block(NamedTuple):
+    """Statements about one kind of fact. changes/README.md gives the format."""
+
+    kind: str
+    source: str
+    lines: list[Line]
+
+    @property
+    def has_one_value(self) -> bool:
+        return any(line.role in (VALUE, CHANGE) for line in self.lines[1:])
+
+
+class Store(NamedTuple):
+    """Memories in the order of saving, and labels by (earlier, later). Other pairs both hold."""
+
+    texts: list[str]
+    labels: dict[tuple[int, int], int]
+
+
+def read_blocks() -> list[Block]:
+    blocks = []
+    for path in sorted(KINDS.glob("*.txt")):
+        for paragraph in path.read_text(encoding="utf-8").strip().split("\n\n"):
+            title, *rows = paragraph.splitlines()
+            marked = [row if row[1] == " " and row[0] in ">-+?" else f"= {row}" for row in rows]
+            lines = [Line(row[0], row[2:].split(" | ")) for row in marked]
+            blocks.append(Block(title.strip("[]"), path.stem, lines))
+    return blocks
+
+
+def read_scenario(path: Path) -> Store:
+    scenario = json.loads(path.read_bytes())
+    memories = sorted(scenario["memories"], key=lambda memory: memory["date"])
+    at = {memory["id"]: number for number, memory in enumerate(memories)}
+    names = {"compatible": COMPATIBLE, "changes": OUTDATES, "restatements": RESTATES}
+    labels = {
+        (at[pair["old"]], at[pair["new"]]): label
+        for name, label in names.items()
+        for pair in scenario[name]
+    }
+    # What outdates a memory also outdates its twin, and whatever that memory outdated.
+    for (old, new), label in sorted(labels.items()):
+        for (first, second), link in sorted(labels.items()):
+            if label == OUTDATES and link != COMPATIBLE and second < new and old in (first, second):
+                labels.setdefault((first + second - old, new), OUTDATES)
+    return Store([memory["content"] for memory in memories], labels)
+
+
+def voiced(wording: str, voice: str, name: str = _NAMES[0]) -> str:
+    """A wording as a sentence. One that opens in lower case lacks its subject, the user."""
+    if wording.startswith("my "):
+        owner = {"terse": "", "user": "User's ", "first": "My ", "named": f"{name}'s "}[voice]
+        wording = owner + wording[3:]
+    elif wording[0].islower() and voice == "first":
+        wording = "I " + _in_first_person(wording)
+    elif wording[0].islower() and voice != "terse":
+        wording = f"{name if voice == 'named' else 'User'} {wording}"
+    return f"{wording[0].upper()}{wording[1:]}."
+
+
+def _in_first_person(phrase: str) -> str:
+    start = _ADVERB.match(phrase).end()
+    verb, _, rest = phrase[start:].partition(" ")
+    plain = re.sub(r"(?<=ch|sh|ss|go)es$|(?<!wa)s$", "", re.sub(r"(?<=..)ies$", "y", verb))
+    rest = re.sub(r"\b(?:her|his)\b", "my", rest)
+    return f"{phrase[:start]}{_FIRST_PERSON.get(verb, plain)} {rest}".strip()
+
+
+def draw_store(blocks: Sequence[Block], rng: random.Random) -> Store:
+    """One user's memories: a short history for each of some kinds of fact, shuffled together."""
+    source = rng.choice(blocks).source
+    # A user's memories cluster, so most come from one file.
+    pool = [block for block in blocks if block.source == source or rng.random() < 0.4]
+    rng.shuffle(pool)
+    chosen = list({block.kind: block for block in pool}.values())[: rng.choice((1, 4, 20, 40, 60))]
+    voice = rng.choices(VOICES, (4, 4, 1, 1))[0]
+    rows = []
+    for block in chosen:
+        history = list(_history(block, voice, rng))
+        times = sorted(rng.random() for _ in history)
+        rows += [(time, block, *row) for time, row in zip(times, history, strict=True)]
+    rows.sort(key=lambda row: row[0])
+    labels = {
+        (old, new): _label(rows[old][2], rows[new][2])
+        for old, new in combinations(range(len(rows)), 2)
+        if rows[old][1] is rows[new][1]
+    }
+    return Store([row[3] for row in rows], labels)
+
+
+def _history(block: Block, voice: str, rng: random.Random) -> Iterator[tuple[Line, str]]:
+    first = block.lines[0]
+    values = [line for line in block.lines if line.role == VALUE]
+    told = [first if rng.random() < 0.6 else rng.choice(values)]
+    if len(told[0].wordings) > 1 and rng.random() < 0.25:
+        told.append(told[0])
+    roles = (VALUE, CHANGE, END) if told[0] is first else (VALUE, CHANGE)
+    later = [line for line in block.lines if line.role in roles and line is not told[0]]
+    while later and told[-1].role != END and rng.random() < (0.5 if told[-1] is told[0] else 0.2):
+        told.append(later.pop(rng.randrange(len(later))))
+        later = [line for line in later if line.role != END and line is not first]
+    others = [line for line in block.lines if line.role in (BESIDE, ASIDE)]
+    # They are written to hold beside the first value, and may clash with a later one.
+    for line in rng.sample(others, min(len(others), rng.choice((0, 1, 1, 2, 3)))):
+        told.insert(rng.randint(0, told.count(told[0]) + (rng.random() < 0.2)), line)
+    unused = {id(line): rng.sample(line.wordings, len(line.wordings)) for line in told}
+    for line in told:
+        yield line, voiced(unused[id(line)].pop(), voice)
+    # What is said of somebody else ends nothing of the user's.
+    line = rng.choice(block.lines)
+    if line.wordings[0][0].islower() and rng.random() < (0.5 if voice == "named" else 0.05):
+        yield Line(ASIDE, []), voiced(line.wordings[0], "named", rng.choice(_NAMES[1:]))
+
+
+def _label(old: Line, new: Line) -> int:
+    if old is new:
+        return RESTATES
+    return COMPATIBLE if {old.role, new.role} & {BESIDE, ASIDE} else OUTDATES

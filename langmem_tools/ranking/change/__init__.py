@@ -1,0 +1,1 @@
+"""The judge of whether a memory outdates or restates an earlier one."""
