@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from langmem_tools.engine import MemoryEngine
     from langmem_tools.errors import (
         ConfigurationError,
+        ConflictError,
         EmbedderError,
         InvalidInputError,
         LangmemToolsError,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ConfigurationError",
+    "ConflictError",
     "ContextBlock",
     "EmbedderError",
     "ForgetMatch",

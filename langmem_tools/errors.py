@@ -12,6 +12,14 @@ class InvalidInputError(LangmemToolsError, ValueError):
     """An argument was refused and nothing was written. Tools pass this on to the model."""
 
 
+class ConflictError(InvalidInputError):
+    """A memory has changed since the caller read it, and nothing was written."""
+
+
+class ForbiddenError(InvalidInputError):
+    """A write to a scope that is not among the caller's `writable_scopes`."""
+
+
 class NotFoundError(LangmemToolsError, LookupError):
     """No memory with that id is the caller's to see. Tools pass this on to the model."""
 

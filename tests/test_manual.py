@@ -12,7 +12,7 @@ import pytest
 import langmem_tools
 from integrations.scripted import call, langchain_model, llamaindex_model
 from langmem_tools import MemoryEngine, MemoryRecord
-from tests.agents.extractors import reply
+from tests.agent.extractors import reply
 from tests.support import ROOT, code_in
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

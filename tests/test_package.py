@@ -21,7 +21,7 @@ def test_the_export_list():
 def test_the_top_of_the_package_imports_no_framework():
     program = "import sys; from langmem_tools import *; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    assert "chromadb" in loaded
+    assert "langmem_tools.engine" in loaded
     assert not loaded & {"langchain_core", "langgraph", "llama_index", "mcp", "fastapi", "pandas"}
 
 
@@ -31,4 +31,4 @@ def test_only_storage_imports_chroma():
         for path in (ROOT / "langmem_tools").rglob("*.py")
         if re.search(r"^\s*(from|import) chromadb", path.read_text(encoding="utf-8"), re.MULTILINE)
     }
-    assert importers == {"storage"}
+    assert importers == {"chroma"}

@@ -78,13 +78,12 @@ def clear(
 ) -> None:
     """Erase every memory in one SCOPE, such as user or workspace."""
     from langmem_tools.domain.validation import check_scope
-    from langmem_tools.engine import caller_of
 
     if len(scopes := {name, scope} - {None}) != 1:
         raise click.UsageError(f"Name one scope to clear: {', '.join(options.SCOPES)}.")
     engine, scope = target.open(), check_scope(scopes.pop())
     # Listing a scope whose id is not bound would find nothing, where this names the cause.
-    caller_of(engine).writable_owner(scope)
+    engine.check_writable(scope)
     records = engine.list_memories(limit=None, scopes=[scope])
     erased = len(records)
     if _agreed(records, f"Erase {count(erased)} in the {scope} scope", dry_run, yes, as_json):
@@ -107,13 +106,13 @@ def erase_user(target: Target, name: str | None, dry_run: bool, yes: bool, as_js
     if user is None:
         raise click.UsageError("Name the user to erase, as USER or with --user.")
     engine = target.open(user_id=user)
-    records = _written(engine)
+    records = engine.archive.written()
     erased = len(records)
     action = f"Erase {count(erased)} and all else that {user!r} wrote"
     # Even with no memory to show, the user's text may be in the history of a shared one.
     if _agreed(records, action, dry_run, yes, as_json, ask_if_none=True):
         if not yes:
-            check_unchanged(records, _written(engine))
+            check_unchanged(records, engine.archive.written())
         erased = engine.erase_user()
     _report(erased, dry_run, as_json)
 
@@ -145,24 +144,11 @@ def _agreed(
 
 def _erase_shown(engine: "MemoryEngine", shown: Sequence["MemoryRecord"]) -> int:
     """Erase these as they were shown, and nothing that was saved since."""
-    from langmem_tools.engine import caller_of, erasure
-
     ids = {record.id for record in shown}
     check_unchanged(shown, [one for one in engine.list_memories(limit=None) if one.id in ids])
-    return len(erasure.delete(caller_of(engine), list(ids)))
-
-
-def _written(engine: "MemoryEngine") -> list["MemoryRecord"]:
-    from langmem_tools.domain.entry import CATALOGUE_SCOPE
-    from langmem_tools.engine import caller_of
-
-    caller = caller_of(engine)
-    now = caller.runtime.now()
-    with caller.runtime.session() as session:
-        rows = session.written_by(caller.identity.tenant, caller.identity.user)
-        records = [one.record for _, one in rows if one and one.owner.scope != CATALOGUE_SCOPE]
-    live = (record for record in records if not record.expires_at or record.expires_at > now)
-    return sorted(live, key=lambda record: record.created_at, reverse=True)
+    return len(
+        engine.delete_many(ids, if_unchanged_since={one.id: one.updated_at for one in shown})
+    )
 
 
 def _show_matches(matches: Sequence["ForgetMatch"], *, err: bool) -> None:

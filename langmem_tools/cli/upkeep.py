@@ -20,20 +20,18 @@ from langmem_tools.errors import ConfigurationError
 @pass_target
 def stats(target: Target, as_json: bool) -> None:
     """Count this user's memories, and describe the store."""
-    from langmem_tools.engine import caller_of
     from langmem_tools.storage import resolve_location
 
     engine, place = target.open(), resolve_location(target.store)
-    caller, records = caller_of(engine), engine.list_memories(limit=None)
-    manifest = caller.runtime.store.manifest
+    info, records = engine.info(), engine.list_memories(limit=None)
     facts = {
         # Less any password in a URL.
         "store": re.sub(r"(?<=://).*@|\?.*", "", place) if isinstance(place, str) else str(place),
         "bytes": _size(place) if isinstance(place, Path) else None,
-        "embedder": manifest.embedder,
-        "encrypted": manifest.key_check is not None,
-        "tenant": caller.identity.tenant,
-        "user": caller.identity.user,
+        "embedder": info.embedder,
+        "encrypted": info.is_sealed,
+        "tenant": engine.identity.tenant,
+        "user": engine.identity.user,
         "memories": len(records),
         "pinned": sum(record.pinned for record in records),
         "scopes": dict(Counter(record.scope for record in records).most_common()),

@@ -73,3 +73,20 @@ def entry_line(record: MemoryRecord, *more: str) -> str:
     if record.source:
         labels.append(f"source {quote(record.source)}")
     return f"- [{', '.join(labels)}] {quote(record.content)}"
+
+
+def listing(records: Sequence[MemoryRecord], chars: int) -> str:
+    """Memories with their ids, in the context block's form, which is never saved back."""
+    return frame([line_with_id(record, chars) for record in records])
+
+
+def line_with_id(record: MemoryRecord, chars: int, *more: str) -> str:
+    labels = [f"id {record.id}", *more]
+    if record.pinned:
+        labels.append("pinned")
+    shown = record.model_copy(update={"content": shortened(record.content, chars)})
+    return entry_line(shown, *labels)
+
+
+def shortened(text: str, chars: int) -> str:
+    return text if len(text) <= chars else f"{text[: chars * 3 // 4]} […] {text[-chars // 4 :]}"

@@ -1,16 +1,20 @@
 """A memory as the engine holds it: the public record, its owner and its vectors."""
 
 import copy
-from dataclasses import dataclass, replace
+import re
+import secrets
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from langmem_tools.domain.validation import fold
 from langmem_tools.models import MemoryRecord
 
-# The scope of the shelf that lists a LangGraph store's namespaces. Its entries are not memories.
+# The scopes of key-value items, and of the list of their namespaces. Neither holds memories.
+ITEMS_SCOPE = "namespace"
 CATALOGUE_SCOPE = "catalogue"
 
 
@@ -20,6 +24,22 @@ class Owner(NamedTuple):
     tenant: str
     scope: str
     ids: tuple[str, ...]
+
+
+class Address(NamedTuple):
+    """An id is unique only under its owner: imports keep ids."""
+
+    owner: Owner
+    id: str
+
+
+class Links(NamedTuple):
+    """Earlier memories of the same owner that a memory is tied to, by id."""
+
+    # Those that it may have taken the place of. Recalling one of them brings this one too.
+    may_outdate: tuple[str, ...] = ()
+    # The first memory to say what this one says in other words.
+    restates: str | None = None
 
 
 class Turn(NamedTuple):
@@ -59,13 +79,29 @@ class Entry:
     version: int = 0
     # JSON that an adapter keeps with the memory and the engine does not look at.
     extra: dict[str, Any] | None = None
+    links: Links = field(default_factory=Links)
+    # When a plan or an event will have passed. It has then ended, though nothing is written.
+    lapses_at: datetime | None = None
+    # New with every write, so that a writer can tell whether what it read still stands.
+    revision: str = ""
+
+    @property
+    def address(self) -> Address:
+        return Address(self.owner, self.record.id)
+
+    @property
+    def ends_at(self) -> datetime | None:
+        return self.record.valid_until or self.lapses_at
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.record.expires_at is not None and self.record.expires_at <= now
 
     @property
     def is_indexed(self) -> bool:
         """False for a key-value item that was put with nothing to search."""
         return not self.extra or bool(self.extra.get("indexed", True))
 
-    def used(self, count: int, when: datetime) -> "Entry":
+    def used(self, count: int, when: datetime | None) -> "Entry":
         use = {"access_count": self.record.access_count + count, "last_accessed_at": when}
         return replace(self, record=self.record.model_copy(update=use))
 
@@ -74,6 +110,31 @@ class Entry:
         record = self.record
         metadata = copy.deepcopy(record.metadata) if record.metadata else {}
         return record.model_copy(update={"tags": list(record.tags), "metadata": metadata})
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """An earlier text of a memory."""
+
+    owner: Owner
+    record: MemoryRecord
+    number: int
+    # Random, so that two writers can never overwrite each other's versions.
+    id: str = field(default_factory=lambda: secrets.token_hex(4))
+
+    @property
+    def address(self) -> Address:
+        return Address(self.owner, self.record.id)
+
+
+def topic_key(record: MemoryRecord) -> str | None:
+    """The slot that a memory fills: its topic, for its subject."""
+    return record.topic and f"{fold_topic(record.topic)}\n{fold(record.subject or '')}"
+
+
+def fold_topic(topic: str) -> str:
+    """The form in which topics are compared: "Home city" and "home_city" are one."""
+    return fold(re.sub(r"(?<=[^\W_])[_-](?=[^\W_])", " ", topic))
 
 
 def searchable_text(record: MemoryRecord) -> str:

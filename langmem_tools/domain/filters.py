@@ -1,61 +1,78 @@
-"""Narrows a shelf to the memories that a call's filters ask for."""
+"""Filters as data, which each store turns into SQL or a mask."""
 
 import operator
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
-
-from langmem_tools.domain.entry import Entry
 from langmem_tools.domain.validation import check_scope, check_strings, check_time, fold
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.ranking.table import Mask, MemoryTable
+from langmem_tools.models import Scope
 
-Test = Callable[[Mapping[str, Any]], bool]
+MAX_CONDITIONS = 1_000
+MAX_OPERAND_VALUES = 1_000_000
 
-_ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
+ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "$gt": operator.gt,
     "$gte": operator.ge,
     "$lt": operator.lt,
     "$lte": operator.le,
 }
-_ABSENT = object()
+_OPERATORS = ("$eq", "$ne", "$in", *ORDERINGS)
+_MAX_DEPTH = 64
 
 
-class Labels:
-    """A shelf's slots by type, subject, topic and tag."""
+@dataclass(frozen=True)
+class Condition:
+    """A test of one key of a memory's metadata. Values compare as in JSON: true is not 1."""
 
-    def __init__(self) -> None:
-        self._slots: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
-        self._size = 0
+    key: str
+    operator: str
+    operand: Any
+    # For $eq, $ne and $in: the `json_key` of each value that the operand stands for.
+    among: frozenset[Hashable] = field(default=frozenset(), repr=False)
 
-    def extend(self, entries: Sequence[Entry]) -> None:
-        for slot, entry in enumerate(entries, self._size):
-            for field in ("type", "subject", "topic"):
-                if label := getattr(entry.record, field):
-                    self._slots[field, fold(label)].append(slot)
-            for tag in entry.record.tags:
-                self._slots["tag", fold(tag)].append(slot)
-        self._size += len(entries)
-
-    def slots(self, field: str, label: str) -> list[int]:
-        """The slots with this label, dead ones included."""
-        return self._slots.get((field, fold(label)), [])
-
-    def any_of(self, field: str, labels: Iterable[str]) -> Mask:
-        mask = np.zeros(self._size, np.bool_)
-        for label in labels:
-            mask[self.slots(field, label)] = True
-        return mask
+    def passes(self, metadata: Mapping[str, Any]) -> bool:
+        value = metadata.get(self.key)
+        if compare := ORDERINGS.get(self.operator):
+            is_comparable = _ordered_kind(value) is _ordered_kind(self.operand)
+            return is_comparable and compare(value, self.operand)
+        is_among = self.key in metadata and json_key(value) in self.among
+        return is_among != (self.operator == "$ne")
 
 
+@dataclass(frozen=True)
 class Filter:
-    """A call's filters, checked. One that is None or empty lets everything through."""
+    """What an entry must be to count. A field that is None or empty lets everything through."""
 
-    def __init__(
-        self,
+    # Which of a caller's owners are asked. Stores do not read it.
+    scopes: tuple[Scope, ...] = ()
+    # Labels are folded. An entry needs one of the types, and all of the tags.
+    types: frozenset[str] = frozenset()
+    subject: str | None = None
+    tags: frozenset[str] = frozenset()
+    # Bounds on `created_at`, inclusive.
+    since: datetime | None = None
+    until: datetime | None = None
+    where: tuple[Condition, ...] = ()
+    # Leaves out what has expired by then.
+    now: datetime | None = None
+    # Leave out what began to hold after, what has ended by, and what is not due before, a time.
+    valid_by: datetime | None = None
+    not_ended_by: datetime | None = None
+    due_before: datetime | None = None
+    # An empty set of ids lets nothing through.
+    ids: frozenset[str] | None = None
+    pinned: bool | None = None
+    # Whether it is a recorded turn, has text to search, and has earlier versions.
+    turns: bool | None = None
+    indexed: bool | None = None
+    revised: bool | None = None
+
+    @classmethod
+    def parse(
+        cls,
         types: object = None,
         scopes: object = None,
         subject: object = None,
@@ -63,77 +80,85 @@ class Filter:
         since: object = None,
         until: object = None,
         where: object = None,
-    ) -> None:
+    ) -> Self:
+        """A call's filters, checked."""
         if not isinstance(subject, str | None):
             raise InvalidInputError("subject must be a string.")
-        self.scopes = [check_scope(scope) for scope in check_strings("scopes", scopes)]
-        labels = [
-            ("type", check_strings("types", types)),
-            ("subject", [subject] if subject else []),
-        ]
-        labels += [("tag", [tag]) for tag in check_strings("tags", tags)]
-        self._labels = [(field, wanted) for field, wanted in labels if wanted]
-        self._since = None if since is None else check_time("since", since)
-        self._until = None if until is None else check_time("until", until, end_of_day=True)
-        self._tests = _parse_where(where)
-
-    def mask(self, shelf: MemoryTable, now: datetime) -> Mask:
-        mask = shelf.live(now)
-        for field, wanted in self._labels:
-            mask &= shelf.index(Labels).any_of(field, wanted)
-        if self._since:
-            mask &= shelf.column("created") >= self._since.timestamp()
-        if self._until:
-            mask &= shelf.column("created") <= self._until.timestamp()
-        for test in self._tests:
-            slots = np.flatnonzero(mask)
-            mask[slots] = [test(shelf.entries[slot].record.metadata) for slot in slots.tolist()]
-        return mask
-
-
-def _parse_where(where: object) -> list[Test]:
-    if where is None:
-        return []
-    if not isinstance(where, Mapping):
-        raise InvalidInputError('where must be a dict, such as {"priority": {"$gte": 2}}.')
-    tests = []
-    for key, condition in where.items():
-        if not isinstance(key, str) or key in ("$and", "$or", "$not"):
-            raise InvalidInputError("The keys of where are metadata keys; all of them must match.")
-        has_operators = isinstance(condition, Mapping) and any(
-            str(name).startswith("$") for name in condition
+        return cls(
+            tuple(map(check_scope, check_strings("scopes", scopes))),
+            frozenset(map(fold, check_strings("types", types))),
+            fold(subject) if subject else None,
+            frozenset(map(fold, check_strings("tags", tags))),
+            None if since is None else check_time("since", since),
+            None if until is None else check_time("until", until, end_of_day=True),
+            _parse_where(where),
         )
-        for name, operand in (condition if has_operators else {"$eq": condition}).items():
-            tests.append(_test(key, name, operand))
-    return tests
+
+    def passes_where(self, metadata: Mapping[str, Any]) -> bool:
+        return all(condition.passes(metadata) for condition in self.where)
 
 
-def _test(key: str, name: str, operand: Any) -> Test:
-    if name in ("$eq", "$ne"):
-        return lambda metadata: same_json(metadata.get(key, _ABSENT), operand) == (name == "$eq")
-    if name == "$in":
-        if not isinstance(operand, list | tuple | set | frozenset):
-            raise InvalidInputError("$in takes a list of values.")
-        return lambda metadata: any(same_json(metadata.get(key, _ABSENT), one) for one in operand)
-    if name not in _ORDERINGS:
+def json_key(value: object, budget: Iterator[int] | None = None, depth: int = 0) -> Hashable:
+    """A key that two values share if they are equal in JSON. Each value draws on the `budget`."""
+    if budget and (depth > _MAX_DEPTH or next(budget, None) is None):
         raise InvalidInputError(
-            f"Unknown operator {str(name)[:20]!r} in where. Use $eq $ne $gt $gte $lt $lte or $in."
+            f"where holds over {MAX_OPERAND_VALUES:,} values, or is over {_MAX_DEPTH} levels "
+            "deep. Pass fewer."
         )
-    if (kind := _ordered_kind(operand)) is None:
-        raise InvalidInputError(f"{name} takes a number or a string.")
-    compare = _ORDERINGS[name]
-    return lambda metadata: (
-        _ordered_kind(value := metadata.get(key)) is kind and compare(value, operand)
-    )
+    if isinstance(value, dict):
+        return frozenset((key, json_key(part, budget, depth + 1)) for key, part in value.items())
+    if isinstance(value, list):
+        return (list, *(json_key(part, budget, depth + 1) for part in value))
+    if isinstance(value, bool):
+        return (bool, value)
+    return value if value.__hash__ is not None and not isinstance(value, tuple) else object()
 
 
 def same_json(left: object, right: object) -> bool:
-    """Equality as in JSON, where true is not 1."""
-    if isinstance(left, dict) and isinstance(right, dict):
-        return left.keys() == right.keys() and all(same_json(left[k], right[k]) for k in left)
-    if isinstance(left, list) and isinstance(right, list):
-        return len(left) == len(right) and all(map(same_json, left, right))
-    return left == right and isinstance(left, bool) == isinstance(right, bool)
+    return json_key(left) == json_key(right)
+
+
+def _parse_where(where: object) -> tuple[Condition, ...]:
+    if where is None:
+        return ()
+    if not isinstance(where, Mapping):
+        raise InvalidInputError('where must be a dict, such as {"priority": {"$gte": 2}}.')
+    if len(where) > MAX_CONDITIONS:
+        raise InvalidInputError(f"where takes {MAX_CONDITIONS:,} keys at most. Pass fewer.")
+    budget = iter(range(MAX_OPERAND_VALUES))
+    return tuple(
+        _condition(key, name, operand, budget)
+        for key, test in where.items()
+        for name, operand in _operations(key, test).items()
+    )
+
+
+def _operations(key: object, test: object) -> Mapping[Any, Any]:
+    if not isinstance(key, str) or key in ("$and", "$or", "$not"):
+        raise InvalidInputError("The keys of where are metadata keys; all of them must match.")
+    if not isinstance(test, Mapping) or not test:
+        return {"$eq": test}
+    if all(f"${name}" in _OPERATORS for name in test):
+        raise InvalidInputError(
+            f"Operators in where begin with $: write {', '.join(f'${name}' for name in test)}. "
+            "To match such a dict itself, put it under $eq."
+        )
+    return test if any(str(name).startswith("$") for name in test) else {"$eq": test}
+
+
+def _condition(key: str, name: str, operand: Any, budget: Iterator[int]) -> Condition:
+    if name not in _OPERATORS:
+        raise InvalidInputError(
+            f"Unknown operator {str(name)[:20]!r} in where. Use $eq $ne $gt $gte $lt $lte or $in."
+        )
+    if name in ORDERINGS:
+        if _ordered_kind(operand) is None:
+            raise InvalidInputError(f"{name} takes a number or a string.")
+        return Condition(key, name, operand)
+    if name == "$in" and not isinstance(operand, list | tuple | set | frozenset):
+        raise InvalidInputError("$in takes a list of values.")
+    values = operand if name == "$in" else [operand]
+    return Condition(key, name, operand, frozenset(json_key(value, budget) for value in values))
 
 
 def _ordered_kind(value: object) -> type | None:

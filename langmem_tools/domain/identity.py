@@ -1,12 +1,13 @@
 """Who is calling, and whose memories that lets them see."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from uuid import UUID
 
 from langmem_tools.domain.entry import Owner
+from langmem_tools.domain.validation import check_scope, check_strings
 from langmem_tools.errors import ConfigurationError, InvalidInputError
 from langmem_tools.models import SCOPES, Scope
 
@@ -116,3 +117,12 @@ def clean_id(name: str, value: object) -> str:
 
 def _clean(ids: Mapping[str, object]) -> dict[str, str]:
     return {name: clean_id(name, value) for name, value in ids.items() if value is not None}
+
+
+def parse_writable(scopes: Iterable[str] | None) -> frozenset[Scope]:
+    if scopes is None:
+        return frozenset(SCOPES)
+    try:
+        return frozenset(check_scope(scope) for scope in check_strings("writable_scopes", scopes))
+    except InvalidInputError as error:
+        raise ConfigurationError(f"writable_scopes: {error}") from None

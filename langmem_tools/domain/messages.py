@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from langmem_tools.domain.block import split_recalled
+from langmem_tools.domain.validation import MAX_QUERY_CHARS
 from langmem_tools.errors import InvalidInputError
 
 _ROLE_NAMES = {
@@ -76,3 +77,8 @@ def _text_of(content: object) -> str | None:
         return None
     texts = (part.get("text") if isinstance(part, Mapping) else part for part in content)
     return "\n".join(text for text in texts if isinstance(text, str))
+
+
+def as_query(text: str) -> str:
+    """A message as a query that the engine accepts. A long one's question tends to come last."""
+    return text.strip()[-MAX_QUERY_CHARS:].encode(errors="replace").decode()

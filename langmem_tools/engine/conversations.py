@@ -1,144 +1,129 @@
-"""Records a conversation's turns, each of them once.
-
-A ledger keeps a short mark for every turn that a conversation has had. It outlives the turns,
-which is how a history that is sent again does not bring back the erased ones.
-"""
+"""Records a conversation's turns, each of them once, and tracks which were learned from."""
 
 import logging
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
 
-from langmem_tools.domain.entry import Entry, Owner, Turn
+from langmem_tools.domain.entry import Embedding, Entry, Turn
+from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.identity import clean_id
-from langmem_tools.domain.messages import Message, read_messages
+from langmem_tools.domain.messages import Message, as_query, read_messages
 from langmem_tools.domain.validation import check_scope
-from langmem_tools.engine.caller import Caller
-from langmem_tools.engine.drafts import Draft, draft
+from langmem_tools.engine import permits, retrieval
+from langmem_tools.engine.actor import Actor
+from langmem_tools.engine.ledgers import (
+    MARKS_AT_ONCE,
+    Mark,
+    ledger_key,
+    new_turns,
+    read_ledger,
+    words_mark,
+)
+from langmem_tools.engine.new_memory import check_memory
+from langmem_tools.engine.transaction import Transaction, transact
 from langmem_tools.errors import ConfigurationError, InvalidInputError
-from langmem_tools.models import TURN_TYPE, MemoryRecord
-from langmem_tools.storage import Session
+from langmem_tools.models import TURN_TYPE, Match, MemoryRecord
+from langmem_tools.storage import Store
 
 logger = logging.getLogger("langmem_tools")
 
-# With its ledger row, a chunk is written all or nothing.
-_CHUNK = 99
 
+class Conversations:
+    """What recording and learning ask of the engine."""
 
-class Mark(NamedTuple):
-    """Digests of a turn's message id ("" if it had none) and of what was said."""
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
 
-    id: str
-    words: str
+    def record(
+        self,
+        messages: object,
+        conversation_id: object,
+        scope: object,
+        *,
+        skip_refused: bool = False,
+    ) -> list[MemoryRecord]:
+        """With `skip_refused`, a turn that cannot be stored is left out and the rest are kept."""
+        actor = self._actor
+        scope = actor.identity.default_scope if scope is None else check_scope(scope)
+        owner, name = actor.writable_owner(scope), _conversation_name(actor, conversation_id)
+        turns = _check_turns(actor, read_messages(messages), name, scope, actor.now(), skip_refused)
+        if not turns:
+            return []
+        store = actor.store
+        key = ledger_key(store, owner, actor.identity.user, name)
+        marks = [_mark(store, key, message, record) for message, record in turns]
+        embedded: dict[int, Embedding] = {}
 
-
-def save_conversation(
-    caller: Caller,
-    messages: object,
-    conversation_id: object,
-    scope: object,
-    *,
-    skip_refused: bool = False,
-) -> list[MemoryRecord]:
-    """With `skip_refused`, a turn that cannot be stored is left out and the rest are kept."""
-    runtime, identity = caller.runtime, caller.identity
-    now = runtime.now()
-    scope = identity.default_scope if scope is None else check_scope(scope)
-    owner = caller.writable_owner(scope)
-    name = _conversation_name(caller, conversation_id)
-    turns = _draft_turns(caller, read_messages(messages), name, scope, now, skip_refused)
-    if not turns:
-        return []
-
-    with runtime.session() as session:
-        key = ledger_key(session, owner, identity.user, name)
-        marks = [_mark(session, key, message, turn.record) for message, turn in turns]
-        likely_new = new_turns(read_ledger(session, key), marks)
-    if not likely_new:
-        return []
-    # Embedded outside the lock; the ledger is read again under it.
-    embeddings = runtime.embed([turns[number][1].record for number in likely_new])
-    embedded = dict(zip(likely_new, embeddings, strict=True))
-
-    with runtime.session(write=True) as session:
-        (shelf,) = session.shelves([owner])
-        known = read_ledger(session, key)
-        new = new_turns(known, marks)
-        # Turns from before an erasure are marked and not stored, like those that it erased.
-        is_revoked = caller.is_revoked(session)
-        saved = []
-        for start in range(0, len(new), _CHUNK):
-            chunk = new[start : start + _CHUNK]
-            for position, number in enumerate([] if is_revoked else chunk, len(known) + start):
+        def decide(transaction: Transaction) -> list[Entry]:
+            new = new_turns(read_ledger(transaction, key), marks)
+            # Turns from before an erasure are marked and not stored, like those that it erased.
+            stored = [] if new and permits.is_revoked(actor, transaction) else new
+            missing = [number for number in stored if number not in embedded]
+            made = actor.services.embed([turns[number][1] for number in missing])
+            embedded.update(zip(missing, made, strict=True))
+            entries = []
+            for position, number in enumerate(stored, len(transaction.ledger(key))):
                 # The id follows from the ledger, so a retry cannot double a turn.
-                id = session.digest(key, position, marks[number])[:16]
-                record = turns[number][1].record.model_copy(update={"id": id})
-                embedding = embedded.get(number) or runtime.embed([record])[0]
-                session.stage(Entry(owner, record, embedding, Turn(key, position)))
-                saved.append(shelf.record(shelf.slots[id]))
-            session.stage_ledger(key, len(known) + start, [marks[number] for number in chunk])
-            session.commit()
-    return saved
+                id = store.digest(key, position, marks[number])[:16]
+                record = turns[number][1].model_copy(update={"id": id})
+                entry = Entry(owner, record, embedded[number], Turn(key, position))
+                entries.append(transaction.put(entry))
+            for start in range(0, len(new), MARKS_AT_ONCE):
+                transaction.append(key, [marks[n] for n in new[start : start + MARKS_AT_ONCE]])
+            return entries
+
+        return [entry.copy_of_record() for entry in transact(actor, decide)]
+
+    def unlearned(
+        self, messages: Sequence[Message], conversation: str, *, mark: bool = False
+    ) -> list[int]:
+        """Which messages have not been learned from. `mark` notes that they now have."""
+        digest, identity = self._actor.store.digest, self._actor.identity
+        key = digest("learned", identity.tenant, identity.user, conversation)
+        sent = [
+            Mark("", digest(key, as_query(message.speaker), as_query(message.content))[:8])
+            for message in messages
+        ]
+
+        def decide(transaction: Transaction) -> list[int]:
+            new = new_turns(read_ledger(transaction, key), sent)
+            if mark and new:
+                transaction.append(key, [sent[number] for number in new])
+            return new
+
+        return transact(self._actor, decide)
+
+    def facts_near(self, text: str, limit: int) -> list[Match]:
+        """The closest memories that are not turns, however far."""
+        facts = Filter(turns=False)
+        found = retrieval.search(self._actor, as_query(text), facts, limit=limit, min_similarity=0)
+        return [scored.as_match() for scored in found]
+
+    def permit(self) -> str:
+        """A token with which to save later, which holds until the user next erases something."""
+        return permits.issue(self._actor)
+
+    def check_permit(self) -> None:
+        transact(self._actor, lambda transaction: permits.check(self._actor, transaction))
 
 
-def new_turns(known: Sequence[Mark], sent: Sequence[Mark]) -> list[int]:
-    """Which of the turns sent are not among those known, by id or else by position."""
-    ids = {mark.id for mark in known}
-    overlap = _overlap(known, sent)
-    new = []
-    for number, mark in enumerate(sent):
-        if number >= overlap and not (mark.id and mark.id in ids):
-            new.append(number)
-        ids.add(mark.id)
-    return new
-
-
-def _overlap(known: Sequence[Mark], sent: Sequence[Mark]) -> int:
-    """How many turns at the start of `sent` repeat a stretch of `known`.
-
-    The stretch may have gaps, because a history drops an answer that was edited or regenerated.
-    """
-    matched = resume = 0
-    while matched < len(sent) and resume < len(known):
-        runs = ((_run(known, at, sent, matched), at) for at in range(resume, len(known)))
-        # One turn in the middle is no overlap: people say "yes" more than once.
-        length, start = max(
-            (length, at) if length > 1 or at + length == len(known) or at == 0 else (0, at)
-            for length, at in runs
-        )
-        if not length:
-            break
-        matched, resume = matched + length, start + length
-    return matched
-
-
-def _run(known: Sequence[Mark], start: int, sent: Sequence[Mark], first: int) -> int:
-    length = 0
-    while start + length < len(known) and first + length < len(sent):
-        old, new = known[start + length], sent[first + length]
-        if old.id != new.id if old.id and new.id else old.words != new.words:
-            break
-        length += 1
-    return length
-
-
-def _conversation_name(caller: Caller, conversation_id: object) -> str:
+def _conversation_name(actor: Actor, conversation_id: object) -> str:
     if conversation_id is None:
-        return caller.identity.session_id or "default"
+        return actor.identity.session_id or "default"
     try:
         return clean_id("conversation_id", conversation_id)
     except ConfigurationError as error:
         raise InvalidInputError(str(error)) from None
 
 
-def _draft_turns(
-    caller: Caller,
+def _check_turns(
+    actor: Actor,
     messages: Sequence[Message],
     conversation: str,
     scope: str,
     now: datetime,
     skip_refused: bool,
-) -> list[tuple[Message, Draft]]:
+) -> list[tuple[Message, MemoryRecord]]:
     turns = []
     for number, message in enumerate(messages):
         arguments = {
@@ -151,7 +136,7 @@ def _draft_turns(
             "metadata": message.metadata,
         }
         try:
-            turns.append((message, draft(caller, arguments, now)))
+            turns.append((message, check_memory(actor, arguments, now).record))
         except InvalidInputError as error:
             if not skip_refused:
                 raise InvalidInputError(f"Turn {number}: {error} Nothing was saved.") from None
@@ -159,20 +144,6 @@ def _draft_turns(
     return turns
 
 
-def _mark(session: Session, key: str, message: Message, record: MemoryRecord) -> Mark:
-    id = "" if message.id in (None, "") else session.digest(key, str(message.id))[:16]
-    return Mark(id, words_mark(session, key, record, is_dated=bool(message.created_at)))
-
-
-def words_mark(session: Session, key: str, record: MemoryRecord, *, is_dated: bool) -> str:
-    time = record.created_at.isoformat() if is_dated else None
-    # Short on purpose: enough to line up a history, too little to read a turn from.
-    return session.digest(key, record.subject, record.content, time)[:8]
-
-
-def ledger_key(session: Session, owner: Owner, user: str, conversation: str) -> str:
-    return session.digest("ledger", owner, user, conversation)
-
-
-def read_ledger(session: Session, key: str) -> list[Mark]:
-    return [Mark(*mark) for mark in session.ledger(key)]
+def _mark(store: Store, key: str, message: Message, record: MemoryRecord) -> Mark:
+    id = "" if message.id in (None, "") else store.digest(key, str(message.id))[:16]
+    return Mark(id, words_mark(store, key, record, is_dated=bool(message.created_at)))

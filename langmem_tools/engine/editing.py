@@ -5,114 +5,101 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from langmem_tools.domain.entry import Embedding, Owner, searchable_text
-from langmem_tools.domain.filters import Labels
-from langmem_tools.domain.validation import fold
-from langmem_tools.engine.caller import Caller, Found
-from langmem_tools.engine.drafts import check_fields, with_lifetime
+from langmem_tools.domain.entry import Address, Embedding, Entry, Owner, searchable_text, topic_key
+from langmem_tools.engine.actor import Actor
+from langmem_tools.engine.new_memory import check_fields, with_lifetime
+from langmem_tools.engine.transaction import Transaction, transact
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import MemoryRecord
-from langmem_tools.ranking.table import MemoryTable
-from langmem_tools.storage import Session
+
+# Embeddings at hand, by the text that they are of.
+Embeddings = dict[str, Embedding]
 
 
 def update(
-    caller: Caller, id: str, fields: Mapping[str, Any], *, keep_history: bool
+    actor: Actor,
+    id: str,
+    fields: Mapping[str, Any],
+    *,
+    keep_history: bool,
+    seen_at: datetime | None,
 ) -> MemoryRecord:
-    runtime = caller.runtime
-    now = runtime.now()
-    changes = check_fields(runtime.checker, fields, now)
-    with runtime.session(write=True) as session:
-        found = caller.find(session, id, now)
-        caller.check_changeable(found.record)
-        if not changes and keep_history:
-            return found.record
-        record = _changed(caller, found.record, changes, now)
-        old_owner, owner = found.entry.owner, caller.writable_owner(record.scope)
-        as_new_version = keep_history and record.content != found.record.content
-        if keep_history and owner == old_owner:
-            revise(caller, session, found, record, now, as_new_version=as_new_version)
-            session.commit()
-            return caller.find(session, id, now).record
+    changes = check_fields(actor.services.checker, fields, actor.now())
+    embeddings: Embeddings = {}
 
-        versions = session.versions(old_owner, [id])
-        outdated = [version.row_id for version in versions]
-        if owner != old_owner:
-            _check_id_is_free(session, owner, id)
-            outdated.append(session.row_id(old_owner, id))
-            for version in versions if keep_history else ():
-                session.stage_version(owner, version.record, version.number)
-        revise(caller, session, found, record, now, as_new_version=as_new_version)
-        with runtime.scrubbing(session):
-            # In this order a crash can leave a moved memory in both scopes, but never in neither.
-            session.commit()
-            session.erase(outdated)
-        return caller.find(session, id, now).record
+    def decide(transaction: Transaction) -> Entry:
+        old = transaction.depend_on(actor.find(id, transaction.now))
+        actor.check_changeable(old.record, seen_at)
+        if not changes and keep_history:
+            return old
+        record = _changed(actor, old.record, changes, transaction.now)
+        owner = actor.writable_owner(record.scope)
+        if owner != old.owner:
+            _move(transaction, old, owner, keep_history=keep_history)
+        elif not keep_history:
+            transaction.changes.erased_versions += transaction.store.history(owner, [id])
+            transaction.changes.scrub_overwritten = True
+        keep_old = keep_history and record.content != old.record.content
+        return revise(actor, transaction, old, record, embeddings, keep_old=keep_old)
+
+    return transact(actor, decide).copy_of_record()
 
 
 def revise(
-    caller: Caller,
-    session: Session,
-    found: Found,
+    actor: Actor,
+    transaction: Transaction,
+    old: Entry,
     record: MemoryRecord,
-    now: datetime,
+    embeddings: Embeddings,
     *,
-    as_new_version: bool,
-    known: tuple[MemoryRecord, Embedding] | None = None,
-) -> None:
-    """Stage `record` in place of a memory. `known` is an embedding already at hand."""
-    entry, old = found.entry, found.record
-    owner = caller.identity.owner(record.scope)
-    (shelf,) = session.shelves([owner])
-    holder = topic_holder(shelf, record, now)
+    keep_old: bool,
+) -> Entry:
+    """Put `record` in place of a memory. With `keep_old`, the old text goes into its history."""
+    owner = actor.identity.owner(record.scope)
+    holder = topic_holder(transaction, owner, record)
     if holder and holder.record.id != record.id:
         raise InvalidInputError(
             f"Memory {holder.record.id} already has that topic. Replace that memory, "
             "or choose another topic."
         )
-    text = searchable_text(record)
-    if text == searchable_text(old):
-        embedding = entry.embedding
-    elif known and text == searchable_text(known[0]):
-        embedding = known[1]
-    else:
-        (embedding,) = caller.runtime.embed([record])
-    version = entry.version
-    if as_new_version:
-        session.stage_version(owner, old, version)
-        version += 1
-    session.stage(replace(entry, owner=owner, record=record, embedding=embedding, version=version))
+    embeddings[searchable_text(old.record)] = old.embedding
+    if (text := searchable_text(record)) not in embeddings:
+        (embeddings[text],) = actor.services.embed([record])
+    if keep_old:
+        transaction.keep_version(old, owner)
+    version = old.version + keep_old
+    return transaction.put(
+        replace(old, owner=owner, record=record, embedding=embeddings[text], version=version)
+    )
 
 
-def topic_holder(shelf: MemoryTable, record: MemoryRecord, now: datetime) -> Found | None:
+def topic_holder(transaction: Transaction, owner: Owner, record: MemoryRecord) -> Entry | None:
     """The memory that fills this record's topic for its subject, if any."""
-    if record.topic is None:
-        return None
-    subject = fold(record.subject or "")
-    slots = [
-        slot
-        for slot in shelf.index(Labels).slots("topic", record.topic)
-        if shelf.is_live(slot, now) and fold(shelf.entries[slot].record.subject or "") == subject
-    ]
-    # Clients of a server can race to fill a topic, so there may be two.
-    own = shelf.slots.get(record.id)
-    return Found.at(shelf, own if own in slots else slots[-1]) if slots else None
+    key = topic_key(record)
+    holders = transaction.lookup(owner, "topic", key) if key else []
+    # A store of format 1 may hold two, such as "home city" and "home_city".
+    return max(holders, key=lambda e: (e.record.id == record.id, e.record.updated_at), default=None)
 
 
-def _check_id_is_free(session: Session, owner: Owner, id: str) -> None:
+def _move(transaction: Transaction, entry: Entry, owner: Owner, *, keep_history: bool) -> None:
+    id = entry.record.id
     # Imports keep ids, so two users can each hold a copy of one memory.
-    if id in session.shelves([owner])[0].slots:
+    if transaction.get(Address(owner, id)):
         raise InvalidInputError(
             f"Scope {owner.scope!r} already has a memory with this id. Save the text there instead."
         )
+    if keep_history:
+        versions = transaction.store.history(entry.owner, [id])
+        transaction.changes.versions += [replace(version, owner=owner) for version in versions]
+    transaction.erase([entry])
 
 
 def _changed(
-    caller: Caller, old: MemoryRecord, changes: dict[str, Any], now: datetime
+    actor: Actor, old: MemoryRecord, changes: dict[str, Any], now: datetime
 ) -> MemoryRecord:
     implied: dict[str, Any] = {"updated_at": now}
     if changes.get("content", old.content) != old.content:
-        implied |= {"created_by": caller.identity.user, "confirmations": 0}
+        implied |= {"created_by": actor.identity.user, "confirmations": 0}
     if old.scope == "session" and changes.get("scope", "session") != "session":
         implied["expires_at"] = None
     return with_lifetime(old.model_copy(update=implied | changes), now)

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from langmem_tools.domain.block import build_block
 from langmem_tools.domain.filters import Filter
-from langmem_tools.domain.identity import ID_NAMES, Id, Identity
+from langmem_tools.domain.identity import ID_NAMES, Id, Identity, parse_writable
 from langmem_tools.domain.secrets import SecretsPolicy
 from langmem_tools.domain.validation import (
     MAX_CONTENT_CHARS,
@@ -18,11 +18,14 @@ from langmem_tools.domain.validation import (
     check_count,
     check_flag,
     check_scope,
+    check_time,
 )
 from langmem_tools.embedding import resolve_embedder
-from langmem_tools.engine import conversations, drafts, editing, erasure, retrieval, saving
-from langmem_tools.engine.caller import Caller, parse_writable
-from langmem_tools.engine.runtime import Runtime, Settings
+from langmem_tools.engine import editing, erasure, forgetting, new_memory, retrieval, saving
+from langmem_tools.engine.actor import Actor
+from langmem_tools.engine.services import Services
+from langmem_tools.engine.settings import Settings
+from langmem_tools.engine.view import View
 from langmem_tools.errors import ConfigurationError
 from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved, Weights
 from langmem_tools.results import Results
@@ -51,7 +54,7 @@ def _in_thread(verb: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
     return twin
 
 
-class MemoryEngine:
+class MemoryEngine(View):
     """Long-term memory for one caller. Thread-safe; each verb has an async twin, such as `asave`.
 
     Args:
@@ -94,9 +97,8 @@ class MemoryEngine:
         identity = Identity().filled(dict(zip(ID_NAMES, ids, strict=True)))
         writable = parse_writable(writable_scopes)
         settings = Settings(secrets, max_chars, weights, clock, token_counter, timeout, defer_scrub)
-        runtime = Runtime(location, encryption_key, resolve_embedder(embedder), settings)
-        self._caller = Caller(runtime, identity, writable)
-        self._is_view = False
+        services = Services(location, encryption_key, resolve_embedder(embedder), settings)
+        super().__init__(Actor(services, identity, writable))
 
     def save(
         self,
@@ -121,13 +123,13 @@ class MemoryEngine:
         replaces a memory and keeps its id, its old version and any labels not given here.
         """
         arguments = {name: value for name, value in locals().items() if name != "self"}
-        now = self._caller.runtime.now()
-        return saving.save(self._caller, [drafts.draft(self._caller, arguments, now)], now)[0]
+        return saving.save(
+            self._actor, [new_memory.check_memory(self._actor, arguments, self.now())]
+        )[0]
 
     def save_many(self, items: Iterable[str | Mapping[str, Any]]) -> Results[Saved]:
         """Save strings, or dicts of `save`'s arguments. All are checked before any is written."""
-        now = self._caller.runtime.now()
-        saved = saving.save(self._caller, drafts.draft_all(self._caller, items, now), now)
+        saved = saving.save(self._actor, new_memory.check_memories(self._actor, items, self.now()))
         return Results(saved, Saved)
 
     def save_conversation(
@@ -138,7 +140,7 @@ class MemoryEngine:
         scope: str | None = None,
     ) -> Results[MemoryRecord]:
         """Record the turns that this conversation has not had yet, and return them."""
-        turns = conversations.save_conversation(self._caller, messages, conversation_id, scope)
+        turns = self.conversations.record(messages, conversation_id, scope)
         return Results(turns)
 
     def search(
@@ -160,17 +162,17 @@ class MemoryEngine:
     ) -> Results[Match]:
         """The relevant memories, highest confidence first. `min_similarity=0` fills `limit`."""
         matches = retrieval.search(
-            self._caller,
+            self._actor,
             query,
-            Filter(types, scopes, subject, tags, since, until, where),
+            Filter.parse(types, scopes, subject, tags, since, until, where),
             limit=limit,
             min_similarity=min_similarity,
             min_confidence=min_confidence,
             weights=weights,
         )
         if touch:
-            retrieval.note_access(self._caller, [match.memory for match in matches])
-        return Results(matches, Match)
+            self.touch(scored.entry.record for scored in matches)
+        return Results([scored.as_match() for scored in matches], Match)
 
     def context(
         self,
@@ -193,18 +195,19 @@ class MemoryEngine:
         """The relevant memories that fit in `max_tokens`, as text for a system message."""
         max_tokens = check_count("max_tokens", max_tokens, 1)
         matches = retrieval.search(
-            self._caller,
+            self._actor,
             query,
-            Filter(types, scopes, subject, tags, since, until, where),
+            Filter.parse(types, scopes, subject, tags, since, until, where),
             limit=limit,
             min_similarity=min_similarity,
             min_confidence=min_confidence,
             weights=weights,
         )
-        count = self._caller.runtime.count_tokens
-        block = build_block([match.memory for match in matches], max_tokens, count)
+        block = build_block(
+            [scored.entry.copy_of_record() for scored in matches], max_tokens, self.count_tokens
+        )
         if touch:
-            retrieval.note_access(self._caller, block.memories)
+            self.touch(block.memories)
         return block
 
     def forget(
@@ -226,14 +229,14 @@ class MemoryEngine:
 
         Looks in the private scopes unless `scopes` says otherwise, and spares pinned memories.
         """
-        filter = Filter(types, scopes, subject, tags, since, until, where)
+        filter = Filter.parse(types, scopes, subject, tags, since, until, where)
         dry_run = check_flag("dry_run", dry_run)
-        return erasure.forget(
-            self._caller, query, filter, threshold=threshold, limit=limit, dry_run=dry_run
+        return forgetting.forget(
+            self._actor, query, filter, threshold=threshold, limit=limit, dry_run=dry_run
         )
 
     def get(self, id: str) -> MemoryRecord:
-        return retrieval.get(self._caller, id)
+        return self._actor.find(id, self.now()).copy_of_record()
 
     def update(
         self,
@@ -241,6 +244,7 @@ class MemoryEngine:
         content: str | None = None,
         *,
         keep_history: bool = True,
+        if_unchanged_since: When | None = None,
         type: str = _UNCHANGED,
         scope: str = _UNCHANGED,
         topic: str | None = _UNCHANGED,
@@ -252,17 +256,22 @@ class MemoryEngine:
         ttl: Duration | None = _UNCHANGED,
         pinned: bool = _UNCHANGED,
     ) -> MemoryRecord:
-        """Change the fields given; None clears one. `keep_history=False` erases all old text."""
+        """Change the fields given; None clears one. `keep_history=False` erases all old text.
+
+        With `if_unchanged_since`, the `updated_at` that was read, it raises `ConflictError` if
+        someone else has changed the memory meanwhile.
+        """
         fields = {name: value for name, value in locals().items() if value is not _UNCHANGED}
-        del fields["self"], fields["id"], fields["keep_history"]
+        del fields["self"], fields["id"], fields["keep_history"], fields["if_unchanged_since"]
         if content is None:
             del fields["content"]
         keep_history = check_flag("keep_history", keep_history)
-        return editing.update(self._caller, id, fields, keep_history=keep_history)
+        seen_at = _optional_time("if_unchanged_since", if_unchanged_since)
+        return editing.update(self._actor, id, fields, keep_history=keep_history, seen_at=seen_at)
 
     def delete(self, id: str) -> MemoryRecord:
         """Erase one memory with its history, pinned or not, and return it."""
-        return erasure.delete(self._caller, [id])[0]
+        return self.delete_many([id])[0]
 
     def list_memories(
         self,
@@ -278,8 +287,8 @@ class MemoryEngine:
         where: Json = None,
     ) -> Results[MemoryRecord]:
         """Memories, newest first. `limit=None` lists all."""
-        filter = Filter(types, scopes, subject, tags, since, until, where)
-        return Results(retrieval.newest(self._caller, filter, limit, offset))
+        filter = Filter.parse(types, scopes, subject, tags, since, until, where)
+        return Results(retrieval.newest(self._actor, filter, limit, offset))
 
     def count(
         self,
@@ -292,29 +301,28 @@ class MemoryEngine:
         until: When | None = None,
         where: Json = None,
     ) -> int:
-        filter = Filter(types, scopes, subject, tags, since, until, where)
-        return retrieval.count(self._caller, filter)
+        filter = Filter.parse(types, scopes, subject, tags, since, until, where)
+        return retrieval.count(self._actor, filter)
 
     def history(self, id: str) -> Results[MemoryRecord]:
         """A memory's earlier versions, oldest first."""
-        return Results(retrieval.history(self._caller, id))
+        return Results(retrieval.history(self._actor, id))
 
     def clear(self, scope: str) -> int:
         """Erase every memory in one of this caller's scopes, and return how many."""
-        return erasure.clear(self._caller, check_scope(scope))
+        return erasure.clear(self._actor, check_scope(scope))
 
     def end_session(self) -> int:
         """Erase this session's working memory, and return how many memories that was."""
-        return erasure.clear(self._caller, "session")
+        return erasure.clear(self._actor, "session")
 
     def erase_user(self) -> int:
         """Erase all that this user wrote in the tenant, and return how many memories that was."""
-        return erasure.erase_user(self._caller)
+        return erasure.erase_user(self._actor)
 
     def scrub(self) -> None:
         """Remove the bytes of erased memories that `defer_scrub` has left in the files."""
-        with self._caller.runtime.session(write=True) as session:
-            session.scrub()
+        self._actor.store.scrub()
 
     def bind(
         self,
@@ -327,19 +335,19 @@ class MemoryEngine:
         team_id: Id | None = None,
         domain_id: Id | None = None,
         writable_scopes: Labels = None,
-    ) -> "MemoryEngine":
+    ) -> Self:
         """A cheap view of the same store for another caller. `writable_scopes` only narrows.
 
         Another user does not inherit the session or the team; another tenant inherits no id.
         """
         ids = (tenant_id, user_id, session_id, workspace_id, agent_id, team_id, domain_id)
-        identity = self._caller.identity.rebound(dict(zip(ID_NAMES, ids, strict=True)))
-        return view_of(replace(self._caller, identity=identity).narrowed(writable_scopes))
+        identity = self._actor.identity.rebound(dict(zip(ID_NAMES, ids, strict=True)))
+        return self._view(replace(self._actor, identity=identity).narrowed(writable_scopes))
 
     def close(self) -> None:
         """Let go of the store, for this engine and its views. On a view it does nothing."""
         if not self._is_view:
-            self._caller.runtime.close()
+            self._actor.services.close()
 
     def __enter__(self) -> Self:
         return self
@@ -354,7 +362,7 @@ class MemoryEngine:
         await self.aclose()
 
     def __repr__(self) -> str:
-        ids = ((name, getattr(self._caller.identity, name)) for name in ID_NAMES)
+        ids = ((name, getattr(self._actor.identity, name)) for name in ID_NAMES)
         return f"MemoryEngine({', '.join(f'{name}={id!r}' for name, id in ids if id)})"
 
     asave = _in_thread(save)
@@ -376,15 +384,11 @@ class MemoryEngine:
     aclose = _in_thread(close)
 
 
-def caller_of(engine: object) -> Caller:
-    """The inside of an engine, for this package's adapters."""
+def _optional_time(name: str, value: object) -> datetime | None:
+    return None if value is None else check_time(name, value)
+
+
+def check_engine(engine: object) -> MemoryEngine:
     if not isinstance(engine, MemoryEngine):
         raise ConfigurationError(f"engine must be a MemoryEngine, not {type(engine).__name__}.")
-    return engine._caller
-
-
-def view_of(caller: Caller) -> MemoryEngine:
-    """An engine that acts as `caller`, for this package's adapters."""
-    view = object.__new__(MemoryEngine)
-    view._caller, view._is_view = caller, True
-    return view
+    return engine

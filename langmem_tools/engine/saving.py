@@ -1,150 +1,172 @@
-"""Places drafts on their shelves: as new memories, as duplicates, or as replacements."""
+"""Saves memories: as new ones, as duplicates, or as replacements."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from tqdm import tqdm
-
-from langmem_tools.domain.entry import Embedding, Entry
-from langmem_tools.domain.filters import same_json
+from langmem_tools.domain.entry import Entry, Owner, searchable_text, topic_key
+from langmem_tools.domain.filters import json_key, same_json
 from langmem_tools.domain.validation import MAX_TAGS, fold
-from langmem_tools.engine.caller import Caller, Found
-from langmem_tools.engine.drafts import Draft, with_lifetime
-from langmem_tools.engine.editing import revise, topic_holder
+from langmem_tools.engine import permits
+from langmem_tools.engine.actor import Actor
+from langmem_tools.engine.editing import Embeddings, revise, topic_holder
+from langmem_tools.engine.new_memory import NewMemory, with_lifetime
+from langmem_tools.engine.superseding import relate
+from langmem_tools.engine.transaction import Transaction, transact
 from langmem_tools.errors import InvalidInputError, StoreError
 from langmem_tools.language.spelling import restatement_key
 from langmem_tools.models import MemoryRecord, Saved
-from langmem_tools.ranking.candidates import Candidates
-from langmem_tools.ranking.relations import find_relations
-from langmem_tools.ranking.table import MemoryTable
-from langmem_tools.storage import Session
+from langmem_tools.progress import progress
 
-# Long runs give up the lock between chunks, so that other processes get their turn.
+# One transaction takes this many, so that other writers get their turn in a long run.
 _CHUNK = 1000
 
 _PASSED_ON = ("type", "topic", "subject", "tags", "metadata", "pinned")
 
 
 class _Placed(NamedTuple):
-    shelf: MemoryTable
-    record: MemoryRecord
+    entry: Entry
     status: Literal["created", "duplicate", "replaced"]
 
 
-class _Restatements:
-    """A shelf's slots by what they state."""
-
-    def __init__(self) -> None:
-        self.slots: defaultdict[int, list[int]] = defaultdict(list)
-        self._size = 0
-
-    def extend(self, entries: Sequence[Entry]) -> None:
-        for slot, entry in enumerate(entries, self._size):
-            self.slots[hash(restatement_key(entry.record.content))].append(slot)
-        self._size += len(entries)
-
-
-def save(caller: Caller, drafts: Sequence[Draft], now: datetime) -> list[Saved]:
-    embeddings = caller.runtime.embed([draft.record for draft in drafts]) if drafts else []
-    # The first calibration calls the embedder, which must not happen under the lock.
-    caller.runtime.embedder.calibration()
-    if len(drafts) <= _CHUNK:
-        return _save_chunk(caller, drafts, embeddings, now)
+def save(actor: Actor, memories: Sequence[NewMemory]) -> list[Saved]:
+    records = [memory.record for memory in memories]
+    embeddings = dict(
+        zip(map(searchable_text, records), actor.services.embed(records), strict=True)
+    )
+    if len(memories) <= _CHUNK:
+        return _save_chunk(actor, memories, embeddings)
     saved: list[Saved] = []
-    with tqdm(total=len(drafts), desc="Saving", unit=" memories", delay=2, leave=False) as progress:
-        for start in range(0, len(drafts), _CHUNK):
-            chunk = slice(start, start + _CHUNK)
+    with progress("Saving", len(memories), "memories") as advance:
+        for start in range(0, len(memories), _CHUNK):
+            chunk = memories[start : start + _CHUNK]
             try:
-                saved += _save_chunk(caller, drafts[chunk], embeddings[chunk], now)
+                saved += _save_chunk(actor, chunk, embeddings)
             except StoreError as error:
                 raise StoreError(f"Only the first {start:,} items were saved. {error}") from error
-            progress.update(len(drafts[chunk]))
+            advance(len(chunk))
     return saved
 
 
-def _save_chunk(
-    caller: Caller, drafts: Sequence[Draft], embeddings: Sequence[Embedding], now: datetime
-) -> list[Saved]:
-    with caller.runtime.session(write=True) as session:
-        caller.check_permit(session)
-        placed = [
-            _place(caller, session, draft, embedding, now)
-            for draft, embedding in zip(drafts, embeddings, strict=True)
+def _save_chunk(actor: Actor, memories: Sequence[NewMemory], embeddings: Embeddings) -> list[Saved]:
+    def decide(transaction: Transaction) -> list[Saved]:
+        permits.check(actor, transaction)
+        batch = _Batch(actor, transaction, memories, embeddings)
+        placed = [batch.place(memory) for memory in memories]
+        related = relate(actor, transaction, [entry for entry, _ in placed])
+        return [
+            Saved(memory=entry.copy_of_record(), status=status, related=related[entry.address])
+            for entry, status in placed
         ]
-        related = _related(caller, placed, now)
-        session.commit()
-    return [
-        Saved(memory=record, status=status, related=related.get(record.id, []))
-        for _, record, status in placed
-    ]
+
+    # A write that fails may still arrive. A repeat of it takes the same ids, and so cannot double.
+    unconfirmed = actor.services.unconfirmed_ids
+    try:
+        saved = transact(actor, decide)
+    except StoreError:
+        for memory in memories:
+            unconfirmed.setdefault(_contents(memory), memory.record.id)
+        raise
+    for memory in memories if unconfirmed else ():
+        unconfirmed.pop(_contents(memory), None)
+    return saved
 
 
-def _place(
-    caller: Caller, session: Session, draft: Draft, embedding: Embedding, now: datetime
-) -> _Placed:
-    if draft.quotes:
-        return _recalled(caller, session, draft.quotes, now)
-    new = draft.record
-    (shelf,) = session.shelves([draft.owner])
-    status: Literal["duplicate", "replaced"]
-    target = caller.find(session, draft.replaces, now) if draft.replaces else None
-    target = target or topic_holder(shelf, new, now)
-    if target and not _restates(draft, target.record):
-        caller.check_changeable(target.record)
-        status, record = "replaced", _replacement(draft, target.record, now)
-    elif target := target or _duplicate(shelf, draft, now):
-        status, record = "duplicate", _confirmed(target.record, new, now)
-    else:
-        id = session.id_for_new(
-            draft.owner, new.id, new.content, new.subject, new.topic, new.metadata
+class _Batch:
+    """Decides what each memory is, in order, so that later ones meet the earlier."""
+
+    def __init__(
+        self,
+        actor: Actor,
+        transaction: Transaction,
+        memories: Sequence[NewMemory],
+        embeddings: Embeddings,
+    ) -> None:
+        self._actor, self._transaction, self._embeddings = actor, transaction, embeddings
+        self._stating: dict[Hashable, list[Entry]] = {}
+        wordings = {(memory.owner, restatement_key(memory.record.content)) for memory in memories}
+        transaction.prefetch("topic", [(m.owner, topic_key(m.record)) for m in memories])
+        transaction.prefetch("wording", wordings)
+        for owner, wording in wordings:
+            for entry in transaction.lookup(owner, "wording", wording):
+                self._note(entry)
+
+    def place(self, memory: NewMemory) -> _Placed:
+        if memory.quotes:
+            return _Placed(self._recalled(memory.quotes), "duplicate")
+        actor, transaction, new = self._actor, self._transaction, memory.record
+        status: Literal["duplicate", "replaced"]
+        if memory.replaces:
+            target: Entry | None = transaction.depend_on(
+                actor.find(memory.replaces, transaction.now)
+            )
+        else:
+            target = topic_holder(transaction, memory.owner, new)
+        if target and not _restates(memory, target.record):
+            actor.check_changeable(target.record)
+            status, record = "replaced", _replacement(memory, target.record, transaction.now)
+        elif target := target or self._duplicate(memory):
+            status, record = "duplicate", _confirmed(target.record, new, transaction.now)
+        else:
+            return _Placed(self._note(self._create(memory)), "created")
+        keep_old = status == "replaced"
+        entry = revise(actor, transaction, target, record, self._embeddings, keep_old=keep_old)
+        return _Placed(self._note(entry) if keep_old else entry, status)
+
+    def _create(self, memory: NewMemory) -> Entry:
+        record, unconfirmed = memory.record, self._actor.services.unconfirmed_ids
+        if unconfirmed and (id := unconfirmed.get(_contents(memory))):
+            record = record.model_copy(update={"id": id})
+        embedding = self._embeddings[searchable_text(record)]
+        return self._transaction.put(Entry(memory.owner, record, embedding))
+
+    def _note(self, entry: Entry) -> Entry:
+        if entry.turn is None:
+            self._stating.setdefault(_statement(entry.owner, entry.record), []).append(entry)
+        return entry
+
+    def _duplicate(self, memory: NewMemory) -> Entry | None:
+        statement = _statement(memory.owner, memory.record)
+        for entry in map(self._transaction.latest, self._stating.get(statement, ())):
+            # The same words can fill two slots, as "Paris" does for home and for birthplace.
+            is_another_slot = entry.record.topic and memory.record.topic
+            if not is_another_slot and _statement(entry.owner, entry.record) == statement:
+                return entry
+        return None
+
+    def _recalled(self, quotes: Sequence[str]) -> Entry:
+        """Recalled text is no news: answer with a memory that it quotes, and write nothing."""
+        for owner in self._actor.owners():
+            for quote in quotes:
+                for entry in self._transaction.lookup(owner, "wording", restatement_key(quote)):
+                    return entry
+        raise InvalidInputError(
+            "content is recalled context, which is not saved again. "
+            "Pass a new fact in your own words."
         )
-        new = new if id == new.id else new.model_copy(update={"id": id})
-        session.stage(Entry(draft.owner, new, embedding))
-        return _Placed(shelf, shelf.record(shelf.slots[id]), "created")
-    revise(
-        caller,
-        session,
-        target,
-        record,
-        now,
-        as_new_version=status == "replaced",
-        known=(new, embedding),
-    )
-    return _Placed(shelf, shelf.record(shelf.slots[record.id]), status)
 
 
-def _restates(draft: Draft, old: MemoryRecord) -> bool:
-    """Whether a draft that is aimed at a memory says nothing new about it."""
-    new = draft.record
+def _statement(owner: Owner, record: MemoryRecord) -> Hashable:
+    """What duplicates have in common."""
+    wording = restatement_key(record.content)
+    return owner, wording, fold(record.subject or ""), json_key(record.metadata)
+
+
+def _contents(memory: NewMemory) -> Hashable:
+    return _statement(memory.owner, memory.record), memory.record.topic
+
+
+def _restates(memory: NewMemory, old: MemoryRecord) -> bool:
+    """Whether a save that is aimed at a memory says nothing new about it."""
+    new = memory.record
     return (
         restatement_key(new.content) == restatement_key(old.content)
         # Replacing by id is also how a spelling is corrected.
-        and (draft.replaces is None or new.content == old.content)
-        and ("metadata" not in draft.given or same_json(new.metadata, old.metadata))
-        and all(
-            fold(getattr(new, n) or "") == fold(getattr(old, n) or "") for n in ("subject", "topic")
-        )
+        and (memory.replaces is None or new.content == old.content)
+        and ("metadata" not in memory.given or same_json(new.metadata, old.metadata))
+        and fold(new.subject or "") == fold(old.subject or "")
+        and topic_key(new) == topic_key(old)
     )
-
-
-def _duplicate(shelf: MemoryTable, draft: Draft, now: datetime) -> Found | None:
-    new, key = draft.record, restatement_key(draft.record.content)
-    for slot in shelf.index(_Restatements).slots.get(hash(key), ()):
-        entry = shelf.entries[slot]
-        old = entry.record
-        if (
-            shelf.is_live(slot, now)
-            and entry.turn is None
-            and restatement_key(old.content) == key
-            and fold(old.subject or "") == fold(new.subject or "")
-            and same_json(old.metadata, new.metadata)
-            # The same words can fill two slots, as "Paris" does for home and for birthplace.
-            and not (old.topic and new.topic)
-        ):
-            return Found.at(shelf, slot)
-    return None
 
 
 def _confirmed(old: MemoryRecord, new: MemoryRecord, now: datetime) -> MemoryRecord:
@@ -164,35 +186,8 @@ def _confirmed(old: MemoryRecord, new: MemoryRecord, now: datetime) -> MemoryRec
     return with_lifetime(record, now)
 
 
-def _replacement(draft: Draft, old: MemoryRecord, now: datetime) -> MemoryRecord:
+def _replacement(memory: NewMemory, old: MemoryRecord, now: datetime) -> MemoryRecord:
     kept = ["id", "created_at", "access_count", "last_accessed_at"]
-    kept += [name for name in _PASSED_ON if name not in draft.given]
-    record = draft.record.model_copy(update={name: getattr(old, name) for name in kept})
+    kept += [name for name in _PASSED_ON if name not in memory.given]
+    record = memory.record.model_copy(update={name: getattr(old, name) for name in kept})
     return with_lifetime(record, now)
-
-
-def _recalled(caller: Caller, session: Session, quotes: Sequence[str], now: datetime) -> _Placed:
-    """Recalled text is no news: answer with a memory that it quotes, and write nothing."""
-    for shelf in session.shelves(list(caller.identity.owners.values())):
-        for quote in quotes:
-            for slot in shelf.index(_Restatements).slots.get(hash(restatement_key(quote)), ()):
-                if shelf.is_live(slot, now):
-                    return _Placed(shelf, shelf.record(slot), "duplicate")
-    raise InvalidInputError(
-        "content is recalled context, which is not saved again. Pass a new fact in your own words."
-    )
-
-
-def _related(
-    caller: Caller, placed: Sequence[_Placed], now: datetime
-) -> dict[str, list[MemoryRecord]]:
-    related = {}
-    for shelf in {place.shelf for place in placed}:
-        slots = sorted({shelf.slots[place.record.id] for place in placed if place.shelf is shelf})
-        mask = shelf.live(now) & ~shelf.column("is_turn")
-        mask[slots] = False
-        new = [shelf.entries[slot] for slot in slots]
-        found = find_relations(new, Candidates(shelf, mask), caller.runtime.embedder)
-        for entry, relations in zip(new, found, strict=True):
-            related[entry.record.id] = [relation.entry.copy_of_record() for relation in relations]
-    return related

@@ -7,7 +7,7 @@ from langchain_core.runnables import ensure_config
 from langgraph.runtime import get_runtime
 
 from langmem_tools.domain.identity import ID_NAMES, clean_id
-from langmem_tools.engine import MemoryEngine, caller_of
+from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import ConfigurationError
 
 
@@ -23,7 +23,7 @@ def call_ids(engine: MemoryEngine) -> dict[str, str]:
                         f"The call's config and its context give different values of {name}. "
                         "Pass it in one place."
                     )
-    if not caller_of(engine).identity.session_id and (thread := thread_id()):
+    if not engine.identity.session_id and (thread := thread_id()):
         ids.setdefault("session_id", thread)
     return ids
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from typing import Annotated, Any, NotRequired, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
@@ -10,11 +9,10 @@ from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import BaseMessage, SystemMessage
 from langgraph.channels.untracked_value import UntrackedValue
 
-from langmem_tools.agent.companion import Companion, History
 from langmem_tools.agent.exchanges import latest_question
+from langmem_tools.agent.turn_memory import History, TurnMemory
 from langmem_tools.domain.messages import role_and_text
 from langmem_tools.engine import MemoryEngine
-from langmem_tools.engine.caller import Caller
 from langmem_tools.langchain.identity import call_ids, thread_id
 from langmem_tools.langchain.toolkit import MemoryTool
 from langmem_tools.tools import Toolbox, ToolOptions
@@ -59,7 +57,7 @@ class MemoryMiddleware(AgentMiddleware[_State, Any]):
         self.tools = [MemoryTool(engine, tool) for tool in toolbox.tools]
         self._engine = engine
         self._prefix = options.get("prefix") or ""
-        self._companion = Companion(toolbox, index=index, record=record, learn=learn)
+        self._turn_memory = TurnMemory(toolbox.memory, index=index, record=record, learn=learn)
 
     @property
     def name(self) -> str:
@@ -68,7 +66,7 @@ class MemoryMiddleware(AgentMiddleware[_State, Any]):
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for background learning. False if some is still pending after `timeout` seconds."""
-        return self._companion.flush(timeout)
+        return self._turn_memory.flush(timeout)
 
     async def aflush(self, timeout: float | None = None) -> bool:
         return await asyncio.to_thread(self.flush, timeout)
@@ -79,10 +77,10 @@ class MemoryMiddleware(AgentMiddleware[_State, Any]):
         # No question: a summary has taken its place in the middle of the turn.
         if turn is not None and question in (turn.question, ""):
             return None
-        caller = self._caller()
+        engine = self._view()
         turn = _Turn()
-        turn.question, turn.permit = question, self._companion.permit(caller)
-        turn.recalled = self._companion.recall(caller, history)
+        turn.question, turn.permit = question, self._turn_memory.permit(engine)
+        turn.recalled = self._turn_memory.recall(engine, history)
         return {"langmem_turns": state.get("langmem_turns", {}) | {self.name: turn}}
 
     async def abefore_model(self, state: _State, runtime: object) -> dict[str, Any] | None:
@@ -101,17 +99,17 @@ class MemoryMiddleware(AgentMiddleware[_State, Any]):
         return await handler(await asyncio.to_thread(self._with_memories, request))
 
     def after_agent(self, state: _State, runtime: object) -> None:
-        if self._companion.writes:
+        if self._turn_memory.writes:
             turn = self._turn(state)
-            caller = replace(self._caller(), permit=None if turn is None else turn.permit)
-            conversation = thread_id() or caller.identity.session_id
-            self._companion.remember(caller, _history(state["messages"]), conversation)
+            engine = self._view().restricted(permit=None if turn is None else turn.permit)
+            conversation = thread_id() or engine.identity.session_id
+            self._turn_memory.remember(engine, _history(state["messages"]), conversation)
 
     async def aafter_agent(self, state: _State, runtime: object) -> None:
         await asyncio.to_thread(self.after_agent, state, runtime)
 
-    def _caller(self) -> Caller:
-        return self._companion.toolbox.caller(call_ids(self._engine))
+    def _view(self) -> MemoryEngine:
+        return self._turn_memory.memory.engine_for(call_ids(self._engine))
 
     def _turn(self, state: Any) -> _Turn | None:
         turns: dict[str, _Turn] = state.get("langmem_turns", {})
@@ -122,7 +120,7 @@ class MemoryMiddleware(AgentMiddleware[_State, Any]):
             text = turn.recalled
         else:
             # The run was resumed from a checkpoint just before the model.
-            text = self._companion.recall(self._caller(), _history(request.messages))
+            text = self._turn_memory.recall(self._view(), _history(request.messages))
         if not text:
             return request
         system = request.system_message or SystemMessage("")

@@ -3,20 +3,18 @@
 import asyncio
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from llama_index.core.base.llms.types import ChatMessage, ToolCallBlock
 from llama_index.core.memory import BaseMemoryBlock
 from pydantic import PrivateAttr
 
-from langmem_tools.agent.companion import Companion, History
 from langmem_tools.agent.exchanges import exchanges, latest_question
+from langmem_tools.agent.memory import AgentMemory
 from langmem_tools.agent.retrievers import check_user
+from langmem_tools.agent.turn_memory import History, TurnMemory
 from langmem_tools.domain.messages import role_and_text
 from langmem_tools.engine import MemoryEngine
-from langmem_tools.engine.caller import Caller
-from langmem_tools.tools import Toolbox
 
 # A ReAct agent keeps its whole reasoning, tool results included, as its answer.
 _REACT = re.compile(r"(Thought: .*)\nAnswer(?: \(Starts With\))?: (.*)", re.DOTALL)
@@ -46,7 +44,7 @@ class MemoryBlock(BaseMemoryBlock[str]):
         max_tokens: The size of the context block.
     """
 
-    _companion: Companion = PrivateAttr()
+    _turn_memory: TurnMemory = PrivateAttr()
     _open_turns: dict[str | None, _Turn] = PrivateAttr(default_factory=dict)
 
     def __init__(
@@ -72,19 +70,18 @@ class MemoryBlock(BaseMemoryBlock[str]):
             priority=priority,
             accept_short_term_memory=accept_short_term_memory,
         )
-        toolbox = Toolbox(
+        memory = AgentMemory(
             engine,
-            tools=[],
             types=types,
             writable_scopes=writable_scopes,
             min_confidence=min_confidence,
             max_tokens=max_tokens,
         )
-        self._companion = Companion(toolbox, index=index, record=record, learn=learn)
+        self._turn_memory = TurnMemory(memory, index=index, record=record, learn=learn)
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for background learning. False if some is still pending after `timeout` seconds."""
-        return self._companion.flush(timeout)
+        return self._turn_memory.flush(timeout)
 
     async def aflush(self, timeout: float | None = None) -> bool:
         return await asyncio.to_thread(self.flush, timeout)
@@ -107,38 +104,38 @@ class MemoryBlock(BaseMemoryBlock[str]):
 
     def _write(self, messages: Sequence[ChatMessage], session: str | None, learn: bool) -> None:
         history = _history(messages)
-        self._companion.remember(self._caller(session), history, session or "default", learn=learn)
+        self._turn_memory.remember(self._view(session), history, session or "default", learn=learn)
 
     def _read(self, messages: Sequence[ChatMessage], session: str | None) -> str:
         # `aput` sees only what overflows the short-term history, so short chats are recorded
         # here. An agent reads its memory several times in a turn, and again once it has answered.
-        companion, caller, history = self._companion, self._caller(session), _history(messages)
+        turn_memory, engine, history = self._turn_memory, self._view(session), _history(messages)
         is_answered = bool(messages) and _is_answer(messages[-1])
         finished = history if is_answered else [m for e in exchanges(history)[:-1] for m in e]
         turn = self._open_turns.pop(session, None)
-        if finished and companion.writes:
+        if finished and turn_memory.writes:
             began = turn if turn and turn.question == hash(latest_question(finished)) else None
-            companion.remember(
-                replace(caller, permit=began.permit if began else None),
+            turn_memory.remember(
+                engine.restricted(permit=began.permit if began else None),
                 finished,
                 session or "default",
                 # An exchange further back is news only if this block saw it begin.
                 learn=is_answered or began is not None,
             )
         if is_answered:
-            return companion.recall(caller, history, touch=False)
+            return turn_memory.recall(engine, history, touch=False)
 
         question = hash(latest_question(history))
         ongoing = turn if turn and turn.question == question else None
         if len(self._open_turns) > _MAX_OPEN_TURNS:
             self._open_turns.clear()
-        self._open_turns[session] = ongoing or _Turn(question, companion.permit(caller))
-        return companion.recall(caller, history, touch=ongoing is None)
+        self._open_turns[session] = ongoing or _Turn(question, turn_memory.permit(engine))
+        return turn_memory.recall(engine, history, touch=ongoing is None)
 
-    def _caller(self, session: str | None) -> Caller:
-        toolbox = self._companion.toolbox
-        caller = toolbox.caller()
-        return caller if caller.identity.session_id else toolbox.caller({"session_id": session})
+    def _view(self, session: str | None) -> MemoryEngine:
+        memory = self._turn_memory.memory
+        engine = memory.engine_for()
+        return engine if engine.identity.session_id else memory.engine_for({"session_id": session})
 
 
 def _is_answer(message: ChatMessage) -> bool:

@@ -49,7 +49,7 @@ def create_server(
         max_tokens=max_tokens,
     )
     # With no user named, fail now and not at the first call.
-    toolbox.caller()
+    toolbox.memory.engine_for()
     return build_server([tool.name for tool in toolbox.tools], lambda context: toolbox)
 
 

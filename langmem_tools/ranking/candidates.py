@@ -46,6 +46,12 @@ class Candidates:
     def where(self, mask: Mask) -> Self:
         return replace(self, mask=self.mask & mask)
 
+    def without(self, ids: Iterable[str]) -> Self:
+        mask = self.mask.copy()
+        slots = (self.table.slots.get(id, len(mask)) for id in ids)
+        mask[[slot for slot in slots if slot < len(mask)]] = False
+        return replace(self, mask=mask)
+
     @property
     def entries(self) -> Sequence[Entry]:
         """By slot, those outside the mask included."""

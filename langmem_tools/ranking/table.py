@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from langmem_tools.domain.entry import Entry
-from langmem_tools.models import MemoryRecord
 
 Mask = NDArray[np.bool_]
 
@@ -100,25 +99,6 @@ class MemoryTable:
                 self.entries[slot] = self.entries[slot].used(count, when)
                 self._rows["uses"][slot] += count
 
-    def live(self, now: datetime) -> Mask:
-        live: Mask = self.alive() & (self.column("expires") > now.timestamp())
-        return live
-
-    def is_live(self, slot: int, now: datetime) -> bool:
-        return bool(self._rows["alive"][slot] and self._rows["expires"][slot] > now.timestamp())
-
-    def record(self, slot: int) -> MemoryRecord:
-        return self.entries[slot].copy_of_record()
-
-    def compact(self) -> None:
-        """Drop dead slots once they outnumber the live ones. This renumbers the slots."""
-        if len(self.entries) > 2 * len(self.slots):
-            kept = np.flatnonzero(self.column("alive"))
-            self._rows = self._rows[kept]
-            self.entries = [self.entries[slot] for slot in kept]
-            self.slots = {entry.record.id: slot for slot, entry in enumerate(self.entries)}
-            self._indexes.clear()
-
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
@@ -144,7 +124,7 @@ def _row_of(entry: Entry) -> tuple[object, ...]:
         record.updated_at.timestamp(),
         record.expires_at.timestamp() if record.expires_at else math.inf,
         record.valid_from.timestamp(),
-        record.valid_until.timestamp() if record.valid_until else math.inf,
+        entry.ends_at.timestamp() if entry.ends_at else math.inf,
         record.due_at.timestamp() if record.due_at else math.inf,
         record.access_count,
     )

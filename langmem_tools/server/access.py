@@ -16,9 +16,8 @@ from pathlib import Path
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
-from langmem_tools.domain.identity import ID_NAMES, Id, Identity
+from langmem_tools.domain.identity import ID_NAMES, Id, Identity, parse_writable
 from langmem_tools.domain.validation import check_expiry, check_text
-from langmem_tools.engine.caller import parse_writable
 from langmem_tools.errors import ConfigurationError, NotFoundError, StoreError
 from langmem_tools.models import PRIVATE_SCOPES, SCOPES, Scope
 from langmem_tools.storage import Location, resolve_location

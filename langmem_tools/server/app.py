@@ -13,7 +13,7 @@ from starlette.responses import FileResponse
 
 from langmem_tools.domain.identity import Identity
 from langmem_tools.domain.validation import check_strings
-from langmem_tools.engine import MemoryEngine, caller_of
+from langmem_tools.engine import MemoryEngine, check_engine
 from langmem_tools.errors import ConfigurationError, NotFoundError
 from langmem_tools.server.access import Tokens
 from langmem_tools.server.guard import Guard
@@ -40,8 +40,7 @@ def create_app(
         allowed_hosts: Names that the server answers to, beyond localhost and its own address.
         tools: The tools offered over MCP. By default, all.
     """
-    owner = caller_of(engine)
-    if owner.identity != Identity():
+    if check_engine(engine).identity != Identity():
         raise ConfigurationError("Tokens decide who is calling, so create the engine with no ids.")
     mcp = McpRoute(engine, tools)
     app = FastAPI(
@@ -62,7 +61,7 @@ def create_app(
     app.router.add_route("/mcp", mcp)  # type: ignore[arg-type]
     app.add_api_route("/", _index, include_in_schema=False)
     app.add_api_route("/page/{name}", _asset, include_in_schema=False)
-    app.add_middleware(Guard, owner, tokens, check_strings("allowed_hosts", allowed_hosts))
+    app.add_middleware(Guard, engine, tokens, check_strings("allowed_hosts", allowed_hosts))
     return app
 
 

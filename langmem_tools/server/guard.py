@@ -3,16 +3,16 @@
 import logging
 import time
 from collections.abc import Iterable
+from dataclasses import asdict
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from langmem_tools.engine.caller import Caller
+from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import StoreError
 from langmem_tools.server.access import Grant, Tokens
-from langmem_tools.server.bearer import Bearer
 from langmem_tools.server.problems import MAX_BODY_BYTES, explain
 
 logger = logging.getLogger("langmem_tools.server")
@@ -33,12 +33,14 @@ _RESPONSE_HEADERS = {
 
 
 class Guard:
-    """Refuses a request, or passes it on with `state.grant` and `state.caller`. Logs either."""
+    """Refuses a request, or passes it on with `state.grant` and `state.engine`. Logs either."""
 
-    def __init__(self, app: ASGIApp, owner: Caller, tokens: Tokens, hosts: Iterable[str]) -> None:
+    def __init__(
+        self, app: ASGIApp, engine: MemoryEngine, tokens: Tokens, hosts: Iterable[str]
+    ) -> None:
         self._app = app
         self._limited_app = RequestBodyLimitMiddleware(app, MAX_BODY_BYTES)
-        self._owner = owner
+        self._engine = engine
         self._tokens = tokens
         self._hosts = {*_LOOPBACK, *map(_host_name, hosts)}
 
@@ -70,9 +72,9 @@ class Guard:
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         if path not in _OPEN_PATHS and not path.startswith("/page/"):
             grant = self._authenticate(headers)
-            writable = self._owner.writable.intersection(grant.writable_scopes)
-            caller = Bearer(self._owner.runtime, grant.identity, writable)
-            scope.setdefault("state", {}).update(grant=grant, caller=caller)
+            ids, scopes = asdict(grant.identity), grant.writable_scopes
+            engine = self._engine.restricted(ids=ids, writable_scopes=scopes)
+            scope.setdefault("state", {}).update(grant=grant, engine=engine)
         length = headers.get("content-length", "")
         if length.isdecimal() and int(length) > MAX_BODY_BYTES:
             raise HTTPException(413)

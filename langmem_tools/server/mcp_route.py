@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import cast
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
@@ -10,9 +11,9 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from langmem_tools.engine import MemoryEngine, view_of
-from langmem_tools.engine.caller import Caller
+from langmem_tools.engine import MemoryEngine
 from langmem_tools.mcp.server import build_server
+from langmem_tools.server.access import Grant
 from langmem_tools.tools import TOOL_NAMES, Toolbox
 
 _CACHED_CALLERS = 256
@@ -27,11 +28,12 @@ class McpRoute:
 
         # Building the tools' schemas takes longer than most calls do.
         @functools.lru_cache(_CACHED_CALLERS)
-        def toolbox_of(caller: Caller) -> Toolbox:
-            return Toolbox(view_of(caller), tools=names, writable_scopes=caller.writable)
+        def toolbox_of(grant: Grant) -> Toolbox:
+            view = engine.restricted(ids=asdict(grant.identity))
+            return Toolbox(view, tools=names, writable_scopes=grant.writable_scopes)
 
         server = build_server(
-            names, lambda context: toolbox_of(cast(Request, context.request).state.caller)
+            names, lambda context: toolbox_of(cast(Request, context.request).state.grant)
         )
         # Before protocol 2026-07-28 a client gives its name only once, so it needs a session.
         self.sessions = StreamableHTTPSessionManager(server, json_response=True)

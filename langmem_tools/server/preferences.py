@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from langmem_tools.domain.block import split_recalled
-from langmem_tools.domain.validation import Checker, fold
-from langmem_tools.engine import MemoryEngine, caller_of, erasure
+from langmem_tools.domain.entry import fold_topic
+from langmem_tools.domain.validation import Checker
+from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import SCOPES, MemoryRecord, Scope
 
@@ -21,11 +22,10 @@ def read(memory: MemoryEngine) -> dict[str, str]:
 
 def write(memory: MemoryEngine, changes: Mapping[str, str | None], scope: Scope | None) -> None:
     """Set these topics and erase those that are None. All are checked before any is written."""
-    caller = caller_of(memory)
-    scope = scope or caller.identity.default_scope
-    caller.writable_owner(scope)
-    checked = dict(_check(caller.runtime.checker, *change) for change in changes.items())
-    if len({fold(topic) for topic in checked}) < len(changes):
+    scope = scope or memory.identity.default_scope
+    memory.check_writable(scope)
+    checked = dict(_check(memory.checker, *change) for change in changes.items())
+    if len({fold_topic(topic) for topic in checked}) < len(changes):
         raise InvalidInputError("Two topics differ only in case or spacing. Send one of them.")
 
     wanted = {topic: content for topic, content in checked.items() if content is not None}
@@ -38,14 +38,16 @@ def write(memory: MemoryEngine, changes: Mapping[str, str | None], scope: Scope 
         if (saved.memory.content, saved.memory.type) != (content, _TYPE):
             memory.update(saved.memory.id, content, type=_TYPE)
 
-    unwanted = {fold(topic) for topic in checked.keys() - wanted.keys()}
+    unwanted = {fold_topic(topic) for topic in checked.keys() - wanted.keys()}
     if ids := [record.id for key, record in _settings(memory, scope).items() if key in unwanted]:
-        erasure.delete(caller, ids)
+        memory.delete_many(ids)
 
 
 def _settings(memory: MemoryEngine, scope: Scope) -> dict[str, MemoryRecord]:
     records = memory.list_memories(limit=None, types=[_TYPE], scopes=[scope])
-    return {fold(r.topic): r for r in reversed(records) if r.pinned and r.topic and not r.subject}
+    return {
+        fold_topic(r.topic): r for r in reversed(records) if r.pinned and r.topic and not r.subject
+    }
 
 
 def _check(checker: Checker, given: str, content: str | None) -> tuple[str, str | None]:

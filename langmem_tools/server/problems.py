@@ -11,7 +11,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from langmem_tools.domain.identity import ID_NAMES
-from langmem_tools.errors import EmbedderError, InvalidInputError, LangmemToolsError, NotFoundError
+from langmem_tools.errors import (
+    ConflictError,
+    EmbedderError,
+    ForbiddenError,
+    InvalidInputError,
+    LangmemToolsError,
+    NotFoundError,
+)
 from langmem_tools.server.schemas import Problem
 
 logger = logging.getLogger("langmem_tools.server")
@@ -30,14 +37,6 @@ _MEANINGS = {
     422: "A field was refused. Nothing was written.",
     503: "The store cannot be used at the moment.",
 }
-
-
-class ForbiddenError(InvalidInputError):
-    """A write to a scope that the token does not grant."""
-
-
-class ConflictError(InvalidInputError):
-    """A memory is no longer as the caller saw it."""
 
 
 _STATUSES = (
@@ -65,7 +64,7 @@ def explain(error: Exception) -> Response:
         return problem(error.status_code, detail, error.headers)
     for kind, status in _STATUSES:
         if isinstance(error, kind):
-            return problem(status, str(error))
+            return problem(status, f"scope: {error}" if kind is ForbiddenError else str(error))
     if not isinstance(error, LangmemToolsError):
         return problem(500, "The server failed. Its log says where.")
     # The cause names paths and hosts, which are the operator's business.

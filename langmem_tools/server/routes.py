@@ -1,13 +1,13 @@
 """The API's routes. Each docstring is that route's description in the OpenAPI spec."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Depends, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 
-from langmem_tools.engine import MemoryEngine, caller_of, erasure, view_of
+from langmem_tools.engine import MemoryEngine
 from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved
 from langmem_tools.server import preferences, schemas
 from langmem_tools.server.problems import documented
@@ -15,7 +15,8 @@ from langmem_tools.transfer import export_lines
 
 
 async def _bearers_view(request: Request) -> MemoryEngine:
-    return view_of(request.state.caller)
+    engine: MemoryEngine = request.state.engine
+    return engine
 
 
 async def _refuse_parameters(request: Request) -> None:
@@ -124,11 +125,11 @@ def forget(memory: Memory, body: schemas.ForgetRequest) -> Forgotten:
 
 
 @routes.post("/erase", dependencies=_NO_PARAMETERS, responses=documented(404, 409, *_WITH_BODY))
-def erase(request: Request, body: schemas.EraseRequest) -> schemas.Erased:
+def erase(memory: Memory, body: schemas.EraseRequest) -> schemas.Erased:
     """Erase exactly these memories, such as those of a dry run: all of them, or none."""
-    ids = list({one.id for one in body.memories})
-    shown = tuple((one.id, one.updated_at) for one in body.memories if one.updated_at)
-    erased = erasure.delete(replace(request.state.caller, shown=shown), ids)
+    ids = [one.id for one in body.memories]
+    shown = {one.id: one.updated_at for one in body.memories if one.updated_at}
+    erased = memory.delete_many(ids, if_unchanged_since=shown)
     return schemas.Erased(erased=len(erased))
 
 
@@ -168,12 +169,11 @@ def export(memory: Memory) -> Response:
 @routes.get("/me", dependencies=_NO_PARAMETERS)
 async def get_me(memory: Memory) -> schemas.Me:
     """The token's identity and scopes, and the weights behind `confidence`."""
-    caller = caller_of(memory)
-    identity, weights = caller.identity, caller.runtime.weights
+    identity, weights = memory.identity, memory.weights
     return schemas.Me(
         **asdict(identity) | {"tenant_id": identity.tenant},
         scopes=list(identity.owners),
-        writable_scopes=[scope for scope in identity.owners if scope in caller.writable],
+        writable_scopes=[scope for scope in identity.owners if scope in memory.writable_scopes],
         default_scope=identity.default_scope,
         weights=schemas.ConfidenceWeights(**asdict(weights) | {"half_life": weights._seconds}),
     )

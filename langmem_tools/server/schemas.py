@@ -15,7 +15,7 @@ MAX_SETTINGS = 100
 
 def _checked_where(where: Any) -> Any:
     # Checked here as well as by the engine, so that the error names this field.
-    Filter(where=where)
+    Filter.parse(where=where)
     return where
 
 

@@ -1,20 +1,24 @@
-"""Where memories are kept. Nothing outside this package imports chromadb."""
+"""Where memories are kept: the `Store` protocol, and the databases behind it."""
 
+from langmem_tools.storage.changes import Changes, Expected, StaleReadError
 from langmem_tools.storage.cipher import Key
-from langmem_tools.storage.disk import NoSpaceError
 from langmem_tools.storage.locations import Location, open_store, resolve_location
-from langmem_tools.storage.manifest import Manifest
-from langmem_tools.storage.session import Session, Version
-from langmem_tools.storage.store import Store
+from langmem_tools.storage.lookups import By, Lookup, keys_of
+from langmem_tools.storage.protocol import RepairReport, Store, StoreInfo, StoreOptions
 
 __all__ = [
+    "By",
+    "Changes",
+    "Expected",
     "Key",
     "Location",
-    "Manifest",
-    "NoSpaceError",
-    "Session",
+    "Lookup",
+    "RepairReport",
+    "StaleReadError",
     "Store",
-    "Version",
+    "StoreInfo",
+    "StoreOptions",
+    "keys_of",
     "open_store",
     "resolve_location",
 ]

@@ -4,13 +4,15 @@ import base64
 import hmac
 import os
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from langmem_tools.domain.entry import Signature
+from langmem_tools.embedding import Embedder
 from langmem_tools.errors import ConfigurationError, StoreError
-from langmem_tools.storage.backend import Row
 from langmem_tools.storage.cipher import Cipher, Key, make_cipher
+from langmem_tools.storage.protocol import StoreInfo
 
 FORMAT = 1
 MANIFEST_ID = "manifest"
@@ -43,7 +45,7 @@ class Manifest:
         return cls(salt.hex(), key_check, signature.name, _pack(signature))
 
     @classmethod
-    def from_row(cls, row: Row) -> "Manifest":
+    def from_row(cls, row: dict[str, Any]) -> "Manifest":
         try:
             check_format(row["format"])
             return cls(
@@ -54,10 +56,10 @@ class Manifest:
                 "The store's manifest is missing or damaged. Restore the store from a backup."
             ) from None
 
-    def to_row(self) -> Row:
+    def to_row(self) -> dict[str, Any]:
         row = {
             "format": FORMAT,
-            # So that the query for shelves' heads finds this row as well.
+            # So that Chroma's query for owners' counters finds this row as well.
             "head": MANIFEST_ID,
             "salt": self.salt,
             "key_check": self.key_check,
@@ -72,6 +74,10 @@ class Manifest:
         return Signature(self.embedder, np.frombuffer(base64.b64decode(self.probe), "<f2"))
 
     @property
+    def info(self) -> StoreInfo:
+        return StoreInfo(self.embedder, self.key_check is not None)
+
+    @property
     def spare_field(self) -> str:
         return next(name for name in EMBEDDING_FIELDS if name != self.embedding_field)
 
@@ -79,6 +85,15 @@ class Manifest:
         return replace(
             self, embedder=signature.name, probe=_pack(signature), embedding_field=self.spare_field
         )
+
+    def check_embedder(self, embedder: Embedder) -> None:
+        if not embedder.matches(self.signature):
+            raise ConfigurationError(
+                f"This store was written with another embedder ({self.embedder}), so the vectors "
+                f"of this one ({embedder.name}) would not match. Pass that embedder, or re-embed "
+                "the store with langmem_tools.admin.reembed(location, embedder) or "
+                "`langmem-tools reembed`."
+            )
 
     def unlock(self, key: Key | None) -> Cipher:
         if key is None and self.key_check is not None:

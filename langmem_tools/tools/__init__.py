@@ -9,10 +9,10 @@
 developer's.
 """
 
+from langmem_tools.agent.memory import DEFAULT_TYPES
 from langmem_tools.tools.replies import MemoryList, Reply, SearchResults
 from langmem_tools.tools.toolbox import (
     DEFAULT_TOOLS,
-    DEFAULT_TYPES,
     MODEL_MISTAKES,
     TOOL_NAMES,
     Tool,

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from langmem_tools.agent.memory import AgentMemory, default_type, scope_to_write
+from langmem_tools.domain.entry import fold_topic
 from langmem_tools.domain.validation import fold
-from langmem_tools.engine import MemoryEngine, erasure, view_of
-from langmem_tools.engine.caller import Caller
+from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import InvalidInputError, NotFoundError
 from langmem_tools.language.spelling import restatement_key
 from langmem_tools.models import (
@@ -27,15 +28,9 @@ LIST_LIMIT = 25
 class Call:
     """Who is calling, and what the developer has set."""
 
-    caller: Caller
+    engine: MemoryEngine
+    options: AgentMemory
     source: str | None
-    default_type: str
-    min_confidence: float | None
-    max_tokens: int
-
-    @property
-    def engine(self) -> MemoryEngine:
-        return view_of(self.caller)
 
 
 def save(call: Call, content: str, scope: str | None = None, **labels: Any) -> Reply:
@@ -44,9 +39,9 @@ def save(call: Call, content: str, scope: str | None = None, **labels: Any) -> R
         old = call.engine.get(replaces.strip())
         return replies.saved(_replace(call, old, content, labels | {"scope": scope}))
     # Left out, the type is that of the memory with this topic, or else "fact".
-    if call.default_type != "fact":
-        labels.setdefault("type", call.default_type)
-    scope = scope_to_write(call.caller, scope)
+    if (type := default_type(call.options.types)) != "fact":
+        labels.setdefault("type", type)
+    scope = scope_to_write(call.engine, scope)
     return replies.saved(call.engine.save(content, scope=scope, **labels))
 
 
@@ -54,19 +49,21 @@ def search(call: Call, query: str, limit: int | None = None, **filters: Any) -> 
     if not query.strip():
         return replies.newest(call.engine.list_memories(limit=limit or LIST_LIMIT, **filters))
     matches = call.engine.search(
-        query, limit=limit or SEARCH_LIMIT, min_confidence=call.min_confidence, **filters
+        query, limit=limit or SEARCH_LIMIT, min_confidence=call.options.min_confidence, **filters
     )
     return replies.found(matches)
 
 
 def context(call: Call, query: str) -> Reply:
     return replies.context(
-        call.engine.context(query, max_tokens=call.max_tokens, min_confidence=call.min_confidence)
+        call.engine.context(
+            query, max_tokens=call.options.max_tokens, min_confidence=call.options.min_confidence
+        )
     )
 
 
 def forget(call: Call, query: str) -> Reply:
-    writable = call.caller.writable
+    writable = call.engine.writable_scopes
     scopes = writable.intersection(PRIVATE_SCOPES) or writable
     named = _with_id(call, query)
     if named is None or named.scope not in scopes:
@@ -94,28 +91,13 @@ def update(call: Call, id: str, **fields: Any) -> Reply:
 def delete(call: Call, id: str | None = None, topic: str | None = None) -> Reply:
     if id and topic:
         record = call.engine.get(id.strip())
-        if fold(record.topic or "") != fold(topic):
+        if fold_topic(record.topic or "") != fold_topic(topic):
             raise InvalidInputError("That id has another topic. Pass only the id or the topic.")
     elif name := id or topic:
         record = (_with_id(call, id) if id else None) or _with_topic(call, name)
     else:
         raise InvalidInputError("Pass the id or the topic of the memory to delete.")
     return replies.changed("Deleted", call.engine.delete(record.id))
-
-
-def scope_to_write(caller: Caller, scope: str | None = None) -> str:
-    """The scope asked for; else the default one; else the nearest that the caller may write to."""
-    identity = caller.identity
-    usable = [name for name in identity.owners if name in caller.writable]
-    if not usable:
-        raise InvalidInputError("This memory is read-only here, so nothing can be saved.")
-    if scope is None:
-        return next(name for name in (identity.default_scope, "user", *usable) if name in usable)
-    if scope not in usable:
-        raise InvalidInputError(
-            f"There is no {scope} here. Leave scope out, or use one of: {', '.join(usable)}."
-        )
-    return scope
 
 
 def _replace(call: Call, old: MemoryRecord, content: str, labels: dict[str, Any]) -> Saved:
@@ -132,8 +114,8 @@ def _replace(call: Call, old: MemoryRecord, content: str, labels: dict[str, Any]
         and restatement_key(record.content) == restatement_key(content)
         # The same words can be about two people, or fill two slots.
         and fold(record.subject or "") == fold(subject or "")
-        and not (record.topic and topic and fold(record.topic) != fold(topic))
-        and record.created_by == call.caller.identity.user
+        and not (record.topic and topic and fold_topic(record.topic) != fold_topic(topic))
+        and record.created_by == engine.identity.user
         and not (record.pinned or record.metadata or record.type == TURN_TYPE)
         and not engine.history(record.id)
     )
@@ -145,7 +127,7 @@ def _replace(call: Call, old: MemoryRecord, content: str, labels: dict[str, Any]
         # The topic can move only once the copy has given it up.
         labels.pop("topic", None)
     saved = engine.save(content, replaces=old.id, **labels)
-    erasure.delete(call.caller, [copy.id], revoke=False)
+    engine.delete_many([copy.id], cancel_learning=False)
     memory = engine.update(old.id, topic=copy.topic) if copy.topic else saved.memory
     related = [record for record in saved.related if record.id != copy.id]
     return Saved(memory=memory, status=saved.status, related=related)
@@ -159,13 +141,15 @@ def _with_id(call: Call, id: str) -> MemoryRecord | None:
 
 
 def _with_topic(call: Call, topic: str) -> MemoryRecord:
-    wanted = fold(topic)
+    wanted = fold_topic(topic)
     holders = [
         record
         for record in call.engine.list_memories(limit=None)
-        if record.topic and fold(record.topic) == wanted
+        if record.topic and fold_topic(record.topic) == wanted
     ]
-    holders = [record for record in holders if record.scope in call.caller.writable] or holders
+    holders = [
+        record for record in holders if record.scope in call.engine.writable_scopes
+    ] or holders
     if not holders:
         raise NotFoundError("No memory has that id or topic. Search or list memories to find it.")
     if len(holders) > 1:

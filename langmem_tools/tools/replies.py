@@ -1,22 +1,23 @@
 """What the tools answer: short text for the model, and a typed artifact for the program."""
 
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from langmem_tools.domain.block import entry_line, frame, quote, quote_type
+from langmem_tools.domain.block import (
+    frame,
+    line_with_id,
+    listing,
+    quote,
+    quote_type,
+    shortened,
+)
 from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved
 
 _PREVIEW_CHARS = 160
 # Shared among a reply's memories, so that a search for one shows all of it.
 _REPLY_CHARS = 16_000
-# How `forgotten` and a deletion's `changed` begin, alone or in a ReAct agent's reasoning.
-_ERASURE = re.compile(
-    r"^(?:Observation: )?(?:Deleted (?:\d+ memor|\[)|Nothing matched, so nothing was deleted)",
-    re.MULTILINE,
-)
 _FOOTER = re.compile(r"(?<=</memories>)\n(?:\d+ memor\w+ used|Showing \d+ to \d+ of \d+)\.")
 
 
@@ -56,7 +57,9 @@ def saved(result: Saved) -> Reply:
 
 def found(matches: list[Match]) -> Reply:
     chars = _share(len(matches))
-    lines = [_line(match.memory, chars, f"confidence {match.confidence:.2f}") for match in matches]
+    lines = [
+        line_with_id(match.memory, chars, f"confidence {match.confidence:.2f}") for match in matches
+    ]
     text = frame(lines) if lines else "No memories matched."
     return Reply(text, SearchResults(matches=matches))
 
@@ -88,7 +91,9 @@ def forgotten(result: Forgotten) -> Reply:
 
 
 def page(records: list[MemoryRecord], offset: int, total: int) -> Reply:
-    lines = [_line(record, _PREVIEW_CHARS, *_described(record.description)) for record in records]
+    lines = [
+        line_with_id(record, _PREVIEW_CHARS, *_described(record.description)) for record in records
+    ]
     if lines:
         text = f"{frame(lines)}\nShowing {offset + 1} to {offset + len(lines)} of {total}."
     else:
@@ -105,35 +110,13 @@ def without_footers(text: str) -> str:
     return _FOOTER.sub("", text)
 
 
-def reports_erasure(text: str) -> bool:
-    """Whether a tool result answers a request to forget or delete."""
-    return bool(_ERASURE.search(text))
-
-
-def listing(records: Sequence[MemoryRecord], chars: int) -> str:
-    """Memories with their ids, in the context block's form, which is never saved back."""
-    return frame([_line(record, chars) for record in records])
-
-
-def _line(record: MemoryRecord, chars: int, *more: str) -> str:
-    labels = [f"id {record.id}", *more]
-    if record.pinned:
-        labels.append("pinned")
-    shown = record.model_copy(update={"content": _shortened(record.content, chars)})
-    return entry_line(shown, *labels)
-
-
 def _described(description: str | None) -> list[str]:
     return [f"description {quote(description)}"] if description else []
 
 
 def _preview(record: MemoryRecord) -> str:
-    content = quote(_shortened(record.content, _PREVIEW_CHARS))
+    content = quote(shortened(record.content, _PREVIEW_CHARS))
     return f"[{quote_type(record.type)}, {record.scope} scope, id {record.id}] {content}"
-
-
-def _shortened(text: str, chars: int) -> str:
-    return text if len(text) <= chars else f"{text[: chars * 3 // 4]} […] {text[-chars // 4 :]}"
 
 
 def _share(memories: int) -> int:

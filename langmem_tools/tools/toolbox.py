@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any, TypedDict
 
+from langmem_tools.agent.memory import AgentMemory
 from langmem_tools.domain.identity import ID_NAMES
-from langmem_tools.domain.validation import Checker, check_count, check_fraction, check_strings
-from langmem_tools.engine import MemoryEngine, caller_of
-from langmem_tools.engine.caller import Caller
+from langmem_tools.domain.validation import check_strings
+from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import ConfigurationError, InvalidInputError, NotFoundError
-from langmem_tools.models import PRIVATE_SCOPES, SCOPES
 from langmem_tools.tools.actions import Call
 from langmem_tools.tools.arguments import create_model, parse
 from langmem_tools.tools.definitions import Definition, define
@@ -18,22 +16,6 @@ from langmem_tools.tools.replies import Reply
 
 DEFAULT_TOOLS = ("save_memory", "search_memory", "get_memory_context", "forget_memory")
 TOOL_NAMES = (*DEFAULT_TOOLS, "list_memories", "update_memory", "delete_memory")
-DEFAULT_TYPES = (
-    "fact",
-    "preference",
-    "decision",
-    "observation",
-    "summary",
-    "trait",
-    "relationship",
-    "feedback",
-    "project",
-    "reference",
-    "goal",
-    "commitment",
-    "routine",
-    "constraint",
-)
 MODEL_MISTAKES = (InvalidInputError, NotFoundError)
 
 _SHORT_NAMES = {name.split("_")[0]: name for name in TOOL_NAMES if not name.startswith("get_")} | {
@@ -77,39 +59,28 @@ class Toolbox:
         min_confidence: float | None = None,
         max_tokens: int = 800,
     ) -> None:
-        scopes = PRIVATE_SCOPES if writable_scopes is None else writable_scopes
-        self._caller = replace(caller_of(engine).narrowed(scopes), spare_pinned=True)
+        self.memory = AgentMemory(
+            engine,
+            types=types,
+            writable_scopes=writable_scopes,
+            min_confidence=min_confidence,
+            max_tokens=max_tokens,
+        )
         try:
             names = _tool_names(tools)
-            self.types = check_types(types)
-            self.max_tokens = check_count("max_tokens", max_tokens, 1)
-            self.min_confidence = (
-                None if min_confidence is None else check_fraction("min_confidence", min_confidence)
-            )
         except InvalidInputError as error:
             raise ConfigurationError(str(error)) from None
         prefix = _prefix(prefix)
-        self.writable_scopes = [scope for scope in SCOPES if scope in self._caller.writable]
+        self.types, self.writable_scopes = self.memory.types, self.memory.writable_scopes
+        self.min_confidence, self.max_tokens = self.memory.min_confidence, self.memory.max_tokens
         definitions = define(self.types, self.writable_scopes)
-        self.tools = [Tool(self, prefix + name, definitions[name]) for name in names]
-
-    def caller(self, ids: Mapping[str, object] | None = None) -> Caller:
-        """Whom a call that carries these ids acts for."""
-        identity = self._caller.identity.filled(ids or {})
-        if identity.user_id is None:
-            raise ConfigurationError(
-                "No user is named, and one shared default would pool everyone's memories. "
-                "Pass user_id to MemoryEngine, or with each call: in LangChain, "
-                'config={"configurable": {"user_id": ...}}; in LlamaIndex, '
-                'await ctx.store.set("user_id", ...).'
-            )
-        return replace(self._caller, identity=identity)
+        self.tools = [Tool(self.memory, prefix + name, definitions[name]) for name in names]
 
 
 class Tool:
     """One tool. `arguments` is a flat pydantic model, and `schema` is its JSON Schema."""
 
-    def __init__(self, toolbox: Toolbox, name: str, definition: Definition) -> None:
+    def __init__(self, memory: AgentMemory, name: str, definition: Definition) -> None:
         self.name = name
         self.description = definition.description
         self.arguments = create_model(name, definition.arguments)
@@ -117,7 +88,7 @@ class Tool:
         self.read_only = definition.read_only
         self.destructive = definition.destructive
         self.idempotent = definition.idempotent
-        self._toolbox = toolbox
+        self._memory = memory
         self._action = definition.action
 
     @property
@@ -132,27 +103,13 @@ class Tool:
         source: str | None = None,
     ) -> Reply:
         """Act on a model's raw arguments. `ids` and `source` are the host's to give."""
-        box = self._toolbox
-        call = Call(
-            box.caller(ids), source, default_type(box.types), box.min_confidence, box.max_tokens
-        )
+        call = Call(self._memory.engine_for(ids), self._memory, source)
         parsed = parse(self.arguments, arguments)
         known = self.arguments.model_fields
         # Elsewhere an invented argument is dropped. Here it may be a safeguard, such as dry_run.
         if self.destructive and arguments.keys() - {*known, *ID_NAMES}:
             raise InvalidInputError(f"{self.name} takes only: {', '.join(known)}. Nothing changed.")
         return self._action(call, **parsed)
-
-
-def check_types(types: Iterable[str] | None) -> list[str]:
-    given = check_strings("types", DEFAULT_TYPES if types is None else types)
-    if not given:
-        raise InvalidInputError("types is empty. Name at least one, or leave it out.")
-    return list(dict.fromkeys(map(Checker().type, given)))
-
-
-def default_type(types: list[str]) -> str:
-    return "fact" if "fact" in types else types[0]
 
 
 def _tool_names(tools: Iterable[str] | None) -> list[str]:

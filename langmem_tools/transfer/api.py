@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Literal
 
 from langmem_tools.domain.validation import check_flag
-from langmem_tools.engine import MemoryEngine, caller_of
+from langmem_tools.engine import MemoryEngine, check_engine
+from langmem_tools.engine.archive import Imported, Portable
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.transfer import files, markdown
 from langmem_tools.transfer.fields import Raw
 from langmem_tools.transfer.folder_export import export_folder
 from langmem_tools.transfer.folder_import import read_file, read_folder
-from langmem_tools.transfer.importing import Imported, run_import
+from langmem_tools.transfer.importing import run_import
 from langmem_tools.transfer.jsonl import read_json, to_line
-from langmem_tools.transfer.portable import Portable, snapshot
 
 Format = Literal["jsonl", "json", "markdown"]
 
@@ -33,7 +33,7 @@ def export_memories(
             `.json`, and otherwise JSON Lines.
         everywhere: Add what the user wrote in workspaces, sessions and teams that are not bound.
     """
-    caller, place = caller_of(engine), files.check_path(path)
+    engine, place = check_engine(engine), files.check_path(path)
     everywhere = check_flag("everywhere", everywhere)
     with files.explained("write", place):
         format = format or _format_of(place, os.fspath(path))
@@ -42,15 +42,15 @@ def export_memories(
         if format == "markdown":
             if everywhere:
                 raise InvalidInputError("A Markdown folder cannot hold everywhere. Use JSON Lines.")
-            return export_folder(caller, place)
-        memories = snapshot(caller, history=True, everywhere=everywhere)
+            return export_folder(engine, place)
+        memories = engine.archive.snapshot(history=True, everywhere=everywhere)
         _write(place, _array(memories) if format == "json" else map(to_line, memories))
     return len(memories)
 
 
 def export_lines(engine: MemoryEngine, *, everywhere: bool = False) -> Iterator[str]:
     """The JSON Lines export, each line with its line feed. The store is read before it returns."""
-    return map(to_line, snapshot(caller_of(engine), history=True, everywhere=everywhere))
+    return map(to_line, engine.archive.snapshot(history=True, everywhere=everywhere))
 
 
 def import_memories(
@@ -66,11 +66,11 @@ def import_memories(
         keep_owners: Give each memory to the user that the file names, in the caller's tenant.
         dry_run: Check everything and count, but write nothing.
     """
-    caller, place = caller_of(engine), files.check_path(path)
+    engine, place = check_engine(engine), files.check_path(path)
     keep_owners, dry_run = check_flag("keep_owners", keep_owners), check_flag("dry_run", dry_run)
     skipped: list[str] = []
     raws = _read(place, skipped)
-    return run_import(caller, raws, skipped, keep_owners=keep_owners, dry_run=dry_run)
+    return run_import(engine, raws, skipped, keep_owners=keep_owners, dry_run=dry_run)
 
 
 def import_json(
@@ -78,7 +78,7 @@ def import_json(
 ) -> Imported:
     """`import_memories` for JSON that is not in a file. Errors call it `name`."""
     raws = read_json(files.decode(data, name, files.MAX_IMPORT_BYTES), name)
-    return run_import(caller_of(engine), raws, [], keep_owners=keep_owners, dry_run=dry_run)
+    return run_import(check_engine(engine), raws, [], keep_owners=keep_owners, dry_run=dry_run)
 
 
 def _read(path: Path, skipped: list[str]) -> Iterator[Raw]:

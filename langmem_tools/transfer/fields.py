@@ -2,20 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from langmem_tools.domain.identity import ID_NAMES, clean_id
 from langmem_tools.domain.place import Place
 from langmem_tools.domain.validation import Checker, check_count, check_expiry, check_scope
-from langmem_tools.engine.caller import Caller
+from langmem_tools.engine import MemoryEngine
+from langmem_tools.engine.archive import FORMAT, FORMAT_KEY, Incoming, Portable, PortableTurn
 from langmem_tools.errors import ConfigurationError, InvalidInputError
 from langmem_tools.models import MemoryRecord
 from langmem_tools.transfer.dates import read_date
-from langmem_tools.transfer.portable import FORMAT, FORMAT_KEY, Portable
-from langmem_tools.transfer.turns import PortableTurn
 
 _FIELDS = (*MemoryRecord.model_fields, *ID_NAMES, "history", "turn", "ttl", FORMAT_KEY)
 _SYNONYMS = {
@@ -54,19 +51,6 @@ class Raw(NamedTuple):
     origin: str | None = None
 
 
-@dataclass(frozen=True)
-class Incoming:
-    """A checked memory. Its record's id is empty unless the file gave one that can be kept."""
-
-    place: Place
-    memory: Portable
-    given: frozenset[str]
-    is_export: bool
-    by_hand: bool
-    # What makes it the same memory whatever its text has become, if anything does.
-    origin: str | None
-
-
 @lru_cache(maxsize=1024)
 def plain(key: str) -> str:
     """A key without its case and separators: `createdAt` and `Created at` are `created_at`."""
@@ -91,9 +75,9 @@ def rename(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 class Reader:
     """Holds what is imported to the same limits and secrets policy as what is saved."""
 
-    def __init__(self, caller: Caller, now: datetime) -> None:
-        checker = caller.runtime.checker
-        self._identity, self._checker, self._now = caller.identity, checker, now
+    def __init__(self, engine: MemoryEngine) -> None:
+        checker = engine.checker
+        self._identity, self._checker, self._now = engine.identity, checker, engine.now()
         self._checks: dict[str, Callable[[Any], Any]] = {
             "content": checker.content,
             "type": lambda value: checker.type(_text(value)),

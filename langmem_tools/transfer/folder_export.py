@@ -4,28 +4,27 @@ import itertools
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import astuple, replace
 from pathlib import Path
 
 from tqdm import tqdm
 
-from langmem_tools.engine.caller import Caller
+from langmem_tools.agent.index import HEADING, file_name, render_index
+from langmem_tools.engine import MemoryEngine
+from langmem_tools.engine.archive import Portable
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.transfer.fields import Raw
 from langmem_tools.transfer.files import read_text, write_atomically
 from langmem_tools.transfer.importing import nothing_new
-from langmem_tools.transfer.index import HEADING, file_name, render_index
 from langmem_tools.transfer.manifest import INDEX, SPARE_INDEX, Manifest, Written, digest
 from langmem_tools.transfer.markdown import MAX_FILE_BYTES, read_markdown, to_markdown
-from langmem_tools.transfer.portable import Portable, snapshot
 
 logger = logging.getLogger("langmem_tools")
 
 
-def export_folder(caller: Caller, path: Path) -> int:
-    memories = snapshot(caller, history=False)
+def export_folder(engine: MemoryEngine, path: Path) -> int:
+    memories = engine.archive.snapshot(history=False)
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder = _Folder(caller, path)
+    folder = _Folder(engine, path)
     folder.check_source({memory.record.id for memory in memories})
     names = [folder.add(memory) for memory in memories]
     folder.add_index(render_index([memory.record for memory in memories], names))
@@ -36,9 +35,9 @@ def export_folder(caller: Caller, path: Path) -> int:
 class _Folder:
     """Works out what a folder should hold, and only then changes it."""
 
-    def __init__(self, caller: Caller, path: Path) -> None:
-        self._caller, self._path = caller, path
-        self._old, self._new = Manifest.load(path), Manifest(source=_source(caller))
+    def __init__(self, engine: MemoryEngine, path: Path) -> None:
+        self._path = path
+        self._old, self._new = Manifest.load(path), Manifest(source=engine.archive.fingerprint())
         self._present = {child.name for child in path.iterdir()}
         # The text of each file that an export wrote and that is still that memory's, or the index.
         self._ours: dict[str, str] = {}
@@ -46,7 +45,7 @@ class _Folder:
         self._edited: dict[str, str] = {}
         for name in self._present & self._old.files.keys():
             self._inspect(name, self._old.files[name].id)
-        self._imported = nothing_new(caller, self._edits())
+        self._imported = nothing_new(engine, self._edits())
         self._taken = {name.casefold() for name in self._present - self._ours.keys()}
         self._texts: dict[str, str] = {}
 
@@ -130,10 +129,3 @@ class _Folder:
 def _numbered(name: str) -> Iterator[str]:
     yield name
     yield from (f"{name.removesuffix('.md')}-{number}.md" for number in itertools.count(2))
-
-
-def _source(caller: Caller) -> str:
-    identity = caller.identity
-    lasting = replace(identity, tenant_id=identity.tenant, user_id=identity.user, session_id=None)
-    with caller.runtime.session() as session:
-        return session.digest("folder", *astuple(lasting))

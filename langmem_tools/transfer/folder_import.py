@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from langmem_tools.agent.index import HEADING
 from langmem_tools.domain.place import Place
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.transfer.fields import Raw
 from langmem_tools.transfer.files import MAX_IMPORT_BYTES, check_size, explained, read_text
-from langmem_tools.transfer.index import HEADING
 from langmem_tools.transfer.manifest import INDEX, SPARE_INDEX, Manifest
 from langmem_tools.transfer.markdown import MAX_FILE_BYTES, SUFFIXES, read_markdown
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from langmem_tools.domain.place import Place
 from langmem_tools.domain.printable import printable
+from langmem_tools.engine.archive import Portable
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.transfer import mem0
 from langmem_tools.transfer.fields import Raw, plain, rename
-from langmem_tools.transfer.portable import Portable
 
 # Between rows: commas, comments, a chat's code fences, and the byte-order marks of joined files.
 _GAP = re.compile(r"(?:[\s,\ufeff\x1e]++|(?://|#|```).*)*+")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from langmem_tools.engine.archive import FORMAT
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.transfer.files import MAX_IMPORT_BYTES, read_text, write_atomically
-from langmem_tools.transfer.portable import FORMAT
 
 NAME = ".langmem-tools.json"
 INDEX = "MEMORY.md"

@@ -7,10 +7,10 @@ from typing import Any
 from langmem_tools.domain.place import Place
 from langmem_tools.domain.printable import printable
 from langmem_tools.domain.validation import MAX_CHARS
+from langmem_tools.engine.archive import FORMAT_KEY, Portable
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.transfer import front_matter
 from langmem_tools.transfer.fields import Raw, field_name, plain, rename
-from langmem_tools.transfer.portable import FORMAT_KEY, Portable
 
 MAX_FILE_BYTES = 4 * 2**20
 SUFFIXES = (".md", ".markdown")

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from langmem_tools.cli import main, options
-from langmem_tools.engine import caller_of
+from langmem_tools.domain.entry import Address
 from langmem_tools.models import SCOPES
 from tests.support import contents, files_holding
 
@@ -158,12 +158,12 @@ def test_reembed_moves_a_store_to_the_embedder_named(run):
 def test_doctor_finds_damage_and_mends_what_it_can(run, ann):
     ids = [saved.memory.id for saved in ann.save_many(["Likes tea", "Has a cat"])]
     assert "healthy" in run("doctor").stdout
-    caller = caller_of(ann)
 
     def damage(id, field):
-        with caller.runtime.session(write=True) as session:
-            row = session.row_id(caller.identity.owner("user"), id)
-            caller.runtime.store.backend.update({row: {field: "junk"}})
+        database = ann._actor.store._database
+        with database.locked(None):
+            row = database.codec.row_id(Address(ann.identity.owner("user"), id))
+            database.collection.update({row: {field: "junk"}})
 
     damage(ids[0], "embedding_a")
     assert "mend the vectors of 1 memory" in run("doctor", "--check", code=1).stdout

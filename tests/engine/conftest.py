@@ -1,25 +1,17 @@
 import pytest
 
 from langmem_tools import MemoryEngine
+from tests.stores import KINDS, arguments_for
 
 
 @pytest.fixture(scope="session")
-def roots(tmp_path_factory, request):
+def roots(request):
     """Opens each kind of store once. Tests share them, and keep apart by tenant."""
     opened = {}
 
-    def location(kind):
-        if kind in ("server", "cloud"):
-            server = request.getfixturevalue("shared_server")
-            return server.url if kind == "server" else server.cloud_like_client()
-        return ":memory:" if kind == "memory" else tmp_path_factory.mktemp(kind)
-
     def root(kind):
         if kind not in opened:
-            key = "correct horse" if kind == "encrypted" else None
-            opened[kind] = MemoryEngine(
-                location(kind), encryption_key=key, clock=lambda: root.clock()
-            )
+            opened[kind] = MemoryEngine(**arguments_for(kind, request), clock=lambda: root.clock())
         return opened[kind]
 
     yield root
@@ -27,7 +19,7 @@ def roots(tmp_path_factory, request):
         engine.close()
 
 
-@pytest.fixture(params=["memory", "folder", "encrypted", "server", "cloud"])
+@pytest.fixture(params=KINDS)
 def ann(request, roots, clock, tenant):
     """Ann's engine, on each kind of store in turn."""
     roots.clock = clock

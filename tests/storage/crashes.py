@@ -14,7 +14,9 @@ from tests.support import cheap_embedder
 
 # A fork server that has only imported Chroma starts a worker in milliseconds.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["langmem_tools.engine", "tests.support"])
+PROCESSES.set_forkserver_preload(
+    ["langmem_tools.engine", "langmem_tools.storage.chroma", "tests.support"]
+)
 
 AIMS = ("at random", "in an index flush", "in an erase", "in a VACUUM", "in a recovery")
 

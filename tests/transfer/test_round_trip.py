@@ -11,8 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from langmem_tools import InvalidInputError, StoreError, export_memories, import_memories
-from langmem_tools.storage import Session
-from langmem_tools.transfer import api, export_lines, importing
+from langmem_tools.engine.archive import archive
+from langmem_tools.engine.transaction import Transaction
+from langmem_tools.transfer import api, export_lines
 from tests.support import contents
 
 FORMATS = ["all.jsonl", "all.json", "folder"]
@@ -207,15 +208,15 @@ def test_a_dry_run_counts_and_writes_nothing(ann, write):
 
 def test_an_import_that_the_store_cut_short_can_be_finished(ann, write, monkeypatch):
     path = write("a.json", json.dumps([f"Fact {n}" for n in range(5)]))
-    commit = Session.commit
+    commit = Transaction.commit
 
-    def commit_once(session):
-        commit(session)
+    def commit_once(transaction):
+        commit(transaction)
         raise StoreError("The disk is full.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(importing, "_CHUNK", 2)
-        patch.setattr(Session, "commit", commit_once)
+        patch.setattr(archive, "_CHUNK", 2)
+        patch.setattr(Transaction, "commit", commit_once)
         with pytest.raises(StoreError, match="Run the import again"):
             import_memories(ann, path)
     result = import_memories(ann, path)

@@ -31,7 +31,7 @@ class Learner:
         self._changed = threading.Condition()
 
     def submit(self, lesson: Lesson) -> None:
-        user = (lesson.caller.identity.tenant, lesson.caller.identity.user)
+        user = (lesson.engine.identity.tenant, lesson.engine.identity.user)
         with self._changed:
             if user not in self._waiting:
                 self._threads.submit(self._work_for, user)

@@ -8,11 +8,10 @@ from typing import Any
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, TypeAdapter
 
-from langmem_tools.domain.block import quote
+from langmem_tools.domain.block import listing, quote
 from langmem_tools.domain.messages import Message
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import MemoryRecord
-from langmem_tools.tools.replies import listing
 
 # The shape is not valid JSON on purpose: a model that echoes it has said nothing.
 _RULES = """\

@@ -2,28 +2,26 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime
+from dataclasses import dataclass
 from typing import Any
 
-from langmem_tools.agent.exchanges import as_query, asks_to_forget, exchanges
+from langmem_tools.agent.exchanges import asks_to_forget, exchanges
 from langmem_tools.agent.learning import extraction
 from langmem_tools.agent.learning.chat import Ask, asker
 from langmem_tools.agent.learning.extraction import Fact
+from langmem_tools.agent.memory import check_types, default_type, scope_to_write
 from langmem_tools.domain.block import split_recalled
-from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.identity import Id, clean_id
 from langmem_tools.domain.messages import Message, read_messages, role_and_text
 from langmem_tools.domain.validation import check_scope, fold
-from langmem_tools.engine import MemoryEngine, caller_of, retrieval, view_of
-from langmem_tools.engine.caller import Caller, RevokedError
-from langmem_tools.engine.conversations import Mark, new_turns
+from langmem_tools.engine import (
+    MemoryEngine,
+    RevokedError,
+    check_engine,
+)
 from langmem_tools.errors import InvalidInputError, NotFoundError
 from langmem_tools.language.spelling import restatement_key
 from langmem_tools.models import PRIVATE_SCOPES, MemoryRecord, Saved
-from langmem_tools.ranking.table import Mask, MemoryTable
-from langmem_tools.tools.actions import scope_to_write
-from langmem_tools.tools.toolbox import check_types, default_type
 
 logger = logging.getLogger("langmem_tools")
 
@@ -55,24 +53,24 @@ def learn(
         types: The types that the model may choose from.
     """
     ask, offered = asker(model), check_types(types)
-    caller = caller_of(engine)
-    caller = caller.narrowed([*PRIVATE_SCOPES, *([] if scope is None else [check_scope(scope)])])
-    scope = scope_to_write(caller, scope)
+    scopes = [*PRIVATE_SCOPES, *([] if scope is None else [check_scope(scope)])]
+    engine = check_engine(engine).restricted(writable_scopes=scopes, spare_pinned=True)
+    scope = scope_to_write(engine, scope)
     conversation = None if conversation_id is None else clean_id("conversation_id", conversation_id)
-    source = caller.runtime.checker.label("source", source) or source_of(conversation)
+    source = engine.checker.label("source", source) or source_of(conversation)
     if isinstance(messages, Iterable) and not isinstance(messages, str | bytes | Mapping):
         messages = list(messages)
     said = read_messages(messages)
 
     first = _first_since_forgetting(messages)
-    new = unread(caller, said, conversation) if conversation else range(len(said))
+    new = engine.conversations.unlearned(said, conversation) if conversation else range(len(said))
     fresh = [said[number] for number in new if number >= first]
     saved = []
     if fresh:
-        lesson = Lesson(with_permit(caller), fresh, quoted_in(messages), scope, source, offered)
+        lesson = Lesson(with_permit(engine), fresh, quoted_in(messages), scope, source, offered)
         saved = lesson.learn(ask)
     if conversation:
-        unread(caller, said, conversation, mark=True)
+        engine.conversations.unlearned(said, conversation, mark=True)
     return saved
 
 
@@ -80,7 +78,7 @@ def learn(
 class Lesson:
     """Messages to learn from, and how to store what they teach."""
 
-    caller: Caller
+    engine: MemoryEngine
     messages: Sequence[Message]
     # The restatement keys of memories that were recalled into the conversation.
     recalled: frozenset[str]
@@ -89,12 +87,11 @@ class Lesson:
     types: list[str]
 
     def learn(self, ask: Ask) -> list[Saved]:
-        runtime, saved = self.caller.runtime, []
+        saved = []
         try:
-            with runtime.session() as session:
-                self.caller.check_permit(session)
+            self.engine.conversations.check_permit()
             known = self._known()
-            rules = extraction.rules(self.types, runtime.now())
+            rules = extraction.rules(self.types, self.engine.now())
             facts = extraction.read_facts(ask(rules, extraction.material(self.messages, known)))
             for fact in self._news(facts):
                 if result := self._store(fact, known):
@@ -108,15 +105,7 @@ class Lesson:
             match
             for message in self.messages[-_SEARCHED_MESSAGES:]
             # No threshold: "I moved to Rome" need not resemble "Lives in Paris".
-            for match in retrieval.search(
-                self.caller,
-                as_query(message.content),
-                _NoTurns(),
-                limit=_KNOWN_PER_MESSAGE,
-                min_similarity=0,
-                min_confidence=None,
-                weights=None,
-            )
+            for match in self.engine.conversations.facts_near(message.content, _KNOWN_PER_MESSAGE)
         ]
         matches.sort(key=lambda match: -match.similarity)
         return list({match.memory.id: match.memory for match in matches}.values())[:_MAX_KNOWN]
@@ -132,11 +121,10 @@ class Lesson:
         return list(news.values())
 
     def _store(self, fact: Fact, known: Sequence[MemoryRecord]) -> Saved | None:
-        engine = view_of(replace(self.caller, spare_pinned=True))
         fault = None
         for arguments in self._ways_to_store(fact, known):
             try:
-                return engine.save(fact.content, source=self.source, **arguments)
+                return self.engine.save(fact.content, source=self.source, **arguments)
             except RevokedError:
                 raise
             except (InvalidInputError, NotFoundError) as error:
@@ -165,42 +153,9 @@ class Lesson:
         return ways
 
 
-class _NoTurns(Filter):
-    def mask(self, shelf: MemoryTable, now: datetime) -> Mask:
-        mask = super().mask(shelf, now)
-        mask &= ~shelf.column("is_turn")
-        return mask
-
-
-def with_permit(caller: Caller) -> Caller:
-    """This caller, able to save only until its user next erases something."""
-    if caller.permit:
-        return caller
-    with caller.runtime.session(write=True) as session:
-        permit = session.permit(caller.identity.tenant, caller.identity.user, issue=True)
-    # On a server, an erasure can come between issuing a permit and reading it back.
-    return replace(caller, permit=permit or "revoked")
-
-
-def unread(
-    caller: Caller, messages: Sequence[Message], conversation: str, *, mark: bool = False
-) -> list[int]:
-    """Which messages this conversation has not been learned from. `mark` notes that it now has.
-
-    The ledger outlives what was learned, so a history sent again cannot undo a forget.
-    """
-    with caller.runtime.session(write=mark) as session:
-        key = session.digest("learned", caller.identity.tenant, caller.identity.user, conversation)
-        sent = [
-            Mark("", session.digest(key, as_query(message.speaker), as_query(message.content))[:8])
-            for message in messages
-        ]
-        known = [Mark(*value) for value in session.ledger(key)]
-        new = new_turns(known, sent)
-        if mark and new:
-            session.stage_ledger(key, len(known), [sent[number] for number in new])
-            session.commit()
-    return new
+def with_permit(engine: MemoryEngine) -> MemoryEngine:
+    """A view that can save only until its user next erases something."""
+    return engine.restricted(permit=engine.conversations.permit())
 
 
 def quoted_in(messages: Iterable[Any]) -> frozenset[str]:

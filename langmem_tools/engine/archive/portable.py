@@ -1,0 +1,80 @@
+"""A memory with all that travels with it, and the fields that an export gives it: format 1."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from langmem_tools.domain.entry import Address, Entry, Owner
+from langmem_tools.domain.filters import Filter
+from langmem_tools.domain.identity import ids_of
+from langmem_tools.domain.place import Place
+from langmem_tools.engine import erasure
+from langmem_tools.engine.actor import Actor
+from langmem_tools.engine.archive.turns import Ledgers, PortableTurn
+from langmem_tools.engine.transaction import Transaction
+from langmem_tools.models import SCOPES, MemoryRecord
+from langmem_tools.storage import Store
+
+FORMAT = 1
+# Every exported memory carries the format, so that exports can be split and concatenated.
+FORMAT_KEY = "langmem_tools"
+
+
+@dataclass(frozen=True)
+class Portable:
+    record: MemoryRecord
+    # The ids of its owner, such as `user_id` and `workspace_id`.
+    ids: dict[str, str]
+    history: list[MemoryRecord] = field(default_factory=list)
+    turn: PortableTurn | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {
+            **self.record.model_dump(mode="json"),
+            **self.ids,
+            "history": [version.model_dump(mode="json") for version in self.history],
+        }
+        if self.turn:
+            fields["turn"] = self.turn._asdict()
+        return fields | {FORMAT_KEY: FORMAT}
+
+
+@dataclass(frozen=True)
+class Incoming:
+    """A checked memory. Its record's id is empty unless the file gave one that can be kept."""
+
+    place: Place
+    memory: Portable
+    given: frozenset[str]
+    is_export: bool
+    by_hand: bool
+    # What makes it the same memory whatever its text has become, if anything does.
+    origin: str | None
+
+
+def snapshot(actor: Actor, *, history: bool, everywhere: bool = False) -> list[Portable]:
+    store, now, visible = actor.store, actor.now(), actor.owners()
+    entries = store.select(visible, Filter(now=now))[::-1]
+    if everywhere:
+        # Other scopes are not of memories, but of key-value items.
+        written = (entry for entry in erasure.written_by(actor) if entry.owner.scope in SCOPES)
+        entries += [entry for entry in written if entry.owner not in visible][::-1]
+    versions = _histories(store, entries) if history else {}
+    ledgers = Ledgers(Transaction(store, now))
+    return [
+        Portable(
+            e.copy_of_record(), ids_of(e.owner), versions.get(e.address, []), ledgers.describe(e)
+        )
+        for e in sorted(entries, key=lambda entry: entry.record.created_at)
+    ]
+
+
+def _histories(store: Store, entries: list[Entry]) -> dict[Address, list[MemoryRecord]]:
+    revised: dict[Owner, list[str]] = {}
+    for entry in entries:
+        if entry.version:
+            revised.setdefault(entry.owner, []).append(entry.record.id)
+    histories: dict[Address, list[MemoryRecord]] = {}
+    for owner, ids in revised.items():
+        for version in store.history(owner, ids):
+            histories.setdefault(version.address, []).append(version.record)
+    return histories

@@ -1,0 +1,121 @@
+"""From `save`'s arguments to a checked record that is ready to be saved."""
+
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from langmem_tools.domain.block import split_recalled
+from langmem_tools.domain.entry import Owner
+from langmem_tools.domain.validation import (
+    Checker,
+    check_expiry,
+    check_flag,
+    check_scope,
+    check_time,
+)
+from langmem_tools.engine.actor import Actor
+from langmem_tools.errors import InvalidInputError, NotFoundError
+from langmem_tools.models import MemoryRecord
+
+SESSION_LIFETIME = timedelta(hours=24)
+
+_LABELS = ("topic", "description", "subject", "source")
+_OTHERS = ("tags", "metadata", "pinned", "replaces", "ttl", "created_at")
+ARGUMENTS = ("content", "type", "scope", *_LABELS, *_OTHERS)
+
+
+@dataclass(frozen=True)
+class NewMemory:
+    owner: Owner
+    record: MemoryRecord
+    # The fields that the caller set, and that a replaced memory therefore does not pass on.
+    given: frozenset[str]
+    replaces: str | None = None
+    # When the text was nothing but recalled context: the memories that it quoted.
+    quotes: tuple[str, ...] = ()
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def check_fields(checker: Checker, fields: Mapping[str, Any], now: datetime) -> dict[str, Any]:
+    """Arguments of `save` or `update`, as the record's fields that they set."""
+    checks: dict[str, Callable[[Any], Any]] = {
+        "content": checker.content,
+        "type": checker.type,
+        "scope": check_scope,
+        "tags": checker.tags,
+        "metadata": checker.metadata,
+        "pinned": partial(check_flag, "pinned"),
+        "created_at": partial(check_time, "created_at"),
+        **{name: partial(checker.label, name) for name in _LABELS},
+    }
+    checked = {name: checks[name](value) for name, value in fields.items() if name != "ttl"}
+    if "ttl" in fields:
+        checked["expires_at"] = None if fields["ttl"] is None else check_expiry(fields["ttl"], now)
+    return checked
+
+
+def with_lifetime(record: MemoryRecord, now: datetime) -> MemoryRecord:
+    """The record with the expiry that its pin and its scope call for."""
+    expires_at = record.expires_at
+    if record.pinned:
+        expires_at = None
+    elif record.scope == "session" and expires_at is None:
+        expires_at = now + SESSION_LIFETIME
+    if expires_at == record.expires_at:
+        return record
+    return record.model_copy(update={"expires_at": expires_at})
+
+
+def check_memory(actor: Actor, arguments: Mapping[str, Any], now: datetime) -> NewMemory:
+    if unknown := arguments.keys() - set(ARGUMENTS):
+        names = ", ".join(sorted(repr(name)[:30] for name in unknown))
+        raise InvalidInputError(f"Unknown argument {names}. Use: {', '.join(ARGUMENTS)}.")
+    if arguments.get("content") is None:
+        raise InvalidInputError("content is missing. Pass the text to remember.")
+    given = {name: value for name, value in arguments.items() if value is not None}
+    replaces = given.pop("replaces", None)
+    checked = check_fields(actor.services.checker, given, now)
+    fields = {name: value for name, value in checked.items() if value is not None}
+    own_text, quotes = split_recalled(fields["content"])
+    if own_text:
+        fields["content"], quotes = own_text, ()
+
+    defaults: dict[str, Any] = {"scope": actor.identity.default_scope, "created_at": now}
+    if replaces is not None:
+        defaults |= _inherited(actor, replaces, fields, now)
+    values = defaults | fields
+    record = MemoryRecord(
+        id=new_id(), created_by=actor.identity.user, updated_at=values["created_at"], **values
+    )
+    owner = actor.writable_owner(record.scope)
+    return NewMemory(owner, with_lifetime(record, now), frozenset(fields), replaces, quotes)
+
+
+def check_memories(actor: Actor, items: object, now: datetime) -> list[NewMemory]:
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise InvalidInputError("save_many takes a list of strings or dicts. For one, use save.")
+    memories = []
+    for number, item in enumerate(items):
+        try:
+            memories.append(
+                check_memory(actor, item if isinstance(item, Mapping) else {"content": item}, now)
+            )
+        except (InvalidInputError, NotFoundError) as error:
+            raise type(error)(f"Item {number}: {error} Nothing was saved.") from None
+    return memories
+
+
+def _inherited(actor: Actor, id: object, fields: dict[str, Any], now: datetime) -> dict[str, Any]:
+    old = actor.find(id, now).record
+    if fields.get("scope", old.scope) != old.scope:
+        raise InvalidInputError(
+            f"Memory {old.id} is in scope {old.scope!r}, and a replacement stays there. "
+            "Leave scope out."
+        )
+    return {"scope": old.scope, "subject": old.subject, "topic": old.topic}

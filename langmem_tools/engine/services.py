@@ -1,0 +1,62 @@
+"""What an engine and all its views share: the open store, the embedder and the settings."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from langmem_tools.domain.entry import Embedding, searchable_text
+from langmem_tools.domain.validation import Checker, check_time
+from langmem_tools.embedding import Embedder
+from langmem_tools.engine.settings import Settings
+from langmem_tools.engine.token_count import count_tokens
+from langmem_tools.errors import ConfigurationError, StoreError
+from langmem_tools.models import MemoryRecord, Weights
+from langmem_tools.storage import Key, Location, Store, StoreOptions, open_store
+
+_PURGE_EVERY = timedelta(minutes=1)
+
+
+class Services:
+    def __init__(
+        self, location: Location, key: Key | None, embedder: Embedder, settings: Settings
+    ) -> None:
+        self.embedder = embedder
+        self.settings = settings
+        self.checker = Checker(settings.secrets, settings.max_chars)
+        self.weights = settings.weights or Weights()
+        self.count_tokens = settings.token_counter or count_tokens
+        # The ids of new memories in writes that failed but may still arrive, by what they say.
+        self.unconfirmed_ids: dict[object, str] = {}
+        self._purged_at = self.now()
+        options = StoreOptions(key, embedder, settings.timeout, settings.defer_scrub)
+        self._store: Store | None = open_store(location, options)
+        try:
+            self._store.purge(self._purged_at)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def store(self) -> Store:
+        """The open store, after any purge that is due."""
+        if (store := self._store) is None:
+            raise StoreError("This engine is closed. Create a new MemoryEngine.")
+        if abs((now := self.now()) - self._purged_at) >= _PURGE_EVERY:
+            self._purged_at = now
+            store.purge(now)
+        return store
+
+    def now(self) -> datetime:
+        if self.settings.clock is None:
+            return datetime.now(UTC)
+        now = self.settings.clock()
+        if not isinstance(now, datetime):
+            raise ConfigurationError("clock must return a datetime, as datetime.now(UTC) does.")
+        return check_time("clock", now)
+
+    def embed(self, records: Sequence[MemoryRecord]) -> list[Embedding]:
+        return self.embedder.embed_memories([searchable_text(record) for record in records])
+
+    def close(self) -> None:
+        store, self._store = self._store, None
+        if store is not None:
+            store.close()

@@ -1,0 +1,115 @@
+"""What an engine offers the layers above it, beyond the verbs that the manual documents."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Self
+
+from langmem_tools.domain.identity import Identity
+from langmem_tools.domain.validation import Checker
+from langmem_tools.engine import erasure, retrieval
+from langmem_tools.engine.actor import Actor
+from langmem_tools.engine.archive import Archive
+from langmem_tools.engine.conversations import Conversations
+from langmem_tools.engine.items import Items
+from langmem_tools.models import MemoryRecord, Scope, Weights
+from langmem_tools.storage import StoreInfo
+
+
+class View:
+    """A store as one identity may use it. Nothing here hands out the store itself."""
+
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+        self._is_view = False
+
+    @property
+    def identity(self) -> Identity:
+        return self._actor.identity
+
+    @property
+    def writable_scopes(self) -> frozenset[Scope]:
+        return self._actor.writable
+
+    @property
+    def weights(self) -> Weights:
+        return self._actor.services.weights
+
+    @property
+    def checker(self) -> Checker:
+        """Holds a field to the limits and the policies that a save would."""
+        return self._actor.services.checker
+
+    @property
+    def conversations(self) -> Conversations:
+        return Conversations(self._actor)
+
+    @property
+    def items(self) -> Items:
+        return Items(self._actor)
+
+    @property
+    def archive(self) -> Archive:
+        return Archive(self._actor)
+
+    def info(self) -> StoreInfo:
+        return self._actor.store.info()
+
+    def now(self) -> datetime:
+        return self._actor.now()
+
+    def count_tokens(self, text: str) -> int:
+        return self._actor.services.count_tokens(text)
+
+    def check_writable(self, scope: Scope) -> None:
+        """Raise `InvalidInputError` unless this scope is bound and may be changed."""
+        self._actor.writable_owner(scope)
+
+    def restricted(
+        self,
+        *,
+        ids: Mapping[str, object] | None = None,
+        writable_scopes: Iterable[str] | None = None,
+        spare_pinned: bool = False,
+        permit: str | None = None,
+    ) -> Self:
+        """A view for acting on someone's behalf. Unlike `bind`, it cannot change who that is.
+
+        Args:
+            ids: Fill the identity's gaps. One that contradicts it raises.
+            spare_pinned: Refuse to change what is pinned.
+            permit: From `conversations.permit()`. Saves then fail once the user erases anything.
+        """
+        actor = self._actor.narrowed(writable_scopes)
+        return self._view(
+            replace(
+                actor,
+                identity=actor.identity.filled(ids) if ids else actor.identity,
+                spare_pinned=spare_pinned or actor.spare_pinned,
+                permit=permit or actor.permit,
+            )
+        )
+
+    def touch(self, records: Iterable[MemoryRecord]) -> None:
+        """Count an access to each, as a search does."""
+        retrieval.touch(self._actor, records)
+
+    def delete_many(
+        self,
+        ids: Iterable[str],
+        *,
+        if_unchanged_since: Mapping[str, datetime] | None = None,
+        cancel_learning: bool = True,
+    ) -> list[MemoryRecord]:
+        """Erase all of these memories, or none. `if_unchanged_since` is by id."""
+        return erasure.delete(self._actor, ids, if_unchanged_since or {}, revoke=cancel_learning)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        # Agent frameworks copy what they are given, and an open store cannot be copied.
+        return self._view(self._actor)
+
+    def _view(self, actor: Actor) -> Self:
+        view = copy.copy(self)
+        view._actor, view._is_view = actor, True
+        return view

@@ -1,5 +1,0 @@
-"""A LangGraph store on the engine's storage and ranking."""
-
-from langmem_tools.langchain.store.adapter import MemoryStore
-
-__all__ = ["MemoryStore"]

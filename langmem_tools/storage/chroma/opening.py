@@ -1,0 +1,57 @@
+"""From a folder, `":memory:"`, a URL or a client to an open Chroma store."""
+
+import threading
+import weakref
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from langmem_tools.errors import StoreError
+from langmem_tools.storage.chroma import clients, disk, forks
+from langmem_tools.storage.chroma.collection import Collection, store_errors
+from langmem_tools.storage.chroma.database import Database
+from langmem_tools.storage.chroma.folder import FolderCollection
+from langmem_tools.storage.chroma.remote import CloudCollection, ServerCollection
+from langmem_tools.storage.chroma.store import ChromaStore
+from langmem_tools.storage.protocol import StoreOptions
+
+if TYPE_CHECKING:
+    from chromadb.api import ClientAPI
+
+# Engines on one folder share a database, and with it one Chroma client and one cache.
+_folders: weakref.WeakValueDictionary[Path, Database] = weakref.WeakValueDictionary()
+_folders_lock = threading.Lock()
+
+
+def open_chroma(place: "Path | str | ClientAPI", options: StoreOptions) -> ChromaStore:
+    if options.embedder is None and isinstance(place, Path) and not (place / disk.MARKER).exists():
+        raise StoreError(f"There is no store at {place}. Check the path.")
+    database = _connect(place, options.timeout)
+    try:
+        return ChromaStore(database, options)
+    except BaseException:
+        database.release(options.timeout)
+        raise
+
+
+def _connect(place: "Path | str | ClientAPI", timeout: float | None) -> Database:
+    if isinstance(place, Path):
+        return _open_folder(place)
+    timeout = ServerCollection.default_timeout if timeout is None else timeout
+    with store_errors():
+        if not isinstance(place, str):
+            return Database(CloudCollection(clients.borrowed(place, timeout)))
+        if "://" in place:
+            return Database(ServerCollection(clients.over_http(place, timeout)))
+        forks.refuse_embedded_after_fork()
+        return Database(Collection(clients.embedded(None)))
+
+
+def _open_folder(folder: Path) -> Database:
+    forks.refuse_embedded_after_fork()
+    with _folders_lock, disk.file_errors(folder):
+        disk.inspect(folder)
+        shared = _folders.get(folder)
+        is_usable = shared and not cast(FolderCollection, shared.collection).was_replaced()
+        if not (shared and is_usable and shared.retain()):
+            shared = _folders[folder] = Database(FolderCollection(folder))
+        return shared

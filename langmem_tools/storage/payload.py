@@ -1,0 +1,67 @@
+"""An entry as the text and the bytes that a store keeps: see docs/storage-format.md."""
+
+import struct
+from datetime import datetime
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from langmem_tools.domain.entry import Embedding, Entry, Links, Owner, Turn, Version
+from langmem_tools.errors import StoreError
+from langmem_tools.models import MemoryRecord
+
+# Windows and dimension.
+_SHAPE = struct.Struct("<II")
+_FLOAT16 = np.dtype("<f2")
+
+
+class Payload(BaseModel):
+    """All of an entry but its vectors. An earlier version is stored as this alone."""
+
+    owner: Owner
+    record: MemoryRecord
+    turn: Turn | None = None
+    version: int = 0
+    extra: dict[str, Any] | None = None
+    links: Links = Links()
+    lapses_at: datetime | None = None
+    revision: str = ""
+
+    @classmethod
+    def of(cls, entry: Entry) -> Self:
+        """Without the entry's use, which a store keeps apart so that counting rewrites no text."""
+        fields = {name: getattr(entry, name) for name in cls.model_fields}
+        unused = entry.record.model_copy(update={"access_count": 0, "last_accessed_at": None})
+        return cls.model_construct(None, **fields | {"record": unused})
+
+    @classmethod
+    def of_version(cls, version: Version) -> Self:
+        return cls(owner=version.owner, record=version.record, version=version.number)
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+    def to_entry(self, embedding: Embedding) -> Entry:
+        return Entry(embedding=embedding, **vars(self))
+
+
+def pack_embedding(embedding: Embedding) -> bytes:
+    vectors = embedding.vectors.astype(_FLOAT16)
+    return _SHAPE.pack(*vectors.shape) + vectors.tobytes() + embedding.tokens
+
+
+def unpack_embedding(data: bytes) -> Embedding:
+    """Raises `ValueError` for damaged data."""
+    try:
+        vectors = np.ndarray(_SHAPE.unpack_from(data), _FLOAT16, data, _SHAPE.size)
+    except (TypeError, struct.error):
+        raise ValueError("not an embedding") from None
+    return Embedding(vectors, data[_SHAPE.size + vectors.nbytes :])
+
+
+def damaged(row_id: str) -> StoreError:
+    return StoreError(
+        f"Row {row_id} is damaged or was tampered with. Run `langmem-tools doctor`, "
+        "or langmem_tools.admin.repair, on this store."
+    )

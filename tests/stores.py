@@ -1,0 +1,14 @@
+"""Every kind of store, for the tests that must pass on all of them."""
+
+KINDS = ["memory", "folder", "encrypted", "server", "cloud"]
+
+
+def arguments_for(kind, request):
+    """`MemoryEngine`'s arguments for a store of one kind, which tests share by tenant."""
+    if kind in ("server", "cloud"):
+        server = request.getfixturevalue("shared_server")
+        return {"location": server.url if kind == "server" else server.cloud_like_client()}
+    if kind == "memory":
+        return {"location": ":memory:"}
+    folder = request.getfixturevalue("tmp_path_factory").mktemp(kind)
+    return {"location": folder, "encryption_key": "correct horse" if kind == "encrypted" else None}
