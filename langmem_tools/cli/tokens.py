@@ -77,10 +77,10 @@ def create(
     token_folder: Path | None,
 ) -> None:
     """Print a new token for --user and any other ids, such as --team."""
-    from langmem_tools.storage import disk, resolve_location
+    from langmem_tools.storage.locations import MARKER, resolve_location
 
     tokens, store = _tokens(target, token_folder), resolve_location(target.store)
-    if isinstance(store, Path) and not token_folder and not (store / disk.MARKER).exists():
+    if isinstance(store, Path) and not token_folder and not (store / MARKER).exists():
         # The engine refuses a new folder that already holds files, so it must come first.
         target.open()
     ttl = days and days * _DAY_SECONDS

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 Location: TypeAlias = "str | os.PathLike[str] | ClientAPI | None"
 
 IN_MEMORY = ":memory:"
+# The file by which a folder is known to be a store.
+MARKER = "langmem-tools.json"
 
 
 def data_folder() -> Path:

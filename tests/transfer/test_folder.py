@@ -27,7 +27,7 @@ def links(index):
 
 
 def test_no_name_escapes_the_folder_or_collides(ann, tmp_path, write):
-    topics = ["../../x", "/etc/x", "a\\b", "CON", "MEMORY", ".", "a b", "a-b", "a_b", "語" * 60]
+    topics = ["../../x", "/etc/x", "a\\b", "CON", "MEMORY", ".", "a b", "a.b", "a+b", "語" * 60]
     ann.save_many([{"content": f"Fact {n}", "topic": topic} for n, topic in enumerate(topics)])
     ann.save("Another's", topic="a b", subject="Bob")
     rows = '[{"id": "x", "content": "A", "subject": "1"}, {"id": "X", "content": "A"}]'

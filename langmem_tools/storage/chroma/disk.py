@@ -11,9 +11,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from langmem_tools.errors import StoreError
+from langmem_tools.storage.locations import MARKER
 from langmem_tools.storage.manifest import FORMAT, check_format
 
-MARKER = "langmem-tools.json"
 LOCK = "langmem-tools.lock"
 STATE = "langmem-tools.state"
 DATABASE = "chroma.sqlite3"

@@ -12,6 +12,7 @@ from langmem_tools.storage.chroma.database import Database
 from langmem_tools.storage.chroma.folder import FolderCollection
 from langmem_tools.storage.chroma.remote import CloudCollection, ServerCollection
 from langmem_tools.storage.chroma.store import ChromaStore
+from langmem_tools.storage.locations import MARKER
 from langmem_tools.storage.protocol import StoreOptions
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _folders_lock = threading.Lock()
 
 
 def open_chroma(place: "Path | str | ClientAPI", options: StoreOptions) -> ChromaStore:
-    if options.embedder is None and isinstance(place, Path) and not (place / disk.MARKER).exists():
+    if options.embedder is None and isinstance(place, Path) and not (place / MARKER).exists():
         raise StoreError(f"There is no store at {place}. Check the path.")
     database = _connect(place, options.timeout)
     try:
