@@ -57,10 +57,12 @@ _NEGATIVE = _mask("denial", "dislike", "stop")
 
 _PEOPLE = terms("""mother mum mom father dad parents sister brother son daughter wife husband
     girlfriend boyfriend grandma grandpa gran grandmother grandfather aunt uncle cousin niece nephew
-    friend colleague coworker teammate neighbour neighbor boss flatmate roommate partner kids baby""")
-_CALENDAR = terms("""monday tuesday wednesday thursday friday saturday sunday january february march
-    april june july august september october november december morning afternoon evening night noon
-    daily weekly fortnightly monthly yearly weekend weekday spring summer autumn winter twice""")
+    friend colleague coworker teammate neighbour neighbor boss flatmate roommate partner
+    kids baby""")
+_CALENDAR = terms("""monday tuesday wednesday thursday friday saturday sunday weekend weekday
+    january february march april june july august september october november december
+    spring summer autumn winter morning afternoon evening night noon
+    daily weekly fortnightly monthly yearly twice""")
 _FILLER = frozenset(("the", "a", "an", "user", "user's", "my", "her", "his", "their", "our"))
 _VERB = re.compile(
     r"i|i'm|i've|we|s?he|they|is|are|am|was|were|ha[sd]|have|do|did|will|can|must|should|may|might"
