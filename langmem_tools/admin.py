@@ -2,8 +2,9 @@
 
 from contextlib import closing
 
+from langmem_tools.config import Settings
 from langmem_tools.embedding import resolve_embedder
-from langmem_tools.storage import Key, Location, RepairReport, StoreOptions, open_store
+from langmem_tools.storage import Key, Location, RepairReport, Store, StoreOptions, open_store
 
 __all__ = ["RepairReport", "reembed", "repair"]
 
@@ -20,7 +21,7 @@ def reembed(
     If it is interrupted, the store still opens with the old embedder or already with the new.
     """
     model = resolve_embedder(embedder)
-    with closing(open_store(location, StoreOptions(encryption_key, timeout=timeout))) as store:
+    with _opened(location, encryption_key, timeout) as store:
         return store.reembed(model)
 
 
@@ -37,5 +38,12 @@ def repair(
     The embedder is needed, and must be the store's, only if there are vectors to make.
     """
     model = resolve_embedder(embedder)
-    with closing(open_store(location, StoreOptions(encryption_key, timeout=timeout))) as store:
+    with _opened(location, encryption_key, timeout) as store:
         return store.repair(model, dry_run=dry_run)
+
+
+def _opened(location: Location, key: Key | None, timeout: float | None) -> "closing[Store]":
+    """A store that exists, whatever its embedder."""
+    settings = Settings.of({"location": location, "encryption_key": key, "timeout": timeout})
+    options = StoreOptions(settings.encryption_key, timeout=settings.timeout)
+    return closing(open_store(settings.location, options))

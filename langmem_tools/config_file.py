@@ -87,7 +87,8 @@ def _expanded(section: Mapping[Any, Any]) -> dict[str, Any]:
     def expand(value: object) -> object:
         return _VARIABLE.sub(_variable, value) if isinstance(value, str) else value
 
-    values = {key: expand(value) for key, value in section.items() if value is not None}
+    # `{name:value}`, with no space, is a key with no value. It stays, to be refused.
+    values = {k: expand(v) for k, v in section.items() if v is not None or ":" in str(k)}
     for key, value in values.items():
         if isinstance(value, list):
             values[key] = [expand(item) for item in value]

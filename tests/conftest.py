@@ -18,7 +18,10 @@ os.environ["TIKTOKEN_CACHE_DIR"] = str(
 
 @pytest.fixture(autouse=True)
 def own_default_store(tmp_path, monkeypatch):
-    """No test may reach the store of whoever runs it."""
+    """No test may reach the store of whoever runs it, or take their settings."""
+    for name in list(os.environ):
+        if name.startswith("LANGMEM_TOOLS_") and name != "LANGMEM_TOOLS_MODEL":
+            monkeypatch.delenv(name)
     monkeypatch.setenv("LANGMEM_TOOLS_STORE", str(tmp_path / "default-store"))
 
 

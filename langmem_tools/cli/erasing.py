@@ -102,7 +102,7 @@ def erase_user(target: Target, name: str | None, dry_run: bool, yes: bool, as_js
 
     The user must be named, as USER or with --user.
     """
-    user = target.user if name is None else name
+    user = target.settings.user_id if name is None else name
     if user is None:
         raise click.UsageError("Name the user to erase, as USER or with --user.")
     engine = target.open(user_id=user)

@@ -1,10 +1,12 @@
 """The one place where errors become messages and exit codes."""
 
 import errno
+import warnings
 from typing import Any
 
 import click
 
+from langmem_tools.cli.output import say
 from langmem_tools.domain.printable import printable
 from langmem_tools.errors import ConfigurationError, InvalidInputError, LangmemToolsError
 
@@ -25,7 +27,11 @@ class Failure(click.ClickException):
 class ReportingGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: say(
+                    f"Warning: {message}", err=True
+                )
+                return super().invoke(ctx)
         except (InvalidInputError, ConfigurationError) as error:
             raise Failure(str(error), REFUSED) from error
         except (LangmemToolsError, ModuleNotFoundError) as error:

@@ -44,7 +44,7 @@ def export(target: Target, path: str, format: Any, everywhere: bool, as_json: bo
         say_json({"exported": exported, "path": path})
     else:
         say(f"Exported {count(exported)} to {path}")
-    if target.encryption_key:
+    if target.settings.encryption_key:
         say("The export is not encrypted.", err=True)
 
 
@@ -87,6 +87,6 @@ def _spare_backup(target: Target, path: Path) -> None:
     """A mistyped --store would otherwise put an empty export in a good one's place."""
     from langmem_tools.storage import resolve_location
 
-    store = resolve_location(target.store)
+    store = resolve_location(target.settings.location)
     if isinstance(store, Path) and not store.exists() and path.is_file() and path.stat().st_size:
         raise Failure(f"There is no store at {store}, so {path} was left as it is.")

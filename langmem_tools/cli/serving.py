@@ -38,8 +38,9 @@ def mcp(target: Target, tools: list[str] | None, writable_scopes: list[str] | No
 
     from langmem_tools.mcp.server import create_server, serve_stdio
 
+    options = target.tool_options(create_server, tools=tools, writable_scopes=writable_scopes)
     engine = target.open(**identity_of(target))
-    server = create_server(engine, tools=tools, writable_scopes=writable_scopes)
+    server = create_server(engine, **options)
 
     def stop(number: int, frame: object) -> None:
         # An exception would not do: the SDK waits for a thread that is blocked on standard input.
@@ -95,15 +96,15 @@ def serve(
 
     if not host.strip():
         raise click.BadParameter("Name an address, such as 127.0.0.1.", param_hint="--host")
-    ids = identity_of(target)
-    tokens = access.Tokens(token_folder or access.default_folder(target.store))
+    ids, options = identity_of(target), target.tool_options(app.create_app, tools=tools)
+    tokens = access.Tokens(token_folder or access.default_folder(target.settings.location))
     token = (
         None if no_link else tokens.create(temporary=True, writable_scopes=writable_scopes, **ids)
     )
     with app.listen(host, port) as listener:
         engine = target.open(**dict.fromkeys(ids))
         name = _ANY_ADDRESS.get(host, host)
-        asgi_app = app.create_app(engine, tokens, allowed_hosts=[name, *allow_host], tools=tools)
+        asgi_app = app.create_app(engine, tokens, allowed_hosts=[name, *allow_host], **options)
         url = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}/"
         click.echo(f"Open {url}#token={token}" if token else f"Serving on {url}")
         _log_to_stderr()

@@ -2,19 +2,15 @@
 
 import functools
 import inspect
-import pkgutil
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from langmem_tools.errors import ConfigurationError
-
 if TYPE_CHECKING:
-    from langmem_tools.domain.secrets import SecretsPolicy
+    from langmem_tools.config import Settings
     from langmem_tools.engine import MemoryEngine
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,7 +26,10 @@ _IDS = {
     "team": "The team, for the team scope.",
     "domain": "The domain, for the domain scope.",
 }
+# The options whose settings have other names.
+_SETTINGS = {"store": "location", **{name: f"{name}_id" for name in _IDS}}
 _OPTIONS: dict[str, dict[str, Any]] = {
+    "config": {"metavar": "FILE", "help": "A YAML file of settings. Other options override it."},
     "store": {"metavar": "PATH", "help": "A folder or a Chroma URL. By default, your data folder."},
     **{name: {"metavar": "ID", "help": help} for name, help in _IDS.items()},
     "encryption_key": {
@@ -39,7 +38,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "embedder": {
         "metavar": "MODEL",
-        "help": "An ONNX model's folder, or module:name of an embedder. By default, built in.",
+        "help": "A hub name, a folder, provider:model or module:name. By default, built in.",
     },
     "secrets": {
         "type": click.Choice(["reject", "redact", "allow"]),
@@ -49,52 +48,36 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-@dataclass(frozen=True, repr=False)
 class Target:
-    """The shared options. None means that neither an option nor a variable gave one."""
+    """The shared options that were typed, over the settings file, over the environment."""
 
-    store: str | None = None
-    user: str | None = None
-    tenant: str | None = None
-    workspace: str | None = None
-    session: str | None = None
-    agent: str | None = None
-    team: str | None = None
-    domain: str | None = None
-    encryption_key: str | None = None
-    embedder: str | None = None
-    secrets: "SecretsPolicy | None" = None
-    timeout: float | None = None
+    def __init__(self, typed: Mapping[str, Any]) -> None:
+        self._config = typed.get("config")
+        self._overrides = {_SETTINGS.get(o, o): v for o, v in typed.items() if o != "config"}
+
+    @functools.cached_property
+    def settings(self) -> "Settings":
+        from langmem_tools.config import Settings
+
+        settings = Settings.load(self._config, **self._overrides)
+        if isinstance(settings.embedder, str) and ":" in settings.embedder:
+            # As `python -m` would, but last, so that no local file shadows an installed package.
+            sys.path.append(str(Path.cwd()))
+        return settings
+
+    def tool_options(self, adapter: Callable[..., object], **typed: object) -> dict[str, Any]:
+        """The keywords for `adapter`: those that were typed, over the file's `tools.memory`."""
+        from langmem_tools.config import load_with_tools
+
+        given = {name: value for name, value in typed.items() if value is not None}
+        return load_with_tools(adapter, self._config, self._overrides | given)[1]
 
     def open(self, **overrides: Any) -> "MemoryEngine":
         """The engine, closed when the command ends. `overrides` are `MemoryEngine`'s arguments."""
         from langmem_tools.engine import MemoryEngine
 
-        arguments = {
-            **{f"{name}_id": getattr(self, name) for name in _IDS},
-            "embedder": self.load_embedder(),
-            "encryption_key": self.encryption_key,
-            "secrets": self.secrets or "reject",
-            "timeout": self.timeout,
-        }
-        engine = MemoryEngine(self.store, **arguments | overrides)
+        engine = MemoryEngine(**self.settings.arguments() | overrides)
         return click.get_current_context().with_resource(engine)
-
-    def load_embedder(self) -> object:
-        name = self.embedder
-        if name is None:
-            return None
-        if ":" not in name or Path(name).exists():
-            return Path(name).expanduser()
-        # As `python -m` would, but last, so that no local file shadows an installed package.
-        sys.path.append(str(Path.cwd()))
-        try:
-            found = pkgutil.resolve_name(name)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise ConfigurationError(
-                f"Cannot load the embedder {name}: {error}. Pass module:name, or a model's folder."
-            ) from error
-        return found() if isinstance(found, type) else found
 
 
 def target_options(*, hidden: bool) -> Callable[[F], F]:
@@ -110,6 +93,7 @@ def target_options(*, hidden: bool) -> Callable[[F], F]:
                 callback=_remember,
                 expose_value=False,
                 hidden=hidden,
+                show_envvar=True,
                 **settings,
             )(command)
         return command
@@ -122,15 +106,13 @@ def pass_target(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_target(**arguments: Any) -> None:
-        command(Target(**click.get_current_context().meta.get(_GIVEN, {})), **arguments)
+        command(Target(click.get_current_context().meta.get(_GIVEN, {})), **arguments)
 
     with_target.__doc__ = f"{inspect.getdoc(command)}\n\n{_SEE_MAIN_HELP}"
     return target_options(hidden=True)(with_target)
 
 
 def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
-    """An option after the command beats one before it, which beats the environment."""
-    given = context.meta.setdefault(_GIVEN, {})
-    is_typed = context.get_parameter_source(str(option.name)) is click.ParameterSource.COMMANDLINE
-    if is_typed or given.get(option.name) is None:
-        given[option.name] = value
+    """An option after the command beats one before it. The variables are left to `Settings`."""
+    if context.get_parameter_source(str(option.name)) is click.ParameterSource.COMMANDLINE:
+        context.meta.setdefault(_GIVEN, {})[option.name] = value

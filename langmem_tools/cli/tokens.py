@@ -31,8 +31,8 @@ def identity_of(target: Target) -> dict[str, Any]:
     """The target's ids by their names in Python, with the user named."""
     from langmem_tools.domain.identity import DEFAULT_ID, ID_NAMES
 
-    ids = {name: getattr(target, name.removesuffix("_id")) for name in ID_NAMES}
-    return ids | {"user_id": DEFAULT_ID if target.user is None else target.user}
+    ids = {name: getattr(target.settings, name) for name in ID_NAMES}
+    return ids | {"user_id": DEFAULT_ID if ids["user_id"] is None else ids["user_id"]}
 
 
 writable_scopes_option = click.option(
@@ -79,7 +79,7 @@ def create(
     """Print a new token for --user and any other ids, such as --team."""
     from langmem_tools.storage.locations import MARKER, resolve_location
 
-    tokens, store = _tokens(target, token_folder), resolve_location(target.store)
+    tokens, store = _tokens(target, token_folder), resolve_location(target.settings.location)
     if isinstance(store, Path) and not token_folder and not (store / MARKER).exists():
         # The engine refuses a new folder that already holds files, so it must come first.
         target.open()
@@ -123,7 +123,7 @@ def revoke(target: Target, id: str, token_folder: Path | None) -> None:
 def _tokens(target: Target, folder: Path | None) -> "Tokens":
     from langmem_tools.server import access
 
-    folder = folder or access.default_folder(target.store)
+    folder = folder or access.default_folder(target.settings.location)
     if folder is None:
         raise ConfigurationError("A store in memory cannot keep tokens. Pass --token-folder.")
     return access.Tokens(folder)

@@ -22,7 +22,7 @@ def stats(target: Target, as_json: bool) -> None:
     """Count this user's memories, and describe the store."""
     from langmem_tools.storage import resolve_location
 
-    engine, place = target.open(), resolve_location(target.store)
+    engine, place = target.open(), resolve_location(target.settings.location)
     info, records = engine.info(), engine.list_memories(limit=None)
     facts = {
         # Less any password in a URL.
@@ -58,7 +58,7 @@ def doctor(target: Target, dry_run: bool, as_json: bool) -> None:
     """
     from langmem_tools.admin import repair
 
-    report = repair(target.store, dry_run=dry_run, **_store_arguments(target))
+    report = repair(target.settings.location, dry_run=dry_run, **_store_arguments(target))
     problems = []
     if report.set_aside:
         rows = count(len(report.set_aside), "row", "rows")
@@ -93,7 +93,7 @@ def reembed(target: Target, as_json: bool) -> None:
     """
     from langmem_tools import admin
 
-    moved = admin.reembed(target.store, **_store_arguments(target))
+    moved = admin.reembed(target.settings.location, **_store_arguments(target))
     if as_json:
         say_json({"reembedded": moved})
     else:
@@ -102,9 +102,9 @@ def reembed(target: Target, as_json: bool) -> None:
 
 def _store_arguments(target: Target) -> dict[str, Any]:
     return {
-        "embedder": target.load_embedder(),
-        "encryption_key": target.encryption_key,
-        "timeout": target.timeout,
+        "embedder": target.settings.embedder,
+        "encryption_key": target.settings.encryption_key,
+        "timeout": target.settings.timeout,
     }
 
 

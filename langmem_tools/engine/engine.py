@@ -7,6 +7,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, ParamSpec, Self, TypeVar
 
+from langmem_tools.config import Settings
+from langmem_tools.config_file import Source
 from langmem_tools.domain.block import build_block
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.identity import ID_NAMES, Id, Identity, parse_writable
@@ -20,11 +22,9 @@ from langmem_tools.domain.validation import (
     check_scope,
     check_time,
 )
-from langmem_tools.embedding import resolve_embedder
 from langmem_tools.engine import editing, erasure, forgetting, new_memory, retrieval, saving
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.services import Services
-from langmem_tools.engine.settings import Settings
 from langmem_tools.engine.view import View
 from langmem_tools.errors import ConfigurationError
 from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved, Weights
@@ -61,8 +61,9 @@ class MemoryEngine(View):
         location: A folder, `":memory:"`, a Chroma URL or a Chroma client. By default,
             `LANGMEM_TOOLS_STORE` or else the user's data folder.
         embedder: A LangChain, LlamaIndex or Chroma embedder, any function from texts to vectors,
-            or a folder that holds the built-in model.
-        encryption_key: A passphrase or key bytes, fixed when the store is created.
+            or a name: the hub's `owner/name`, a folder, or LangChain's `provider:model`.
+        encryption_key: A passphrase or key bytes, fixed when the store is created. By default,
+            `LANGMEM_TOOLS_ENCRYPTION_KEY`.
         secrets: What to do with API keys and the like in what is saved.
         writable_scopes: The scopes that this engine may change. By default, all.
         max_chars: The longest memory.
@@ -93,12 +94,18 @@ class MemoryEngine(View):
         timeout: float | None = None,
         defer_scrub: bool = False,
     ) -> None:
-        ids = (tenant_id, user_id, session_id, workspace_id, agent_id, team_id, domain_id)
-        identity = Identity().filled(dict(zip(ID_NAMES, ids, strict=True)))
-        writable = parse_writable(writable_scopes)
-        settings = Settings(secrets, max_chars, weights, clock, token_counter, timeout, defer_scrub)
-        services = Services(location, encryption_key, resolve_embedder(embedder), settings)
-        super().__init__(Actor(services, identity, writable))
+        settings = Settings.of({k: v for k, v in locals().items() if k in Settings.model_fields})
+        identity = Identity().filled({name: getattr(settings, name) for name in ID_NAMES})
+        writable = parse_writable(settings.writable_scopes)
+        super().__init__(Actor(Services(settings), identity, writable))
+
+    @classmethod
+    def from_config(cls, source: Source = None, **overrides: Any) -> Self:
+        """An engine from a YAML file or a dict whose keys are the constructor's arguments.
+
+        `overrides` come first, and `LANGMEM_TOOLS_<NAME>` fills in what both leave out.
+        """
+        return cls(**Settings.load(source, **overrides).arguments())
 
     def save(
         self,

@@ -3,23 +3,21 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
+from langmem_tools.config import Settings
 from langmem_tools.domain.entry import Embedding, searchable_text
 from langmem_tools.domain.validation import Checker, check_time
-from langmem_tools.embedding import Embedder
-from langmem_tools.engine.settings import Settings
+from langmem_tools.embedding import resolve_embedder
 from langmem_tools.engine.token_count import count_tokens
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.models import MemoryRecord, Weights
-from langmem_tools.storage import Key, Location, Store, StoreOptions, open_store
+from langmem_tools.storage import Store, StoreOptions, open_store
 
 _PURGE_EVERY = timedelta(minutes=1)
 
 
 class Services:
-    def __init__(
-        self, location: Location, key: Key | None, embedder: Embedder, settings: Settings
-    ) -> None:
-        self.embedder = embedder
+    def __init__(self, settings: Settings) -> None:
+        self.embedder = resolve_embedder(settings.embedder)
         self.settings = settings
         self.checker = Checker(settings.secrets, settings.max_chars)
         self.weights = settings.weights or Weights()
@@ -27,8 +25,10 @@ class Services:
         # The ids of new memories in writes that failed but may still arrive, by what they say.
         self.unconfirmed_ids: dict[object, str] = {}
         self._purged_at = self.now()
-        options = StoreOptions(key, embedder, settings.timeout, settings.defer_scrub)
-        self._store: Store | None = open_store(location, options)
+        options = StoreOptions(
+            settings.encryption_key, self.embedder, settings.timeout, settings.defer_scrub
+        )
+        self._store: Store | None = open_store(settings.location, options)
         try:
             self._store.purge(self._purged_at)
         except BaseException:

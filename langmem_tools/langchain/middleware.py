@@ -16,6 +16,7 @@ from langmem_tools.engine import MemoryEngine
 from langmem_tools.langchain.identity import call_ids, thread_id
 from langmem_tools.langchain.toolkit import MemoryTool
 from langmem_tools.tools import Toolbox, ToolOptions
+from langmem_tools.tools.configurable import Configurable
 
 
 class _Turn(str):
@@ -31,7 +32,7 @@ class _State(AgentState[Any]):
     langmem_turns: NotRequired[Annotated[dict[str, _Turn], UntrackedValue, PrivateStateAttr]]
 
 
-class MemoryMiddleware(AgentMiddleware[_State, Any]):
+class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
     """Adds the memory tools, and puts what is remembered about each turn in the system prompt.
 
     It takes `MemoryToolkit`'s arguments (`tools=[]` adds none), and these:

@@ -8,9 +8,10 @@ from pydantic import BaseModel, PrivateAttr
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.langchain.identity import call_ids
 from langmem_tools.tools import MODEL_MISTAKES, Tool, Toolbox, ToolOptions
+from langmem_tools.tools.configurable import Configurable
 
 
-class MemoryToolkit(BaseToolkit):
+class MemoryToolkit(Configurable, BaseToolkit):
     """Memory tools for a LangChain agent: `MemoryToolkit(engine=memory).get_tools()`.
 
     Ids that the engine was not given come from each call's `config["configurable"]` or runtime
@@ -20,6 +21,7 @@ class MemoryToolkit(BaseToolkit):
     `max_tokens`, as `langmem_tools.tools.Toolbox` describes them.
     """
 
+    _engine: MemoryEngine = PrivateAttr()
     _tools: list[BaseTool] = PrivateAttr()
 
     def __init__(
@@ -29,6 +31,7 @@ class MemoryToolkit(BaseToolkit):
     ) -> None:
         super().__init__()
         toolbox = Toolbox(engine, **options)
+        self._engine = engine
         self._tools = [MemoryTool(engine, tool) for tool in toolbox.tools]
 
     def get_tools(self) -> list[BaseTool]:

@@ -14,11 +14,12 @@ from langmem_tools.domain.identity import ID_NAMES
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.tools import MODEL_MISTAKES, Tool, Toolbox, ToolOptions
+from langmem_tools.tools.configurable import Configurable
 
 logger = logging.getLogger("langmem_tools")
 
 
-class MemoryToolSpec(BaseToolSpec):
+class MemoryToolSpec(Configurable, BaseToolSpec):
     """Memory tools for a LlamaIndex agent: `MemoryToolSpec(engine=memory).to_tool_list()`.
 
     Ids that the engine was not given come from each run's `ctx.store`, so one spec can serve many
@@ -34,6 +35,7 @@ class MemoryToolSpec(BaseToolSpec):
         **options: Unpack[ToolOptions],
     ) -> None:
         toolbox = Toolbox(engine, **options)
+        self._engine = engine
         self._tools = {tool.name: tool for tool in toolbox.tools}
         self.spec_functions = list(self._tools)
 

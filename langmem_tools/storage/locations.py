@@ -27,7 +27,7 @@ def data_folder() -> Path:
 def resolve_location(location: Location) -> "Path | str | ClientAPI":
     """A folder as an absolute path, `":memory:"` or a URL as a string, or a client."""
     if location is None:
-        location = os.environ.get("LANGMEM_TOOLS_STORE") or data_folder() / "store"
+        location = data_folder() / "store"
     if isinstance(location, str | os.PathLike):
         text = os.fspath(location)
         if text == IN_MEMORY or text.startswith(("http://", "https://")):

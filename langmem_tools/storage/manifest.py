@@ -3,11 +3,13 @@
 import base64
 import hmac
 import os
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from langmem_tools.config import EnvironmentKey
 from langmem_tools.domain.entry import Signature
 from langmem_tools.embedding import Embedder
 from langmem_tools.errors import ConfigurationError, StoreError
@@ -98,6 +100,13 @@ class Manifest:
     def unlock(self, key: Key | None) -> Cipher:
         if key is None and self.key_check is not None:
             raise ConfigurationError("This store is encrypted. Pass its encryption_key.")
+        if isinstance(key, EnvironmentKey) and self.key_check is None:
+            warnings.warn(
+                "LANGMEM_TOOLS_ENCRYPTION_KEY is set, but this store is not encrypted, so its "
+                "memories stay in plain text. To encrypt them, move them to a new store.",
+                stacklevel=1,
+            )
+            key = None
         if key is not None and self.key_check is None:
             raise ConfigurationError(
                 "This store is not encrypted, so it takes no encryption_key. To encrypt it, "
