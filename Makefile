@@ -2,12 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint format installs stress constraints
+.PHONY: demo servers test lint format installs stress constraints
 
 demo: $(READY)
 	$(BIN)/python integrations/demo.py
 
-test: $(READY)
+# PostgreSQL, pgvector and Redis for the tests, from conda-forge into .servers.
+servers: $(READY)
+	$(BIN)/python -m tests.servers
+
+test: servers
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(READY)
@@ -23,7 +27,7 @@ format: $(READY)
 installs: $(READY)
 	$(BIN)/python -m tests.installs
 
-stress: $(READY)
+stress: servers
 	$(BIN)/python -m tests.storage.stress
 
 constraints: $(BIN)/uv

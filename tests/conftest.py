@@ -6,6 +6,7 @@ import pytest
 
 from langmem_tools import MemoryEngine
 from tests.chroma_server import ChromaServer
+from tests.servers import Postgres, Redis
 from tests.support import Clock
 
 # tiktoken would download its vocabulary. LlamaIndex ships a copy.
@@ -55,6 +56,24 @@ def shared_server(tmp_path_factory):
     server = ChromaServer(tmp_path_factory.mktemp("chroma")).start()
     yield server
     server.kill()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres(fsync="off", max_connections=200) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_url(postgres):
+    """One PostgreSQL store for many tests. `postgres.new_store()` gives an empty one."""
+    return postgres.url
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    with Redis() as server:
+        yield server.url
 
 
 @pytest.fixture
