@@ -37,6 +37,7 @@ def recall(prompt):
     [
         ("README.md", "Deploys on Tuesdays"),
         ("docs/concepts.md", 'source "code review"] "Prefers TypeScript strict mode"'),
+        ("docs/settings.md", ""),
         ("docs/storage.md", ""),
         ("docs/tools.md", "Deploys on Tuesdays"),
         ("docs/langchain.md", "Deploys on Tuesdays"),
@@ -83,4 +84,4 @@ def test_the_reference_names_every_public_name_and_argument():
     for verb in (*verbs, "__init__"):
         names |= inspect.signature(getattr(MemoryEngine, verb)).parameters.keys() - {"self"}
     assert names - words == set()
-    assert all(hasattr(MemoryEngine, f"a{verb}") for verb in verbs - {"bind"})
+    assert all(hasattr(MemoryEngine, f"a{verb}") for verb in verbs - {"bind", "from_config"})

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from langmem_tools.domain.entry import Embedding, Signature
+from langmem_tools.domain.entry import Embedding, Signature, searchable_text
 from langmem_tools.embedding.calibration import PAIRS, Calibration, calibrate, unit
 from langmem_tools.embedding.windows import windows
+from langmem_tools.errors import EmbedderError
+from langmem_tools.models import MemoryRecord
 from langmem_tools.progress import progress
 
 # Stores hold this sentence's vector. Changing it would lock users out of them.
@@ -49,6 +51,21 @@ class Embedder(ABC):
         split = [windows(text) for text in texts]
         encoded = iter(self._encode_all([window for parts in split for window in parts]))
         return [_embedding([next(encoded) for _ in parts]) for parts in split]
+
+    def embed_stored(self, records: Sequence[MemoryRecord]) -> list[Embedding]:
+        """Vectors for memories that a store already holds. An error names the one refused."""
+        try:
+            return self.embed_memories([searchable_text(record) for record in records])
+        except EmbedderError as error:
+            # An embedder that is down raises here too, and no memory gets the blame.
+            self.encode([PROBE])
+            if len(records) == 1:
+                raise EmbedderError(
+                    f"{error} It takes other texts, but not memory {records[0].id}, which user "
+                    f"{records[0].created_by!r} wrote. Shorten or delete that one, and run again."
+                ) from error.__cause__
+        half = len(records) // 2
+        return self.embed_stored(records[:half]) + self.embed_stored(records[half:])
 
     def signature(self) -> Signature:
         """What a store keeps in order to recognise this embedder."""

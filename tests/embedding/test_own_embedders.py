@@ -7,7 +7,7 @@ from chromadb import EmbeddingFunction
 from langchain_core.embeddings import Embeddings
 from llama_index.core.embeddings import BaseEmbedding
 
-from langmem_tools import ConfigurationError, EmbedderError, MemoryEngine
+from langmem_tools import ConfigurationError, EmbedderError, MemoryEngine, admin
 from langmem_tools.embedding import resolve_embedder, unit
 from tests.support import contents
 
@@ -206,3 +206,28 @@ def test_a_providers_error_is_named_without_its_words_and_nothing_is_saved():
             assert "quokka" not in str(raised.value)
             assert isinstance(raised.value.__cause__, RateLimitError)
         assert memory.count() == 0
+
+
+def test_reembedding_names_the_memory_that_was_refused_but_blames_none_for_an_outage(folder):
+    with MemoryEngine(folder, user_id="ann", embedder=hashed) as memory:
+        id = memory.save_many([*FACTS, "Keeps a quokka " * 20])[-1].memory.id
+    calls = []
+
+    def short_texts_only(texts):
+        if max(map(len, texts)) > 200:
+            raise ValueError(texts)
+        return constant(texts)
+
+    def goes_down(texts):
+        calls.append(texts)
+        raise ConnectionError
+
+    with pytest.raises(EmbedderError, match=f"memory {id}, which user 'ann'") as raised:
+        admin.reembed(folder, short_texts_only)
+    assert "quokka" not in str(raised.value)
+    with pytest.raises(EmbedderError, match="ConnectionError") as raised:
+        admin.reembed(folder, goes_down)
+    assert "ann" not in str(raised.value)
+    assert len(calls) <= 2
+    with MemoryEngine(folder, user_id="ann", embedder=hashed) as memory:
+        assert memory.count() == 5

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-from langmem_tools.domain.entry import searchable_text
 from langmem_tools.embedding import Embedder
 from langmem_tools.errors import StoreError
 from langmem_tools.progress import progress
@@ -73,8 +72,8 @@ def _write_embeddings(
 ) -> None:
     if not rows:
         return
-    embeddings = embedder.embed_memories(
-        [searchable_text(database.codec.payload(*row).record) for row in rows.items()]
+    embeddings = embedder.embed_stored(
+        [database.codec.payload(*row).record for row in rows.items()]
     )
     changes = {
         row_id: {field: database.codec.seal_embedding(row_id, embedding)}
