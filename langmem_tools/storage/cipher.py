@@ -21,11 +21,11 @@ class Cipher:
     """
 
     def __init__(self, digest_key: bytes) -> None:
-        self._digest_key = digest_key
+        self.digest_key = digest_key
 
     def digest(self, *parts: object) -> str:
         """A short, stable name for a sequence of JSON values."""
-        return hmac.digest(self._digest_key, json.dumps(parts).encode(), "sha256")[:12].hex()
+        return hmac.digest(self.digest_key, json.dumps(parts).encode(), "sha256")[:12].hex()
 
     def seal_text(self, text: str, label: str) -> str:
         return text

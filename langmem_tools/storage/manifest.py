@@ -14,7 +14,7 @@ from langmem_tools.domain.entry import Signature
 from langmem_tools.embedding import Embedder
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.storage.cipher import Cipher, Key, make_cipher
-from langmem_tools.storage.protocol import StoreInfo
+from langmem_tools.storage.protocol import StoreInfo, StoreOptions
 
 FORMAT = 1
 MANIFEST_ID = "manifest"
@@ -39,6 +39,15 @@ class Manifest:
     embedder: str
     probe: str
     embedding_field: str = EMBEDDING_FIELDS[0]
+    # In a copy: the original's digest key, sealed. Ledgers, turns and items are filed under it.
+    digest_key: str | None = None
+
+    @classmethod
+    def first(cls, options: StoreOptions) -> "Manifest | None":
+        """What a store that has no manifest starts with; None if it must exist already."""
+        if options.manifest or options.embedder is None:
+            return options.manifest
+        return cls.new(options.key, options.embedder.signature())
 
     @classmethod
     def new(cls, key: Key | None, signature: Signature) -> "Manifest":
@@ -50,9 +59,8 @@ class Manifest:
     def from_row(cls, row: dict[str, Any]) -> "Manifest":
         try:
             check_format(row["format"])
-            return cls(
-                row["salt"], row.get("key_check"), row["embedder"], row["probe"], row["embedding"]
-            )
+            names = (row["embedder"], row["probe"], row["embedding"])
+            return cls(row["salt"], row.get("key_check"), *names, row.get("digest_key"))
         except (KeyError, TypeError):
             raise StoreError(
                 "The store's manifest is missing or damaged. Restore the store from a backup."
@@ -68,6 +76,7 @@ class Manifest:
             "embedder": self.embedder,
             "probe": self.probe,
             "embedding": self.embedding_field,
+            "digest_key": self.digest_key,
         }
         return {name: value for name, value in row.items() if value is not None}
 
@@ -82,6 +91,11 @@ class Manifest:
     @property
     def spare_field(self) -> str:
         return next(name for name in EMBEDDING_FIELDS if name != self.embedding_field)
+
+    def for_copy(self, cipher: Cipher, key: Key | None) -> "Manifest":
+        """The manifest of a copy, which has its own salt and key. `cipher` is this store's."""
+        new = Manifest.new(key, self.signature)
+        return replace(new, digest_key=new.unlock(key).seal(cipher.digest_key, "digest key"))
 
     def switched_to(self, signature: Signature) -> "Manifest":
         return replace(
@@ -103,20 +117,22 @@ class Manifest:
         if isinstance(key, EnvironmentKey) and self.key_check is None:
             warnings.warn(
                 "LANGMEM_TOOLS_ENCRYPTION_KEY is set, but this store is not encrypted, so its "
-                "memories stay in plain text. To encrypt them, move them to a new store.",
+                "memories stay in plain text. To encrypt them, run `langmem-tools copy`.",
                 stacklevel=1,
             )
             key = None
         if key is not None and self.key_check is None:
             raise ConfigurationError(
                 "This store is not encrypted, so it takes no encryption_key. To encrypt it, "
-                "export its memories and import them into a new store that has a key."
+                "copy it to a new store with `langmem-tools copy` or langmem_tools.admin.copy."
             )
         cipher = make_cipher(key, bytes.fromhex(self.salt))
         if self.key_check and not hmac.compare_digest(self.key_check, cipher.digest("key check")):
             raise ConfigurationError(
                 "Wrong encryption_key. Pass the key that this store was created with."
             )
+        if self.digest_key:
+            cipher.digest_key = cipher.open(self.digest_key, "digest key")
         return cipher
 
 

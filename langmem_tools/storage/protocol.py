@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from langmem_tools.domain.entry import Address, Entry, Owner, Version
 from langmem_tools.domain.filters import Filter
@@ -11,8 +11,11 @@ from langmem_tools.embedding import Embedder
 from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import Query
 from langmem_tools.storage.changes import Changes, Expected
-from langmem_tools.storage.cipher import Key
+from langmem_tools.storage.cipher import Cipher, Key
 from langmem_tools.storage.lookups import By
+
+if TYPE_CHECKING:
+    from langmem_tools.storage.manifest import Manifest
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,6 +28,8 @@ class StoreOptions:
     # Seconds to wait for a lock or a server. None leaves it to the store.
     timeout: float | None = None
     defer_scrub: bool = False
+    # What a new store starts with when it is a copy. It then needs no embedder.
+    manifest: "Manifest | None" = None
 
 
 class StoreInfo(NamedTuple):
@@ -51,6 +56,15 @@ class Store(Protocol):
     so nobody changes one. A failure of the database raises `StoreError`, and a store that has
     moved to another embedder raises `ConfigurationError`.
     """
+
+    @property
+    def manifest(self) -> "Manifest": ...
+
+    @property
+    def cipher(self) -> Cipher: ...
+
+    def replace_manifest(self, manifest: "Manifest") -> None:
+        """Make an empty store into another, of which `manifest` is all. Only `close` follows."""
 
     def info(self) -> StoreInfo: ...
 

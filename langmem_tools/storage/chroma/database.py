@@ -54,8 +54,7 @@ class Database:
         """Check the key against the manifest, first writing one if the store is new."""
         with self.locked(options.timeout):
             row = self.collection.get([MANIFEST_ID]).get(MANIFEST_ID)
-            if row is None and options.embedder is not None:
-                new = Manifest.new(options.key, options.embedder.signature())
+            if row is None and (new := Manifest.first(options)):
                 self.collection.create(MANIFEST_ID, new.to_row())
                 # Read back, because another client of a server may have been first.
                 row = self.collection.get([MANIFEST_ID]).get(MANIFEST_ID)

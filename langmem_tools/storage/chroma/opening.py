@@ -24,7 +24,8 @@ _folders_lock = threading.Lock()
 
 
 def open_chroma(place: "Path | str | ClientAPI", options: StoreOptions) -> ChromaStore:
-    if options.embedder is None and isinstance(place, Path) and not (place / MARKER).exists():
+    must_exist = not (options.embedder or options.manifest)
+    if must_exist and isinstance(place, Path) and not (place / MARKER).exists():
         raise StoreError(f"There is no store at {place}. Check the path.")
     database = _connect(place, options.timeout)
     try:

@@ -15,8 +15,9 @@ from langmem_tools.storage.chroma.collection import BusyError, Row
 from langmem_tools.storage.chroma.database import Database
 from langmem_tools.storage.chroma.disk import NoSpaceError
 from langmem_tools.storage.chroma.rows import OWNER, microseconds, owner_key_of
+from langmem_tools.storage.cipher import Cipher
 from langmem_tools.storage.lookups import By
-from langmem_tools.storage.manifest import Manifest
+from langmem_tools.storage.manifest import MANIFEST_ID, Manifest
 from langmem_tools.storage.owner_index import IndexedReads, OwnerIndex
 from langmem_tools.storage.protocol import RepairReport, StoreInfo, StoreOptions
 
@@ -33,6 +34,18 @@ class ChromaStore(IndexedReads):
         self._checked: Manifest | None = None
         database.unlock(options)
         self._check_embedder()
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._database.manifest
+
+    @property
+    def cipher(self) -> Cipher:
+        return self._database.codec.cipher
+
+    def replace_manifest(self, manifest: Manifest) -> None:
+        with self._locked():
+            self._collection.put({MANIFEST_ID: {"key_check": None} | manifest.to_row()})
 
     def info(self) -> StoreInfo:
         return self._database.manifest.info
