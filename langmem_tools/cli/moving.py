@@ -51,24 +51,23 @@ def export(target: Target, path: str, format: Any, everywhere: bool, as_json: bo
 @click.command("import")
 @click.argument("path")
 @click.option("--keep-owners", is_flag=True, help="Give each memory to the user that it names.")
+@click.option("--strict", is_flag=True, help="Import nothing if any note is faulty.")
 @options.dry_run
 @options.as_json
 @pass_target
-def import_(target: Target, path: str, keep_owners: bool, dry_run: bool, as_json: bool) -> None:
-    """Read JSON Lines, JSON, mem0's results or Markdown.
+def import_(target: Target, path: str, as_json: bool, **flags: bool) -> None:
+    """Read JSON, Markdown, CSV or lines of text.
 
-    PATH is a file, a folder, or - for JSON on standard input.
+    PATH is a file, a folder of Markdown, or - for JSON on standard input.
     """
     from langmem_tools.transfer import files, import_json, import_memories
 
     engine = target.open()
     if path == "-":
         data = sys.stdin.buffer.read(files.MAX_IMPORT_BYTES + 1)
-        result = import_json(
-            engine, data, "standard input", keep_owners=keep_owners, dry_run=dry_run
-        )
+        result = import_json(engine, data, "standard input", **flags)
     else:
-        result = import_memories(engine, path, keep_owners=keep_owners, dry_run=dry_run)
+        result = import_memories(engine, path, **flags)
     if as_json:
         say_json(result)
         return
@@ -77,7 +76,8 @@ def import_(target: Target, path: str, keep_owners: bool, dry_run: bool, as_json
     if (more := len(result.skipped) - _MAX_SKIPS_SHOWN) > 0:
         say(f"... and {more:,} more, which --json lists.", err=True)
     say(
-        f"{'Would import' if dry_run else 'Imported'} {count(result.created + result.updated)} "
+        f"{'Would import' if flags['dry_run'] else 'Imported'} "
+        f"{count(result.created + result.updated)} "
         f"({result.created:,} new, {result.updated:,} updated); "
         f"{result.unchanged:,} already here, {len(result.skipped):,} skipped."
     )

@@ -53,7 +53,9 @@ _PATTERNS = [
 ]
 
 _PLACEHOLDER = re.compile(
-    r"\$\{.*\}|\$[A-Z_]+|\{.*\}|<.*>|\[.*\]|%\w+%|\*+|x{3,}|\.{3}|(?:YOUR_)?PASSWORD"
+    r"\$\{.*\}|\$[A-Z_]+|\{.*\}|<.*>|\[.*\]|%\w+%|\*+|x{3,}|\.{3}|…"
+    # The word for a secret, where an example would have one: `mysql://user:pass@host`.
+    r"|(?i:(?:(?:your|my|db|user)[_-]?)?(?:pass(?:wd|word)?|pwd?|secret|token)(?:[_-]here)?)"
 )
 # Variable names, paths, and hyphenated words such as "12-characters" or "bcrypt-hashed-v2".
 _NAME = re.compile(

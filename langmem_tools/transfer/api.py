@@ -14,7 +14,11 @@ from langmem_tools.transfer.fields import Raw
 from langmem_tools.transfer.folder_export import export_folder
 from langmem_tools.transfer.folder_import import read_file, read_folder
 from langmem_tools.transfer.importing import run_import
-from langmem_tools.transfer.jsonl import read_json, to_line
+from langmem_tools.transfer.jsonl import is_json, read_json, to_line
+from langmem_tools.transfer.manifest import Manifest
+from langmem_tools.transfer.outline import read_lines
+from langmem_tools.transfer.report import Report
+from langmem_tools.transfer.table import read_csv
 
 Format = Literal["jsonl", "json", "markdown"]
 
@@ -59,36 +63,56 @@ def import_memories(
     *,
     keep_owners: bool = False,
     dry_run: bool = False,
+    strict: bool = False,
 ) -> Imported:
-    """Import JSON Lines, a JSON array, mem0's results, or Markdown: all of it, or none.
+    """Import an export, mem0's results, a memory graph, Markdown, CSV or lines of text.
+
+    A faulty note is skipped and named in the result. A faulty row of JSON refuses its file.
 
     Args:
         keep_owners: Give each memory to the user that the file names, in the caller's tenant.
         dry_run: Check everything and count, but write nothing.
+        strict: Import nothing if any note is faulty.
     """
     engine, place = check_engine(engine), files.check_path(path)
     keep_owners, dry_run = check_flag("keep_owners", keep_owners), check_flag("dry_run", dry_run)
-    skipped: list[str] = []
-    raws = _read(place, skipped)
-    return run_import(engine, raws, skipped, keep_owners=keep_owners, dry_run=dry_run)
+    report = Report(str(place), check_flag("strict", strict))
+    return run_import(
+        engine, _read(place, report), report, keep_owners=keep_owners, dry_run=dry_run
+    )
 
 
 def import_json(
-    engine: MemoryEngine, data: bytes, name: str, *, keep_owners: bool, dry_run: bool
+    engine: MemoryEngine,
+    data: bytes,
+    name: str,
+    *,
+    keep_owners: bool,
+    dry_run: bool,
+    strict: bool = False,
 ) -> Imported:
     """`import_memories` for JSON that is not in a file. Errors call it `name`."""
-    raws = read_json(files.decode(data, name, files.MAX_IMPORT_BYTES), name)
-    return run_import(check_engine(engine), raws, [], keep_owners=keep_owners, dry_run=dry_run)
+    report = Report(name, strict)
+    raws = read_json(files.decode(data, name, files.MAX_IMPORT_BYTES), name, report)
+    return run_import(check_engine(engine), raws, report, keep_owners=keep_owners, dry_run=dry_run)
 
 
-def _read(path: Path, skipped: list[str]) -> Iterator[Raw]:
+def _read(path: Path, report: Report) -> Iterator[Raw]:
+    suffix, name = path.suffix.lower(), str(path)
     with files.explained("read", path):
         if path.is_dir():
-            yield from read_folder(path, skipped)
-        elif path.suffix.lower() in markdown.SUFFIXES:
-            yield read_file(path)
+            report.is_folder = True
+            yield from read_folder(path, report)
+        elif suffix in markdown.SUFFIXES:
+            yield from read_file(path, report, Manifest.load(path.parent), set())
         else:
-            yield from read_json(files.read_text(path, files.MAX_IMPORT_BYTES), str(path))
+            text = files.read_text(path, files.MAX_IMPORT_BYTES)
+            if suffix not in (".csv", ".tsv", ".txt") or is_json(text) or not text.strip():
+                yield from read_json(text, name, report)
+            elif suffix == ".txt":
+                yield from read_lines(text, name)
+            else:
+                yield from read_csv(text, name, report)
 
 
 def _format_of(path: Path, as_given: str) -> Format:

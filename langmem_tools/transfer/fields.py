@@ -1,18 +1,24 @@
 """From the fields that a file gives a memory, under any of their names, to a checked one."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from langmem_tools.domain.entry import Links
 from langmem_tools.domain.identity import ID_NAMES, clean_id
 from langmem_tools.domain.place import Place
+from langmem_tools.domain.secrets import find_secrets
 from langmem_tools.domain.validation import Checker, check_count, check_expiry, check_scope
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.engine.archive import FORMAT, FORMAT_KEY, Incoming, Portable, PortableTurn
 from langmem_tools.errors import ConfigurationError, InvalidInputError
 from langmem_tools.models import MemoryRecord
 from langmem_tools.transfer.dates import read_date
+
+logger = logging.getLogger("langmem_tools")
 
 _FIELDS = (*MemoryRecord.model_fields, *ID_NAMES, "history", "turn", "ttl", FORMAT_KEY)
 _SYNONYMS = {
@@ -23,7 +29,7 @@ _SYNONYMS = {
     "expires": "expires_at",
 }
 _NAMES = {name.replace("_", ""): name for name in _FIELDS} | _SYNONYMS
-_TIMES = (
+TIMES = (
     "created_at",
     "updated_at",
     "expires_at",
@@ -32,6 +38,8 @@ _TIMES = (
     "valid_until",
     "due_at",
 )
+# Format 1 has none of these, and other tools use their names for other things.
+_VALIDITY = ("valid_from", "valid_until", "superseded_by", "due_at")
 _FLAGS = dict.fromkeys(["true", "yes", "y", "on", "1"], True)
 _FLAGS |= dict.fromkeys(["false", "no", "n", "off", "0"], False)
 _ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -49,6 +57,8 @@ class Raw(NamedTuple):
     by_hand: bool = False
     # What tells it from others if it has no id, such as its file's path.
     origin: str | None = None
+    # A note is skipped if it is faulty, and split if it is long. A row of JSON is neither.
+    is_note: bool = False
 
 
 @lru_cache(maxsize=1024)
@@ -59,6 +69,10 @@ def plain(key: str) -> str:
 
 def field_name(key: str) -> str:
     return _NAMES.get(plain(key), key)
+
+
+def is_field(key: str) -> bool:
+    return plain(key) in _NAMES
 
 
 def rename(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -84,16 +98,28 @@ class Reader:
             "scope": lambda value: check_scope(str(value).strip().lower()),
             "tags": lambda value: checker.tags(_list(value)),
             "pinned": _flag,
+            "superseded_by": partial(_reference, "superseded_by"),
             "created_by": partial(_owner_id, "created_by"),
             **{
                 n: partial(_label, checker, n)
                 for n in ("topic", "description", "subject", "source")
             },
-            **{name: partial(read_date, name) for name in _TIMES},
+            **{name: partial(read_date, name) for name in TIMES},
             **{name: partial(_count, name) for name in ("access_count", "confirmations")},
         }
 
-    def read(self, raw: Raw) -> Incoming:
+    @property
+    def max_chars(self) -> int:
+        return self._checker.max_chars
+
+    def screen(self, place: Place, text: str) -> str:
+        """A text of any length, after the secrets policy."""
+        try:
+            return replace(self._checker, max_chars=len(text)).content(text)
+        except InvalidInputError as error:
+            raise _fault(place, "content", text, error) from None
+
+    def read(self, raw: Raw, skippable: bool = False) -> Incoming:
         place, fields = raw.place, raw.fields
 
         def checked(name: str, check: Callable[[Any], Any]) -> Any:
@@ -102,7 +128,14 @@ class Reader:
             except InvalidInputError as error:
                 raise place.error(error, name) from None
 
-        is_export = bool(checked(FORMAT_KEY, _format))
+        format = checked(FORMAT_KEY, _format) or 0
+        is_export, links, lapses_at = format > 0, Links(), None
+        if format > 1:
+            links = checked("links", _links) or links
+            lapses_at = checked("lapses_at", partial(read_date, "lapses_at"))
+            fields = {key: fields[key] for key in fields if key not in ("links", "lapses_at")}
+        else:
+            fields = self._without_unreadable(place, fields)
         id = checked("id", _memory_id) or ""
         record, given = self._record(place, fields, id if _ID.fullmatch(id) else "")
         ids = {
@@ -115,12 +148,26 @@ class Reader:
         is_unique = bool(id) and (is_export or len(id) >= _UNIQUE_ID_CHARS)
         return Incoming(
             place,
-            Portable(record, ids, history, checked("turn", _turn)),
-            given,
+            Portable(record, ids, history, checked("turn", _turn), links, lapses_at),
+            # An export lists every field that its format has, so one that is missing was removed.
+            given.union(_VALIDITY) if format > 1 else given,
             is_export,
             by_hand=raw.by_hand or "updated_at" not in given,
             origin=id if is_unique else raw.origin,
+            skippable=skippable,
         )
+
+    def _without_unreadable(self, place: Place, fields: dict[str, Any]) -> dict[str, Any]:
+        """What only shares its name with a field of validity, as `valid_until: Q3`, is metadata."""
+        for name in _VALIDITY:
+            try:
+                if not _is_blank(fields.get(name)):
+                    self._checks[name](fields[name])
+            except InvalidInputError as error:
+                logger.warning("%s It is kept as metadata.", place.error(error, name))
+                if isinstance(metadata := fields.get("metadata") or {}, dict):
+                    fields = fields | {name: None, "metadata": {name: fields[name]} | metadata}
+        return fields
 
     def _record(
         self, place: Place, fields: Mapping[str, Any], id: str, where: str = ""
@@ -138,7 +185,7 @@ class Reader:
             if metadata := self._checker.metadata(_with_unknown(fields)):
                 values[name] = metadata
         except InvalidInputError as error:
-            raise place.error(f"{where}{error}", name) from None
+            raise _fault(place, name, fields.get(name), f"{where}{error}") from None
         created = values.get("created_at") or values.get("updated_at") or self._now
         defaults: dict[str, Any] = {
             "scope": self._identity.default_scope,
@@ -147,6 +194,14 @@ class Reader:
             "updated_at": created,
         }
         return MemoryRecord(id=id, **defaults | values), frozenset(values)
+
+
+def _fault(place: Place, name: str, value: object, problem: object) -> InvalidInputError:
+    """A secret in a note's text is named by its own line."""
+    is_body = name == "content" and name in place.lines
+    if is_body and isinstance(value, str) and (secret := next(find_secrets(value), None)):
+        place = Place(place.file, place.lines[name] + value.count("\n", 0, secret.start))
+    return place.error(problem, name)
 
 
 def _with_unknown(fields: Mapping[str, Any]) -> object:
@@ -199,6 +254,21 @@ def _memory_id(value: object) -> str:
     if not isinstance(id := _text(value), str):
         raise InvalidInputError("id must be a string.")
     return id.strip()
+
+
+def _reference(name: str, value: object) -> str:
+    if not isinstance(id := _text(value), str) or not _ID.fullmatch(id):
+        raise InvalidInputError(f"{name} must be the id of a memory.")
+    return id
+
+
+def _links(value: object) -> Links:
+    if not isinstance(value, dict) or not isinstance(ids := value.get("may_outdate") or [], list):
+        raise InvalidInputError("links must be an object, with a list of ids as may_outdate.")
+    twin = value.get("restates")
+    return Links(
+        tuple(_reference("a link", id) for id in ids), _reference("a link", twin) if twin else None
+    )
 
 
 def _owner_id(name: str, value: object) -> str:

@@ -1,6 +1,6 @@
 """Reads text however it was saved, writes it atomically, and says where a fault is."""
 
-import codecs
+import json
 import os
 import shutil
 import tempfile
@@ -13,14 +13,6 @@ from langmem_tools.domain.printable import printable
 from langmem_tools.errors import InvalidInputError
 
 MAX_IMPORT_BYTES = 256 * 2**20
-
-# UTF-32 comes first: its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def check_path(path: object) -> Path:
@@ -59,14 +51,12 @@ def check_size(name: str, size: int, limit: int) -> None:
 def decode(data: bytes, name: str, limit: int) -> str:
     """Text in any Unicode encoding, with line feeds for line endings."""
     check_size(name, len(data), limit)
-    encoding = _encoding(data)
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise Place(name, line).error(
-            f"this is not valid {encoding.upper()}. Save the file as UTF-8."
-        ) from None
+        raise Place(name, line).error("this is not Unicode text. Save the file as UTF-8.") from None
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     if (null := text.find("\0")) >= 0:
         raise Place(name, text.count("\n", 0, null) + 1).error(
@@ -74,17 +64,6 @@ def decode(data: bytes, name: str, limit: int) -> str:
         )
     # Ctrl-Z is how some Windows tools end a file.
     return text.lstrip("\ufeff").removesuffix("\x1a")
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows as a zero beside each ASCII character.
-    even, odd = data[0:200:2].count(0), data[1:200:2].count(0)
-    if max(even, odd) > 10 * min(even, odd) and even + odd > min(len(data), 200) // 10:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
 
 
 def write_atomically(path: Path, pieces: Iterable[str], *, durable: bool = True) -> None:

@@ -8,20 +8,19 @@ from typing import Any, NamedTuple
 import yaml
 
 from langmem_tools.domain.place import Place
+from langmem_tools.domain.printable import printable
+from langmem_tools.engine.archive import FORMAT_KEY
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.transfer.fields import field_name
+from langmem_tools.transfer.fields import field_name, is_field, plain
 
 # libyaml is about ten times faster, where PyYAML was built with it.
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_BaseDumper: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 _OPENING = re.compile(r"\s*---[ \t]*(?:\n|\Z)")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
 _MAX_CHARS = 300_000
 _MAX_DEPTH = 16
-
-# Words, and hexadecimal ids, that no version of YAML reads as anything but text.
-_SIMPLE = re.compile(r"[^\W\d_](?:[\w ./()'-]*[\w.)])?|(?=[0-9be]*[acdf])[0-9a-f]+")
-_RESERVED = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 
 # A top-level key, what follows it, and the indented lines that continue that.
 _ENTRY = re.compile(r"^(\w[\w -]{0,60}):(.*(?:\n[ \t]+\S.*)*)", re.MULTILINE)
@@ -30,6 +29,8 @@ _BLOCK_OR_NULL = re.compile(r"[|>][-+\d]{0,2}[ \t]*(?:\n|#\s|\Z)|(?:~|null|Null|
 _PROSE = ("topic", "description", "subject", "source", "title")
 # Where `007` or `no` is not a number or a flag.
 _TEXT = (*_PROSE, "id", "type", "tags", "created_by", "verbatim")
+# Keys that, like our own fields, show a block to be front matter.
+_TELLING = ("title", "date", "aliases")
 
 
 class Document(NamedTuple):
@@ -39,38 +40,52 @@ class Document(NamedTuple):
     body_line: int
 
 
+class _Dumper(_BaseDumper):  # type: ignore[misc]
+    """Keeps a list on one line, and puts any text but plain words in double quotes."""
+
+    def represent_data(self, data: object) -> Any:
+        node = super().represent_data(data)
+        if isinstance(data, list | tuple):
+            node.flow_style = True
+        elif isinstance(data, str) and not re.fullmatch(r"\w[\w ./()'-]*", data):
+            node.style = '"'
+        return node
+
+
 def write(fields: dict[str, Any], body: str) -> str:
-    lines = "".join(f"{key}: {_inline(value)}\n" for key, value in fields.items())
-    return f"---\n{lines}---\n\n{body}\n"
-
-
-def _inline(value: object) -> str:
-    """A JSON value as YAML on one line, which PyYAML's dumper cannot be made to promise."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_key(key)}: {_inline(v)}" for key, v in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_inline, value)) + "]"
-    if isinstance(value, float):
-        # YAML 1.1 takes 1e+17 for text.
-        return re.sub(r"^(-?\d+)e", r"\1.0e", repr(value))
-    if not isinstance(value, str):
-        return json.dumps(value)
-    if _SIMPLE.fullmatch(value) and value.lower() not in _RESERVED:
-        return value
-    escaped = (c if c.isprintable() and c not in '"\\' else _escape(c) for c in value)
-    return f'"{"".join(escaped)}"'
-
-
-def _key(key: str) -> str:
-    # YAML wants a key of over 1,024 characters announced.
-    return text if len(text := _inline(key)) < 250 else f"? {text} "
-
-
-def _escape(char: str) -> str:
-    return json.dumps(char)[1:-1] if char < "\x7f" else f"\\U{ord(char):08x}"
+    matter = yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+    return f"---\n{printable(matter)}---\n\n{body}\n"
 
 
 def read(text: str, name: str) -> Document:
+    first = _read_block(text, name)
+    if not first.entries or any(field_name(key) == FORMAT_KEY for key, _, _ in first.entries):
+        return first
+    # A tool that adds front matter may not see that a note has some. Or this is a ruled-off text.
+    with suppress(InvalidInputError):
+        second = _read_block("\n" * (first.body_line - 1) + first.body, name)
+        if any(is_field(key) or plain(key) in _TELLING for key, _, _ in second.entries):
+            return second._replace(entries=_merged(first.entries + second.entries))
+    return first
+
+
+def _merged(entries: list[tuple[str, Any, int]]) -> list[tuple[str, Any, int]]:
+    """Where two values differ, the first counts, and the other is kept under a key of its own."""
+    merged: dict[str, tuple[str, Any, int]] = {}
+    for key, value, line in entries:
+        name = field_name(key)
+        old = merged[name][1] if name in merged else None
+        if isinstance(old, dict) and isinstance(value, dict):
+            value = value | old
+        elif isinstance(old, list) and isinstance(value, list):
+            value = old + value
+        elif old not in (None, "", value):
+            name = key = f"second {key}"
+        merged[name] = (key, value, line)
+    return list(merged.values())
+
+
+def _read_block(text: str, name: str) -> Document:
     opening = _OPENING.match(text)
     if opening is None:
         return Document([], text, 1)
@@ -147,7 +162,7 @@ class _Parser:
         pairs: dict[str, tuple[str, yaml.Node, Any]] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
-                raise self._error(key.start_mark, "a key must be text. Quote this value.")
+                raise self._error(key.start_mark, "this is no value. Fill it in, or quote it.")
             if key.value in pairs and self._value(pairs[key.value][1]) != self._value(value):
                 raise self._error(key.start_mark, "this key is given twice. Keep one.")
             pairs[key.value] = (key.value, value, key.start_mark)

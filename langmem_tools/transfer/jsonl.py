@@ -2,20 +2,22 @@
 
 import json
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from langmem_tools.domain.place import Place
 from langmem_tools.domain.printable import printable
-from langmem_tools.engine.archive import Portable
+from langmem_tools.engine.archive import FORMAT_KEY, Portable
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.transfer import mem0
+from langmem_tools.transfer import foreign, graph, mem0
 from langmem_tools.transfer.fields import Raw, plain, rename
+from langmem_tools.transfer.report import Report
 
 # Between rows: commas, comments, a chat's code fences, and the byte-order marks of joined files.
-_GAP = re.compile(r"(?:[\s,\ufeff\x1e]++|(?://|#|```).*)*+")
+_ROW_START = re.compile(r"(?:[\s,\ufeff\x1e]++|(?://|#|```).*)*+(?=.)")
+_OPENING = re.compile(r'\{\s*["\'}]|\[\s*(?:["{\]]|//|#)')
 _LISTS = ("results", "memories")
-_LIST_START = re.compile(rf'"(?:{"|".join(_LISTS)})"\s*:\s*\[', re.IGNORECASE)
+_LIST_KEY = re.compile(rf'"(?:{"|".join(_LISTS)})"\s*:\s*(?=\[)', re.IGNORECASE)
 # Each costs far more memory than its two characters.
 _MAX_CONTAINERS = 5_000_000
 _NOT_A_MEMORY = 'expected a JSON object, such as {"content": "Likes tea"}.'
@@ -25,92 +27,82 @@ def to_line(memory: Portable) -> str:
     return printable(json.dumps(memory.to_json(), ensure_ascii=False)) + "\n"
 
 
-def read_json(text: str, name: str) -> Iterator[Raw]:
+def is_json(text: str) -> bool:
+    start = _ROW_START.match(text)
+    return bool(start and _OPENING.match(text, start.end()))
+
+
+def read_json(text: str, name: str, report: Report) -> Iterator[Raw]:
     if text.count("[") + text.count("{") > _MAX_CONTAINERS:
         raise Place(name).error("the file has too many lists and objects. Split it.")
-    for place, value in _Scanner(text, name).rows():
-        row = {"content": value} if isinstance(value, str) else value
-        if not isinstance(row, dict):
-            raise place.error(_NOT_A_MEMORY)
-        try:
-            fields = rename(mem0.translate(row) if mem0.is_mem0(row) else row.items())
-        except InvalidInputError as error:
-            raise place.error(error) from None
-        yield Raw(place, fields)
+    last_page, paged = None, 0
+    for place, value, source in _rows(text, name):
+        if _is_page(value) and (key := _LIST_KEY.search(source)):
+            items = source[key.end() : _decode(source, key.end(), place)[1]]
+            last_page = value, place
+            for spot, item, _ in _rows(items, name, place.line + source.count("\n", 0, key.end())):
+                paged += 1
+                yield _memory(item, spot)
+        elif isinstance(value, dict) and graph.is_graph(value):
+            yield from graph.read_graph(value, place, report)
+        else:
+            yield _memory(value, place)
+    if last_page:
+        mem0.check_whole(*last_page, paged, report)
 
 
-class _Scanner:
-    """Decodes one row at a time, so that each is known by its line however the file is laid out."""
+def _memory(value: object, place: Place) -> Raw:
+    row = {"content": value} if isinstance(value, str) else value
+    if not isinstance(row, dict):
+        raise place.error(_NOT_A_MEMORY)
+    try:
+        fields = rename(mem0.translate(row) if mem0.is_mem0(row) else row.items())
+    except InvalidInputError as error:
+        raise place.error(error) from None
+    if FORMAT_KEY not in fields:
+        foreign.add_dates(fields, fields, place)
+        foreign.add_title(fields)
+    return Raw(place, fields)
 
-    def __init__(self, text: str, name: str) -> None:
-        self._text, self._name = text, name
-        self._decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
-        self._line, self._counted = 1, 0
 
-    def rows(self) -> Iterator[tuple[Place, Any]]:
-        text, at = self._text, self._skip(0)
-        while text.startswith("[", at):
-            at = self._skip((yield from self._items(at)))
-        while at < len(text):
-            place, value, end = self._value(at)
-            if not isinstance(value, dict):
-                raise place.error(_NOT_A_MEMORY)
-            if _is_page(value) and (start := _LIST_START.search(text, at, end)):
-                yield from self._items(start.end() - 1)
-            else:
-                yield place, value
-            at = self._skip(end)
+def _rows(text: str, name: str, line: int = 1) -> Iterator[tuple[Place, Any, str]]:
+    """The items of lists, then the objects that stand alone, each with its line and its text."""
+    at, in_list, past_lists = 0, False, False
+    while start := _ROW_START.match(text, at):
+        line, at = line + start[0].count("\n"), start.end()
+        if not past_lists and text[at] == ("]" if in_list else "["):
+            at, in_list = at + 1, not in_list
+            continue
+        place, past_lists = Place(name, line), not in_list
+        if not in_list and text[at] != "{":
+            raise place.error(f"{_NOT_A_MEMORY} Other formats need a .md, .csv or .txt file.")
+        value, end = _decode(text, at, place)
+        yield place, value, text[at:end]
+        line, at = line + text.count("\n", at, end), end
+    if in_list:
+        raise Place(name, line).error("the list has no closing ]. Is it cut off?")
 
-    def _items(self, bracket: int) -> Generator[tuple[Place, Any], None, int]:
-        text, at = self._text, self._skip(bracket + 1)
-        while not text.startswith("]", at):
-            if at == len(text):
-                raise self._place(len(text.rstrip())).error(
-                    "the list has no closing ]. Is it cut off?"
-                )
-            place, value, end = self._value(at)
-            yield place, value
-            at = self._skip(end)
-        return at + 1
 
-    def _value(self, at: int) -> tuple[Place, Any, int]:
-        place = self._place(at)
-        try:
-            return place, *self._decoder.raw_decode(self._text, at)
-        except json.JSONDecodeError as error:
-            raise self._syntax_error(place, at, error) from None
-        except RecursionError:
-            raise place.error("this is nested too deeply. Flatten it.") from None
-        except InvalidInputError as error:
-            raise place.error(error) from None
-        except ValueError:
-            raise place.error("a number here has too many digits.") from None
-
-    def _syntax_error(self, place: Place, at: int, error: json.JSONDecodeError) -> Exception:
-        lines = self._text[at : error.pos].rstrip().split("\n")
+def _decode(text: str, at: int, place: Place) -> tuple[Any, int]:
+    try:
+        return _DECODER.raw_decode(text, at)
+    except json.JSONDecodeError as error:
         # A row that is cut short is only noticed on the next line, which is not at fault.
-        if error.lineno > place.line and len(lines) == 1 and lines[0] != "{":
-            return place.error("invalid JSON: the row is not complete on its line.")
-        problem = f"at column {error.colno}: {error.msg.removesuffix(' at')}."
-        if lines[-1].endswith(",") and self._text.startswith(("}", "]"), error.pos):
-            line = place.line + len(lines) - 1
-            return Place(self._name, line).error("invalid JSON: remove the last comma.")
-        if self._text.startswith("'", error.pos):
-            problem += " If this is Python's print of a value, write it with json.dump instead."
-        return Place(self._name, error.lineno).error(f"invalid JSON {problem}")
-
-    def _skip(self, at: int) -> int:
-        gap = _GAP.match(self._text, at)
-        return gap.end() if gap else at
-
-    def _place(self, at: int) -> Place:
-        self._line += self._text.count("\n", self._counted, at)
-        self._counted = at
-        return Place(self._name, self._line)
+        line = place.line + text[at : error.pos].rstrip().count("\n")
+        raise Place(place.file, line).error(
+            f"invalid JSON ({error}). Look for a missing bracket or a last comma, and write "
+            "Python values with json.dump."
+        ) from None
+    except RecursionError:
+        raise place.error("this is nested too deeply. Flatten it.") from None
+    except InvalidInputError as error:
+        raise place.error(error) from None
+    except ValueError:
+        raise place.error("a number here has too many digits.") from None
 
 
-def _is_page(value: dict[str, Any]) -> bool:
-    keys = {plain(key): part for key, part in value.items()}
+def _is_page(value: object) -> bool:
+    keys = {plain(key): part for key, part in value.items()} if isinstance(value, dict) else {}
     has_list = any(isinstance(keys.get(name), list) for name in _LISTS)
     return has_list and not keys.keys() & {"content", "memory"}
 
@@ -120,3 +112,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(value) < len(pairs) and any(value[key] != part for key, part in pairs):
         raise InvalidInputError("a key is given twice, with different values. Keep one.")
     return value
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)

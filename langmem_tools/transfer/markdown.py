@@ -1,15 +1,16 @@
-"""One memory as one Markdown file, and back."""
+"""A memory as a Markdown file, and the memories in one."""
 
-import hashlib
+import re
+from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from langmem_tools.domain.place import Place
 from langmem_tools.domain.printable import printable
-from langmem_tools.domain.validation import MAX_CHARS
 from langmem_tools.engine.archive import FORMAT_KEY, Portable
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.transfer import front_matter
+from langmem_tools.transfer import foreign, front_matter, outline
 from langmem_tools.transfer.fields import Raw, field_name, plain, rename
 
 MAX_FILE_BYTES = 4 * 2**20
@@ -24,13 +25,20 @@ _LEADING = {
     "updated_at": "updated",
     "expires_at": "expires",
 }
-# What other tools call scopes. They say nothing of who may see a memory here.
-_OTHERS_SCOPES = ("global", "project", "repo", "local", "private", "personal", "shared")
+# Agents keep many memories in a file of such a name, as in CLAUDE.md or CLAUDE.local.md.
+_OUTLINES = ("agent", "agents", "claude", "copilot-instructions", "gemini", "memories", "memory")
+# A line of an index opens with the note that it stands for, at most after a short label.
+_POINTER = re.compile(
+    r"(?:\S+ ){0,3}?\W{0,3}(?:\[\[([^\]|#]+)|\[[^\]]*\]\(<?([^)#>]+))"
+    r"|[`*]*([^\s`*]+\.md)[`*]*(?:$|:| [-–—]+ )"
+)
 
 
 def to_markdown(memory: Portable) -> str:
     fields = memory.to_json()
     content = fields.pop("content")
+    if fields["valid_from"] == fields["created_at"]:
+        del fields["valid_from"]
     ordered = {key: fields.pop(name) for name, key in _LEADING.items()} | fields
     # The first two stay even when empty, as places for a person to fill in.
     matter = {
@@ -62,31 +70,35 @@ def read_markdown(text: str, path: Path, *, by_hand: bool) -> Raw:
         raise Place(str(path), line).error("the text is given here and as content. Keep one.")
     fields["content"] = body or fields.get("content")
     if FORMAT_KEY not in fields:
-        _adapt(fields)
+        foreign.adapt_note(fields, place)
     # With no name, only its path says that an edited file is still the same memory.
-    return Raw(place, fields, by_hand, None if fields.get("topic") else str(path.resolve()))
+    origin = None if fields.get("topic") else str(path.resolve())
+    return Raw(place, fields, by_hand, origin, is_note=True)
 
 
-def _adapt(fields: dict[str, Any]) -> None:
-    """Fit what another tool wrote to our fields, losing none of it."""
-    fields["content"] = fields["content"] or fields.get("description")
-    metadata = fields["metadata"] = fields.get("metadata") or {}
-    if not isinstance(metadata, dict):
+def read_memories(text: str, path: Path, *, by_hand: bool, notes: Set[str]) -> Iterator[Raw]:
+    """One memory, or one for each point of an outline.
+
+    `notes` are the files imported with this one, without suffixes: an index points to them.
+    """
+    raw = read_markdown(text, path, by_hand=by_hand)
+    body, name = raw.fields["content"], path.name.lower().partition(".")[0]
+    is_one = any(raw.fields.get(key) for key in ("id", "topic")) or not isinstance(body, str)
+    if is_one or name not in _OUTLINES:
+        yield raw
         return
-    # Claude Code keeps the type one level down.
-    if not fields.get("type") and isinstance(metadata.get("type"), str):
-        fields["type"] = metadata.pop("type")
-    if str(fields.get("scope")).lower() in _OTHERS_SCOPES:
-        metadata["scope"] = fields.pop("scope")
-    if isinstance(fields.get("source"), list | dict):
-        metadata["source"] = fields.pop("source")
-    for name, key in (("topic", "name"), ("description", "description")):
-        label, limit = fields.get(name), MAX_CHARS[name]
-        if isinstance(label, str) and len(label) > limit:
-            metadata[key] = label
-            # Two long names that begin alike must remain two topics.
-            end = hashlib.sha256(label.encode()).hexdigest()[:6] if name == "topic" else ""
-            fields[name] = f"{label[: limit - len(end) - 1]}…{end}"
+    for point in outline.points(body, path.name):
+        if name != "memory" or not _points_to(point.text, notes):
+            line = raw.place.lines["content"] + point.line - 1
+            fields = {"source": path.name} | raw.fields | {"content": point.content}
+            place = Place(str(path), line, {**raw.place.lines, "content": line})
+            yield Raw(place, fields, is_note=True)
+
+
+def _points_to(text: str, notes: Set[str]) -> bool:
+    link = None if "\n" in text else _POINTER.match(text)
+    target = unquote(link[link.lastindex or 0]) if link else "://"
+    return "://" not in target and target.rpartition("/")[2].removesuffix(".md") in notes
 
 
 def _as_body(content: str) -> str:

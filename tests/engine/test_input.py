@@ -32,6 +32,7 @@ SECRETS = [
     "password: Tr0ub4dor&3",
 ]
 HARMLESS = [
+    "Use mysql://user:pass@host:port/db, amqp://me:your-password@mq or redis://:secret@cache",
     "Fixed in commit 3f786850e387550fdab836ed7e6dc881de23001b",
     "The request id is 123e4567-e89b-12d3-a456-426614174000",
     "Passwords must be rotated every 90 days, and the password is stored in the vault",

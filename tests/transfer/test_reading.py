@@ -1,6 +1,7 @@
 """Files as people and other programs really save them."""
 
 import json
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -163,7 +164,7 @@ BROKEN = [
     ("a.jsonl", f'{ROW}\n{{"content": "x", "Content": "y"}}', "line 2: content is given twice"),
     ("a.jsonl", f'{ROW}\n{{"content": "x", "content": "y"}}', "line 2: a key is given twice"),
     ("a.jsonl", f'{ROW}\n{{"content": "x", "topic": "Coffee"}}', "line 2: .*same id or topic"),
-    ("a.jsonl", f'{ROW}\n{{"content": "x", "langmem_tools": 2}}', "line 2: .*Upgrade"),
+    ("a.jsonl", f'{ROW}\n{{"content": "x", "langmem_tools": 3}}', "line 2: .*Upgrade"),
     ("a.jsonl", f'{ROW}\n{{"content": "\\ud800"}}', "line 2: .*not valid Unicode"),
     ("a.jsonl", f'{ROW}\n{{"content": "x", "n": {"9" * 5000}}}', "line 2: .*too many digits"),
     ("a.jsonl", f"\n{ROW}".encode("cp1252"), "line 2: .*Save the file as UTF-8"),
@@ -195,8 +196,22 @@ def test_a_broken_file_is_named_and_nothing_is_imported(ann, write, name, text, 
     path = write(f"in/{name}", text)
     write("in/a.md", NOTE)
     with pytest.raises(InvalidInputError, match=f"{name}.*{message}.*Nothing was imported"):
-        import_memories(ann, path.parent if name == "b.md" else path)
+        import_memories(ann, path.parent if name == "b.md" else path, strict=True)
     assert ann.count() == 0
+
+
+@pytest.mark.parametrize(("name", "text", "message"), BROKEN, ids=[case[2] for case in BROKEN])
+def test_a_broken_note_costs_itself_and_a_broken_row_its_file(ann, write, name, text, message):
+    path = write(f"in/{name}", text)
+    if name == "b.md":
+        write("in/a.md", NOTE)
+        (skip,) = import_memories(ann, path.parent).skipped
+        assert re.search(f"{name}.*{message}", skip)
+        assert contents(ann.list_memories()) == ["Café at 8"]
+    else:
+        with pytest.raises(InvalidInputError, match="Nothing was imported"):
+            import_memories(ann, path)
+        assert ann.count() == 0
 
 
 def test_a_restatement_within_a_file_is_no_contradiction(ann, write):
@@ -243,13 +258,13 @@ def test_a_folder_written_by_a_coding_agent(ann, write):
     assert ann.get(by_type["user"].id).type == "user"
 
 
-def test_notes_in_an_index_are_imported_or_reported(ann, write):
-    index = write("in/MEMORY.md", "# Memory\n- Uses vim\n")
-    assert import_memories(ann, index.parent).created == 1
+def test_notes_in_an_index_are_imported_and_its_pointers_are_not(ann, write):
+    pointers = ["[Other](other.md) — tmux", "Tools: [o](./other.md)", "[[other]]", "`other.md`: it"]
+    notes = ["Uses vim", "other.md is out of date", "[Gone](gone.md) — likes tea"]
+    index = write("in/MEMORY.md", "# Memory\n" + "".join(f"- {x}\n" for x in pointers + notes))
     write("in/other.md", "Uses tmux")
-    assert import_memories(ann, index.parent).skipped == [
-        f"{index}, line 2: notes in an index are not imported."
-    ]
+    assert import_memories(ann, index.parent).skipped == []
+    assert sorted(contents(ann.list_memories())) == sorted([*notes, "Uses tmux"])
 
 
 def test_a_link_out_of_the_folder_is_not_followed(ann, write):

@@ -64,14 +64,6 @@ def test_format_1_is_read_for_ever(ann, name):
     assert ann.save_conversation([{"role": "user", "content": "Hi"}], conversation_id="c") == []
 
 
-def test_format_1_is_what_is_written(ann, tmp_path):
-    import_memories(ann, SAMPLES / "memories.jsonl")
-    assert "".join(export_lines(ann)) == (SAMPLES / "memories.jsonl").read_text("utf-8")
-    export_memories(ann, tmp_path)
-    for sample in (SAMPLES / "folder").iterdir():
-        assert (tmp_path / sample.name).read_text("utf-8") == sample.read_text("utf-8")
-
-
 AWKWARD = [
     "no",
     "null",

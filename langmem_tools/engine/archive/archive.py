@@ -72,7 +72,14 @@ class Archive:
         owners.check_not_pooled(actor, rows, keep_owners=keep_owners)
         # Exported rows go first: they bring the ids and the history that others are matched with.
         ordered = sorted(rows, key=lambda row: not row.is_export)
-        placed = [owners.assign(actor, row, keep_owners=keep_owners) for row in ordered]
+        placed, skipped = [], []
+        for row in ordered:
+            try:
+                placed.append(owners.assign(actor, row, keep_owners=keep_owners))
+            except InvalidInputError as error:
+                if not row.skippable:
+                    raise
+                skipped.append(str(error))
         embeddings: dict[str, Embedding] = {}
         plans: list[Plan] = []
 
@@ -90,7 +97,7 @@ class Archive:
         if unseen and not keep_owners:
             logger.warning("%d of these are seen only with their own workspace or session.", unseen)
         counts = {name: plan.counts[name] for name in ("created", "updated", "unchanged")}
-        return Imported(**counts, skipped=plan.skipped)
+        return Imported(**counts, skipped=skipped + plan.skipped)
 
     def adds_nothing(self, rows: Iterable[Incoming]) -> list[Incoming]:
         """The rows from which a merge would take nothing, and in which it would find no fault."""
@@ -110,6 +117,7 @@ def _plan(actor: Actor, transaction: Transaction, rows: _Placed) -> Plan:
     plan = Plan(actor, transaction)
     for row in rows:
         plan.add(*row)
+    plan.tie()
     return plan
 
 
@@ -173,4 +181,5 @@ def _put(
     for number, version in enumerate(change.new_versions, entry.version):
         earlier = version.model_copy(update={"id": record.id})
         transaction.changes.versions.append(Version(owner, earlier, number))
-    transaction.put(replace(entry, version=entry.version + len(change.new_versions)))
+    number = entry.version + len(change.new_versions)
+    transaction.put(replace(entry, version=number, links=change.links, lapses_at=change.lapses_at))

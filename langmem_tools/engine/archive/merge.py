@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Literal
 
-from langmem_tools.domain.entry import Entry, Owner, topic_key
+from langmem_tools.domain.entry import Entry, Links, Owner, topic_key
 from langmem_tools.domain.filters import Filter, same_json
 from langmem_tools.domain.identity import Identity
 from langmem_tools.domain.validation import fold
@@ -22,6 +23,7 @@ from langmem_tools.storage import Store
 
 _LABELS = ("type", "scope", "topic", "description", "subject", "source")
 _EDITABLE = ("content", *_LABELS, "tags", "metadata", "pinned", "created_at", "expires_at")
+_VALIDITY = ("valid_from", "valid_until", "due_at")
 
 Outcome = Literal["created", "updated", "unchanged", "skipped"]
 
@@ -42,6 +44,8 @@ class Planned:
     turn: PortableTurn | None = None
     # The last row that was about this memory.
     row: Incoming | None = None
+    links: Links = field(default_factory=Links)
+    lapses_at: datetime | None = None
 
 
 class _Holdings:
@@ -54,7 +58,9 @@ class _Holdings:
         entries = store.select([owner], Filter())
         self.stored = {entry.address for entry in entries}
         for entry in reversed(entries):
-            planned = Planned(owner, entry.record, entry)
+            planned = Planned(
+                owner, entry.record, entry, links=entry.links, lapses_at=entry.lapses_at
+            )
             self.by_id[entry.record.id] = planned
             if not entry.has_expired(now):
                 self.add(planned)
@@ -85,6 +91,10 @@ class Plan:
         self.changes: dict[Planned, None] = {}
         self.counts: Counter[Outcome] = Counter()
         self.skipped: list[str] = []
+        # The id that each memory has here, by its owner and its id in the file.
+        self._ids: dict[tuple[Owner, str], str] = {}
+        # The row from which a change takes its successor and its links.
+        self._ties: dict[Planned, Incoming] = {}
 
     def add(self, owner: Owner, identity: Identity, row: Incoming) -> Outcome:
         try:
@@ -92,8 +102,31 @@ class Plan:
         except _Skip as reason:
             outcome = "skipped"
             self.skipped.append(f"{row.place}: {reason}")
+        except InvalidInputError as error:
+            if not row.skippable:
+                raise
+            outcome = "skipped"
+            self.skipped.append(str(error))
         self.counts[outcome] += 1
         return outcome
+
+    def tie(self) -> None:
+        """Point successors and links at the ids that the file's memories have here.
+
+        An id that is not in the file is kept: exports can be split.
+        """
+        for change, row in self._ties.items():
+            links, successor = row.memory.links, row.memory.record.superseded_by
+            here = partial(self._id_here, change.owner)
+            twin = links.restates and here(links.restates)
+            change.links = Links(tuple(map(here, links.may_outdate)), twin)
+            change.lapses_at = row.memory.lapses_at
+            if change.record.valid_until == row.memory.record.valid_until:
+                successor = here(successor) if successor and change.record.valid_until else None
+                change.record = change.record.model_copy(update={"superseded_by": successor})
+
+    def _id_here(self, owner: Owner, id: str) -> str:
+        return self._ids.get((owner, id), id)
 
     def knows(self, entry: Entry) -> bool:
         """Whether the plan was made with this memory in view."""
@@ -108,16 +141,22 @@ class Plan:
         holdings = self._of(owner)
         target = self._same_memory(owner, identity, row, record.id or derived, derived)
         if target := target or holdings.by_topic.get(topic_key(record)):
+            self._ids[owner, record.id] = target.record.id
             return self._revise(target, owner, row)
-        if any(self._is_twin(other, row) for other in holdings.by_words.get(_words(record), ())):
-            return "unchanged"
+        for other in holdings.by_words.get(_words(record), ()):
+            if self._is_twin(other, row):
+                self._ids[owner, record.id] = other.record.id
+                return "unchanged"
         ids = (record.id or derived, derived, new_id())
         seen = [self._of(one).by_id for one in identity.owners.values()]
         id = next(id for id in ids if not any(id in by_id for by_id in seen))
+        self._ids[owner, record.id] = id
         record = record.model_copy(update={"id": id})
         new = Planned(owner, record, None, list(row.memory.history), row.memory.turn, row)
         holdings.add(new)
         self.changes[new] = None
+        if record.superseded_by or row.memory.lapses_at or any(row.memory.links):
+            self._ties[new] = row
         return "created"
 
     def _same_memory(
@@ -146,6 +185,8 @@ class Plan:
         is_apart = (row.is_export and other.stored is None) or turn or other.turn
         if is_apart or memory.record.topic:
             return False
+        if "valid_until" in row.given and memory.record.valid_until != other.record.valid_until:
+            return False
         return same_json(other.record.metadata, memory.record.metadata)
 
     def _revise(self, target: Planned, owner: Owner, row: Incoming) -> Outcome:
@@ -156,9 +197,9 @@ class Plan:
             fields["created_at"] = old.created_at
         if "scope" not in row.given:
             owner, fields["scope"] = target.owner, old.scope
-        new = with_lifetime(old.model_copy(update=fields), self._now)
+        new = with_lifetime(old.model_copy(update=fields | _validity(old, row)), self._now)
         earlier, target.row = target.row, row
-        if all(same_json(getattr(new, name), getattr(old, name)) for name in _EDITABLE):
+        if all(same_json(getattr(new, name), getattr(old, name)) for name in _EDITABLE + _VALIDITY):
             return "unchanged"
         if earlier and not row.origin and _words(earlier.memory.record) == _words(incoming):
             raise _Skip(f"this restates {earlier.place}.")
@@ -177,6 +218,8 @@ class Plan:
         target.owner, target.record = owner, self._restamped(new, old, row)
         self._of(owner).add(target)
         self.changes[target] = None
+        if "superseded_by" in row.given:
+            self._ties[target] = row
         return "updated"
 
     def _supersedes(self, row: Incoming, target: Planned) -> bool:
@@ -243,6 +286,20 @@ class Plan:
     def _derive_id(self, seed: object) -> str:
         # With the store's key, so that an encrypted store's ids say nothing of the text.
         return self._store.digest("import", seed)[:16]
+
+
+def _validity(old: MemoryRecord, row: Incoming) -> dict[str, datetime | None]:
+    """The times that a row sets on a stored memory."""
+    new = row.memory.record
+    times = {name: getattr(new, name) for name in _VALIDITY if name in row.given}
+    if new.id != old.id and new.content == old.content and row.is_export:
+        # Two stores learnt the same thing, each in its own time.
+        times.pop("valid_from", None)
+    is_edit = row.by_hand and new.updated_at == old.updated_at
+    if not new.valid_until and new.updated_at <= old.updated_at and not is_edit:
+        # A copy from before a memory ended does not bring it back.
+        times.pop("valid_until", None)
+    return times
 
 
 def _contradict(first: Incoming, second: Incoming) -> bool:

@@ -1,9 +1,10 @@
-"""A memory with all that travels with it, and the fields that an export gives it: format 1."""
+"""A memory with all that travels with it, and the fields that an export gives it."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
-from langmem_tools.domain.entry import Address, Entry, Owner
+from langmem_tools.domain.entry import Address, Entry, Links, Owner
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.identity import ids_of
 from langmem_tools.domain.place import Place
@@ -14,7 +15,7 @@ from langmem_tools.engine.transaction import Transaction
 from langmem_tools.models import SCOPES, MemoryRecord
 from langmem_tools.storage import Store
 
-FORMAT = 1
+FORMAT = 2
 # Every exported memory carries the format, so that exports can be split and concatenated.
 FORMAT_KEY = "langmem_tools"
 
@@ -26,6 +27,8 @@ class Portable:
     ids: dict[str, str]
     history: list[MemoryRecord] = field(default_factory=list)
     turn: PortableTurn | None = None
+    links: Links = field(default_factory=Links)
+    lapses_at: datetime | None = None
 
     def to_json(self) -> dict[str, Any]:
         fields = {
@@ -35,6 +38,10 @@ class Portable:
         }
         if self.turn:
             fields["turn"] = self.turn._asdict()
+        if any(self.links):
+            fields["links"] = {name: ids for name, ids in self.links._asdict().items() if ids}
+        if self.lapses_at:
+            fields["lapses_at"] = self.lapses_at.isoformat().replace("+00:00", "Z")
         return fields | {FORMAT_KEY: FORMAT}
 
 
@@ -49,6 +56,8 @@ class Incoming:
     by_hand: bool
     # What makes it the same memory whatever its text has become, if anything does.
     origin: str | None
+    # Whether a fault in it costs only itself, and not the import.
+    skippable: bool = False
 
 
 def snapshot(actor: Actor, *, history: bool, everywhere: bool = False) -> list[Portable]:
@@ -62,7 +71,12 @@ def snapshot(actor: Actor, *, history: bool, everywhere: bool = False) -> list[P
     ledgers = Ledgers(Transaction(store, now))
     return [
         Portable(
-            e.copy_of_record(), ids_of(e.owner), versions.get(e.address, []), ledgers.describe(e)
+            e.copy_of_record(),
+            ids_of(e.owner),
+            versions.get(e.address, []),
+            ledgers.describe(e),
+            e.links,
+            e.lapses_at,
         )
         for e in sorted(entries, key=lambda entry: entry.record.created_at)
     ]

@@ -1,0 +1,85 @@
+"""Format 2: when a memory held, what succeeded it, and what it is linked to."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from langmem_tools import InvalidInputError, export_memories, import_memories
+from langmem_tools.transfer import export_lines
+
+SAMPLES = Path(__file__).parent / "format-2"
+LINES = (SAMPLES / "memories.jsonl").read_text("utf-8").splitlines(keepends=True)
+ACME, INITECH, PLAN = (json.loads(line) for line in LINES[2:])
+HOLDS = {"valid_until": None, "superseded_by": None}
+
+
+def exported(engine):
+    return {row["content"]: row for row in map(json.loads, export_lines(engine))}
+
+
+@pytest.fixture
+def load(ann, write):
+    return lambda *rows: import_memories(ann, write("a.json", json.dumps(rows)))
+
+
+def test_format_2_is_what_is_written(ann, tmp_path):
+    import_memories(ann, SAMPLES / "memories.jsonl")
+    assert list(export_lines(ann)) == LINES
+    export_memories(ann, tmp_path)
+    for sample in (SAMPLES / "folder").iterdir():
+        assert (tmp_path / sample.name).read_text("utf-8") == sample.read_text("utf-8")
+
+
+def test_the_folder_holds_validity_and_links_too(ann):
+    assert [import_memories(ann, SAMPLES / "folder").unchanged for _ in range(2)] == [0, 5]
+    assert list(export_lines(ann))[2:] == LINES[2:]
+
+
+def test_successors_and_links_follow_a_memory_to_its_id_here(ann, load):
+    here = ann.save(INITECH["content"]).memory.id
+    for created in (2, 0):
+        result = load(PLAN, ACME, INITECH)
+        assert (result.created, result.updated, result.skipped) == (created, 0, [])
+    assert ann.get(ACME["id"]).superseded_by == here
+    assert exported(ann)[PLAN["content"]]["links"] == PLAN["links"] | {"restates": here}
+
+
+def test_an_export_may_arrive_in_pieces(ann, load):
+    for row in (PLAN, ACME, INITECH):
+        load(row)
+    assert list(export_lines(ann)) == LINES[2:]
+
+
+def test_an_ending_travels_and_an_earlier_copy_does_not_undo_it(ann, load):
+    load(ACME | HOLDS)
+    assert load(ACME, INITECH).updated == 1
+    format_1 = {key: ACME[key] for key in ACME.keys() - {*HOLDS, "valid_from", "due_at"}}
+    for earlier in (ACME | HOLDS, format_1 | {"langmem_tools": 1}):
+        assert load(earlier).updated == 0
+    assert exported(ann)[ACME["content"]]["superseded_by"] == INITECH["id"]
+
+    assert load(ACME | HOLDS | {"updated_at": "2026-01-01"}).updated == 1
+    assert ann.get(ACME["id"]).model_dump(include=set(HOLDS)) == HOLDS
+
+
+def test_a_person_can_remove_an_ending_from_a_file(ann, load, folder):
+    load(ACME, INITECH)
+    export_memories(ann, folder)
+    (path,) = folder.glob("works-*")
+    path.write_text(path.read_text().replace('valid_until: "2025-03-05T00:00:00Z"\n', ""))
+    assert import_memories(ann, folder).updated == 1
+    assert ann.get(ACME["id"]).model_dump(include=set(HOLDS)) == HOLDS
+
+
+def test_other_tools_keys_of_the_same_names_stay_metadata(ann, load):
+    others = {"links": ["a.md"], "superseded_by": "[[New plan]]", "valid_until": "Q3"}
+    load({"content": "Old plan", "due_at": "2030-01-02"} | others)
+    (record,) = ann.list_memories()
+    assert (record.metadata, record.valid_until, record.due_at.year) == (others, None, 2030)
+
+
+@pytest.mark.parametrize("links", ["a", {"may_outdate": "a"}, {"restates": ["a"]}])
+def test_broken_links_are_refused(load, links):
+    with pytest.raises(InvalidInputError, match=r"line 1: .*link"):
+        load(PLAN | {"links": links})
