@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo servers test lint format installs stress constraints
+.PHONY: demo servers test browser lint format installs stress constraints
 
 demo: $(READY)
 	$(BIN)/python integrations/demo.py
@@ -11,8 +11,16 @@ demo: $(READY)
 servers: $(READY)
 	$(BIN)/python -m tests.servers
 
-test: servers
+test: servers browser
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# For the page's tests: a Chromium on PATH, or else Debian's, or else Playwright's own.
+APT := $(if $(filter 0,$(shell id -u)),,sudo -n) env DEBIAN_FRONTEND=noninteractive apt-get -qq
+
+browser: $(READY)
+	@command -v chromium || command -v chromium-browser || command -v google-chrome \
+		|| { command -v apt-get && $(APT) update && $(APT) install -y chromium >/dev/null; } \
+		|| $(BIN)/playwright install chromium
 
 lint: $(READY)
 	$(BIN)/ruff check .
