@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo servers test browser lint format installs stress constraints
+.PHONY: demo servers test browser lint format installs langgraph-server stress constraints
 
 demo: $(READY)
 	$(BIN)/python integrations/demo.py
@@ -34,6 +34,13 @@ format: $(READY)
 
 installs: $(READY)
 	$(BIN)/python -m tests.installs
+
+# The server pins versions that the project's other packages exclude, so it has its own environment.
+langgraph-server: $(READY)
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python .venv-langgraph
+	$(UV) pip install --python .venv-langgraph/bin/python --quiet \
+		--editable ".[langchain]" "langgraph-cli[inmem]>=0.4.40,<0.5"
+	LANGGRAPH_COMMAND=$(CURDIR)/.venv-langgraph/bin/langgraph $(BIN)/pytest tests/langchain/server
 
 stress: servers
 	$(BIN)/python -m tests.storage.stress

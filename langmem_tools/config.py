@@ -129,6 +129,9 @@ class ToolSettings(BaseModel):
     limit: int | None = None
     profile: bool | None = None
     on_error: str | None = None
+    time_limit: float | None = None
+    trace_text: bool | None = None
+    trusted_callers: bool | list[str] | None = None
 
 
 def load_with_tools(

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 
+from langmem_tools.domain.identity import ID_NAMES
 from langmem_tools.domain.validation import Checker, check_count, check_fraction, check_strings
 from langmem_tools.engine import MemoryEngine, check_engine
 from langmem_tools.errors import ConfigurationError, InvalidInputError
 from langmem_tools.models import PRIVATE_SCOPES, SCOPES
+
+# What a call may say about whom it is for.
+CALL_FIELDS = ID_NAMES
 
 DEFAULT_TYPES = (
     *("fact", "preference", "decision", "observation", "summary", "trait", "relationship"),
@@ -39,15 +43,20 @@ class AgentMemory:
 
     def engine_for(self, ids: Mapping[str, object] | None = None) -> MemoryEngine:
         """The view for a call that carries these ids."""
-        engine = self._engine.restricted(ids=ids)
-        if engine.identity.user_id is None:
-            raise ConfigurationError(
-                "No user is named, and one shared default would pool everyone's memories. "
-                "Pass user_id to MemoryEngine, or with each call: in LangChain, "
-                'config={"configurable": {"user_id": ...}}; in LlamaIndex, '
-                'await ctx.store.set("user_id", ...).'
-            )
-        return engine
+        return with_user(self._engine, ids)
+
+
+def with_user(engine: MemoryEngine, ids: Mapping[str, object] | None) -> MemoryEngine:
+    """The engine with its gaps filled by a call's ids, which must leave it with a user."""
+    engine = engine.restricted(ids=ids)
+    if engine.identity.user_id is None:
+        raise ConfigurationError(
+            "No user is named, and one shared default would pool everyone's memories. "
+            "Pass user_id to MemoryEngine, or with each call: in LangChain, "
+            'config={"configurable": {"user_id": ...}}; in LlamaIndex, '
+            'await ctx.store.set("user_id", ...).'
+        )
+    return engine
 
 
 def check_types(types: Iterable[str] | None) -> list[str]:

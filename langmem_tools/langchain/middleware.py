@@ -13,7 +13,7 @@ from langmem_tools.agent.exchanges import latest_question
 from langmem_tools.agent.turn_memory import History, TurnMemory
 from langmem_tools.domain.messages import role_and_text
 from langmem_tools.engine import MemoryEngine
-from langmem_tools.langchain.identity import call_ids, thread_id
+from langmem_tools.langchain.identity import CallIds, TrustedCallers, thread_id
 from langmem_tools.langchain.toolkit import MemoryTool
 from langmem_tools.tools import Toolbox, ToolOptions
 from langmem_tools.tools.configurable import Configurable
@@ -52,11 +52,12 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
         index: bool = False,
         record: bool = False,
         learn: object = None,
+        trusted_callers: TrustedCallers = False,
         **options: Unpack[ToolOptions],
     ) -> None:
         toolbox = Toolbox(engine, **options)
-        self.tools = [MemoryTool(engine, tool) for tool in toolbox.tools]
-        self._engine = engine
+        self._ids = CallIds(engine, trusted_callers)
+        self.tools = [MemoryTool(self._ids, tool) for tool in toolbox.tools]
         self._prefix = options.get("prefix") or ""
         self._turn_memory = TurnMemory(toolbox.memory, index=index, record=record, learn=learn)
 
@@ -110,7 +111,7 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
         await asyncio.to_thread(self.after_agent, state, runtime)
 
     def _view(self) -> MemoryEngine:
-        return self._turn_memory.memory.engine_for(call_ids(self._engine))
+        return self._turn_memory.memory.engine_for(self._ids.read())
 
     def _turn(self, state: Any) -> _Turn | None:
         turns: dict[str, _Turn] = state.get("langmem_turns", {})

@@ -6,7 +6,7 @@ from langchain_core.tools import BaseTool, BaseToolkit, ToolException
 from pydantic import BaseModel, PrivateAttr
 
 from langmem_tools.engine import MemoryEngine
-from langmem_tools.langchain.identity import call_ids
+from langmem_tools.langchain.identity import CallIds, TrustedCallers
 from langmem_tools.tools import MODEL_MISTAKES, Tool, Toolbox, ToolOptions
 from langmem_tools.tools.configurable import Configurable
 
@@ -19,20 +19,25 @@ class MemoryToolkit(Configurable, BaseToolkit):
 
     The options are `tools`, `prefix`, `types`, `writable_scopes`, `min_confidence` and
     `max_tokens`, as `langmem_tools.tools.Toolbox` describes them.
+
+    Behind a LangGraph server, a call acts for its authenticated user. `trusted_callers` lists the
+    identities that may name another user, or is True for all.
     """
 
-    _engine: MemoryEngine = PrivateAttr()
+    _ids: CallIds = PrivateAttr()
     _tools: list[BaseTool] = PrivateAttr()
 
     def __init__(
         self,
         engine: MemoryEngine,
+        *,
+        trusted_callers: TrustedCallers = False,
         **options: Unpack[ToolOptions],
     ) -> None:
         super().__init__()
-        toolbox = Toolbox(engine, **options)
+        toolbox, ids = Toolbox(engine, **options), CallIds(engine, trusted_callers)
         self._engine = engine
-        self._tools = [MemoryTool(engine, tool) for tool in toolbox.tools]
+        self._tools = [MemoryTool(ids, tool) for tool in toolbox.tools]
 
     def get_tools(self) -> list[BaseTool]:
         return list(self._tools)
@@ -41,17 +46,17 @@ class MemoryToolkit(Configurable, BaseToolkit):
 class MemoryTool(BaseTool):
     response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
 
-    _engine: MemoryEngine = PrivateAttr()
+    _ids: CallIds = PrivateAttr()
     _tool: Tool = PrivateAttr()
 
-    def __init__(self, engine: MemoryEngine, tool: Tool) -> None:
+    def __init__(self, ids: CallIds, tool: Tool) -> None:
         super().__init__(
             name=tool.name,
             description=tool.description,
             args_schema=tool.arguments,
             handle_tool_error=True,
         )
-        self._engine, self._tool = engine, tool
+        self._ids, self._tool = ids, tool
 
     def _parse_input(self, tool_input: str | dict[str, Any], tool_call_id: str | None) -> Any:
         # The tool checks its own arguments: LangChain's errors would repeat them, secrets and all.
@@ -61,7 +66,7 @@ class MemoryTool(BaseTool):
 
     def _run(self, arguments: dict[str, Any]) -> tuple[str, BaseModel]:
         try:
-            text, artifact = self._tool.run(arguments, ids=call_ids(self._engine))
+            text, artifact = self._tool.run(arguments, ids=self._ids.read())
         except MODEL_MISTAKES as error:
             raise ToolException(str(error)) from None
         return text, artifact

@@ -10,7 +10,7 @@ from llama_index.core.tools import FunctionTool, ToolMetadata, ToolOutput
 from llama_index.core.tools.tool_spec.base import SPEC_FUNCTION_TYPE, BaseToolSpec
 from llama_index.core.workflow import Context
 
-from langmem_tools.domain.identity import ID_NAMES
+from langmem_tools.agent.memory import CALL_FIELDS
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.tools import MODEL_MISTAKES, Tool, Toolbox, ToolOptions
@@ -102,4 +102,4 @@ class MemoryTool(FunctionTool):
 
 
 async def _ids_in(ctx: Context) -> dict[str, object]:
-    return {name: await ctx.store.get(name, default=None) for name in ID_NAMES}
+    return {name: await ctx.store.get(name, default=None) for name in CALL_FIELDS}
