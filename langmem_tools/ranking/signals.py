@@ -24,7 +24,7 @@ _DAYS_TOLD_AFTER = 7
 _DAYS_TOLD_BEFORE = 2
 _PERIOD_ONLY_MATCH = 0.6
 # A text with this many distinct terms holds a query's words by chance half of the time.
-_LONG_TEXT_TERMS = 600
+LONG_TEXT_TERMS = 600
 _FULL_TURN_TERMS = 25
 
 
@@ -100,18 +100,18 @@ def _own_match(
 ) -> list[Floats]:
     calibration = query.calibration
     direction = calibration.direction(passage.vector(vocabulary.rarity))
-    share = _share_of_words(passage, query, weights)
+    share = share_of_words(passage, query, weights)
     matches = []
     for some in candidates:
         meaning = some.cosines(direction) + calibration.allowance
         shared_words = vocabulary.coverage(passage.terms, some)
-        shared_words /= 1 + some.lengths / _LONG_TEXT_TERMS
+        shared_words /= 1 + some.lengths / LONG_TEXT_TERMS
         match = _spread((1 - share) * meaning + share * shared_words)
         matches.append(match * some.mask * passage.weight)
     return matches
 
 
-def _share_of_words(passage: Passage, query: Query, weights: SearchWeights) -> float:
+def share_of_words(passage: Passage, query: Query, weights: SearchWeights) -> float:
     """How much shared words count beside meaning: more, the less the model understands."""
     if not query.calibration.reliable:
         return 0.5
