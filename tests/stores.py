@@ -1,6 +1,6 @@
 """Every kind of store, for the tests that must pass on all of them."""
 
-KINDS = ["memory", "folder", "encrypted", "server", "cloud"]
+KINDS = ["memory", "folder", "encrypted", "server", "cloud", "redis"]
 
 
 def arguments_for(kind, request):
@@ -8,6 +8,11 @@ def arguments_for(kind, request):
     if kind in ("server", "cloud"):
         server = request.getfixturevalue("shared_server")
         return {"location": server.url if kind == "server" else server.cloud_like_client()}
+    if kind == "redis":
+        routes = dict.fromkeys(
+            ("session", "workspace", "user"), request.getfixturevalue("redis_url")
+        )
+        return {"location": ":memory:", "scope_stores": routes}
     if kind == "memory":
         return {"location": ":memory:"}
     folder = request.getfixturevalue("tmp_path_factory").mktemp(kind)

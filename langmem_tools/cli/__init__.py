@@ -5,7 +5,16 @@ Commands import the engine and rich inside their bodies, which is what keeps `--
 
 import click
 
-from langmem_tools.cli import erasing, moving, reading, serving, tokens, upkeep, writing
+from langmem_tools.cli import (
+    administering,
+    erasing,
+    moving,
+    reading,
+    serving,
+    tokens,
+    upkeep,
+    writing,
+)
 from langmem_tools.cli.failures import ReportingGroup
 from langmem_tools.cli.output import escape_what_stdout_lacks
 from langmem_tools.cli.target import target_options
@@ -32,6 +41,7 @@ for _command in (
     *(erasing.forget, erasing.delete, erasing.clear, erasing.erase_user),
     *(moving.export, moving.import_),
     *(upkeep.stats, upkeep.doctor, upkeep.reembed),
+    *(administering.copy, administering.tenants, administering.users),
     *(serving.mcp, serving.serve, tokens.token),
 ):
     main.add_command(_command)

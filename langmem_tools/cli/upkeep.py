@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import click
 
 from langmem_tools.cli import options
+from langmem_tools.cli.administering import store_arguments
 from langmem_tools.cli.failures import FAILED
 from langmem_tools.cli.output import count, say, say_json, say_table
 from langmem_tools.cli.target import Target, pass_target
@@ -58,7 +58,10 @@ def doctor(target: Target, dry_run: bool, as_json: bool) -> None:
     """
     from langmem_tools.admin import repair
 
-    report = repair(target.settings.location, dry_run=dry_run, **_store_arguments(target))
+    settings = target.settings
+    report = repair(
+        settings.location, settings.embedder, dry_run=dry_run, **store_arguments(target)
+    )
     problems = []
     if report.set_aside:
         rows = count(len(report.set_aside), "row", "rows")
@@ -93,19 +96,12 @@ def reembed(target: Target, as_json: bool) -> None:
     """
     from langmem_tools import admin
 
-    moved = admin.reembed(target.settings.location, **_store_arguments(target))
+    settings = target.settings
+    moved = admin.reembed(settings.location, settings.embedder, **store_arguments(target))
     if as_json:
         say_json({"reembedded": moved})
     else:
         say(f"Re-embedded {count(moved)}.")
-
-
-def _store_arguments(target: Target) -> dict[str, Any]:
-    return {
-        "embedder": target.settings.embedder,
-        "encryption_key": target.settings.encryption_key,
-        "timeout": target.settings.timeout,
-    }
 
 
 def _size(folder: Path) -> int:

@@ -70,6 +70,7 @@ class MemoryEngine(View):
         token_counter: Measures context blocks in place of tiktoken.
         timeout: Seconds to wait for the store's lock (120) or for a server (20).
         defer_scrub: Leave erased bytes in the files until `scrub()`, which makes erasing fast.
+        scope_stores: Scopes to keep in Redis, as in `{"session": "redis://host"}`.
     """
 
     def __init__(
@@ -93,6 +94,7 @@ class MemoryEngine(View):
         token_counter: Callable[[str], int] | None = None,
         timeout: float | None = None,
         defer_scrub: bool = False,
+        scope_stores: Mapping[str, str] | None = None,
     ) -> None:
         settings = Settings.of({k: v for k, v in locals().items() if k in Settings.model_fields})
         identity = Identity().filled({name: getattr(settings, name) for name in ID_NAMES})

@@ -10,7 +10,8 @@ from langmem_tools.embedding import resolve_embedder
 from langmem_tools.engine.token_count import count_tokens
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.models import MemoryRecord, Weights
-from langmem_tools.storage import Store, StoreOptions, open_store
+from langmem_tools.storage import Store, StoreOptions
+from langmem_tools.storage.routing import open_stores
 
 _PURGE_EVERY = timedelta(minutes=1)
 
@@ -28,7 +29,9 @@ class Services:
         options = StoreOptions(
             settings.encryption_key, self.embedder, settings.timeout, settings.defer_scrub
         )
-        self._store: Store | None = open_store(settings.location, options)
+        self._store: Store | None = open_stores(
+            settings.location, settings.scope_stores, options, self.now
+        )
         try:
             self._store.purge(self._purged_at)
         except BaseException:
