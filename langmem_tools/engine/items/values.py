@@ -96,8 +96,18 @@ def _lines(value: object, key: str) -> Iterator[str]:
 def _fields_test(conditions: Mapping[str, Any]) -> Test:
     tests = {key: _test(condition) for key, condition in conditions.items()}
     return lambda value: (
-        isinstance(value, dict) and all(test(value.get(key)) for key, test in tests.items())
+        isinstance(value, dict) and all(test(_at(value, key)) for key, test in tests.items())
     )
+
+
+def _at(value: dict[str, Any], key: str) -> object:
+    """A key's value. Failing that, "a.b" is a path, as it is in LangGraph's SQLite store."""
+    if key in value:
+        return value[key]
+    found: object = value
+    for part in str(key).split(".", MAX_DEPTH):
+        found = found.get(part) if isinstance(found, dict) else None
+    return found
 
 
 def _test(condition: object) -> Test:

@@ -253,3 +253,12 @@ def test_pages_of_equal_matches_fit_together(store):
     )
     pages = [store.search(NOTES, query="tea", limit=50, offset=at) for at in range(0, 600, 50)]
     assert len({item.key for page in pages for item in page}) == 600
+
+
+def test_a_filter_key_with_dots_is_a_path_unless_the_value_has_that_key(memory):
+    store = MemoryStore(memory)
+    store.put(("docs",), "nested", {"user": {"access-level": 1}})
+    store.put(("docs",), "flat", {"user.access-level": 1, "user": {"access-level": 2}})
+    store.put(("docs",), "other", {"user": "ann"})
+    found = store.search(("docs",), filter={"user.access-level": {"$lt": 2}})
+    assert [item.key for item in found] == ["nested", "flat"]
