@@ -1,6 +1,7 @@
 """Every kind of store, for the tests that must pass on all of them."""
 
 KINDS = ["memory", "folder", "encrypted", "server", "cloud", "redis"]
+KINDS += ["postgres", "postgres-sealed", "postgres-large"]
 
 
 def arguments_for(kind, request):
@@ -13,6 +14,12 @@ def arguments_for(kind, request):
             ("session", "workspace", "user"), request.getfixturevalue("redis_url")
         )
         return {"location": ":memory:", "scope_stores": routes}
+    if kind.startswith("postgres"):
+        url = request.getfixturevalue("postgres").new_store()
+        return {
+            "location": f"{url}&large_owner=0" if kind == "postgres-large" else url,
+            "encryption_key": "correct horse" if kind == "postgres-sealed" else None,
+        }
     if kind == "memory":
         return {"location": ":memory:"}
     folder = request.getfixturevalue("tmp_path_factory").mktemp(kind)

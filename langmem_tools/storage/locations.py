@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 import platformdirs
 
@@ -18,10 +18,16 @@ Location: TypeAlias = "str | os.PathLike[str] | ClientAPI | None"
 IN_MEMORY = ":memory:"
 # The file by which a folder is known to be a store.
 MARKER = "langmem-tools.json"
+# The last is how SQLAlchemy, and so LangChain, names the same database.
+_POSTGRES = ("postgresql://", "postgres://", "postgresql+psycopg://")
 
 
 def data_folder() -> Path:
     return platformdirs.user_data_path("langmem-tools", appauthor=False)
+
+
+def is_postgres(location: object) -> TypeGuard[str]:
+    return isinstance(location, str) and location.startswith(_POSTGRES)
 
 
 def resolve_location(location: Location) -> "Path | str | ClientAPI":
@@ -30,14 +36,15 @@ def resolve_location(location: Location) -> "Path | str | ClientAPI":
         location = data_folder() / "store"
     if isinstance(location, str | os.PathLike):
         text = os.fspath(location)
-        if text == IN_MEMORY or text.startswith(("http://", "https://")):
+        if text == IN_MEMORY or text.startswith(("http://", "https://")) or is_postgres(text):
             return text
         if text.strip() and "://" not in text and "\0" not in text:
             return Path(text).expanduser().resolve()
     elif hasattr(location, "get_or_create_collection"):
         return location
     raise ConfigurationError(
-        'location must be a folder, ":memory:", an http(s):// URL or a Chroma client.'
+        'location must be a folder, ":memory:", a postgresql:// URL, or a Chroma server\'s '
+        "http(s):// URL or client."
     )
 
 
@@ -45,7 +52,11 @@ def open_store(location: Location, options: StoreOptions) -> Store:
     """The store at a location, to be closed once."""
     check_key(options.key)
     place = resolve_location(location)
-    # Here, because importing Chroma takes a second that another database's users need not spend.
+    # Here, because PostgreSQL is an extra, and importing Chroma takes a second.
+    if is_postgres(place):
+        from langmem_tools.storage.postgres import PostgresStore
+
+        return PostgresStore(place, options)
     from langmem_tools.storage.chroma import open_chroma
 
     return open_chroma(place, options)

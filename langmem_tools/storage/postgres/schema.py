@@ -1,0 +1,222 @@
+"""The tables, their migrations, and the locks on them: see docs/storage-format.md."""
+
+import zlib
+from collections.abc import Iterable
+
+from psycopg import errors
+from psycopg.types.json import Jsonb
+
+from langmem_tools.errors import StoreError
+from langmem_tools.storage.manifest import Manifest
+from langmem_tools.storage.postgres.pool import Connection
+from langmem_tools.storage.protocol import StoreOptions
+
+# The most that pgvector can index. Of a longer vector, the database sees this many dimensions.
+MAX_DIMENSIONS = 4_000
+_OLDEST_PGVECTOR = [0, 8]
+# Owners and ledgers share this many locks, so that a large write cannot exhaust the server's.
+_LOCKS = 1024
+
+# A released migration never changes: add another.
+MIGRATIONS = [
+    """
+    CREATE TABLE {schema}.store (
+        version integer NOT NULL,
+        manifest jsonb,
+        generation uuid NOT NULL DEFAULT gen_random_uuid()
+    );
+    INSERT INTO {schema}.store VALUES (0);
+    CREATE TABLE {schema}.owners (
+        owner text COLLATE "C" PRIMARY KEY,
+        name text NOT NULL,
+        size integer NOT NULL,
+        revision uuid NOT NULL DEFAULT gen_random_uuid()
+    );
+    CREATE TABLE {schema}.memories (
+        owner text COLLATE "C",
+        id text COLLATE "C",
+        sequence bigint GENERATED ALWAYS AS IDENTITY,
+        author text COLLATE "C" NOT NULL,
+        expires_at timestamptz,
+        in_graph boolean NOT NULL,
+        embedding {vector}.halfvec,
+        keys bigint[],
+        term_count integer,
+        pinned boolean,
+        searchable boolean,
+        version integer,
+        created_at timestamptz,
+        updated_at timestamptz,
+        valid_from timestamptz,
+        ends_at timestamptz,
+        due_at timestamptz,
+        conversation text,
+        position integer,
+        tenant text,
+        scope text,
+        owner_ids text[],
+        created_by text,
+        type text,
+        subject text,
+        topic text,
+        tags text[],
+        superseded_by text,
+        content text,
+        metadata jsonb,
+        payload text NOT NULL,
+        packed_embedding text,
+        PRIMARY KEY (owner, id)
+    );
+    ALTER TABLE {schema}.memories
+        SET (toast_tuple_target = 4080),
+        ALTER embedding SET STORAGE MAIN, ALTER keys SET STORAGE MAIN,
+        ALTER content SET STATISTICS 0, ALTER payload SET STATISTICS 0,
+        ALTER subject SET STATISTICS 0, ALTER topic SET STATISTICS 0,
+        ALTER tags SET STATISTICS 0, ALTER metadata SET STATISTICS 0,
+        ALTER embedding SET STATISTICS 0, ALTER packed_embedding SET STATISTICS 0;
+    CREATE INDEX ON {schema}.memories (owner, sequence);
+    CREATE INDEX ON {schema}.memories (owner, created_at, sequence);
+    CREATE INDEX ON {schema}.memories (owner) WHERE NOT in_graph;
+    CREATE INDEX ON {schema}.memories (owner) WHERE pinned;
+    CREATE INDEX ON {schema}.memories (owner, hashtext(conversation), position)
+        WHERE conversation IS NOT NULL;
+    CREATE INDEX ON {schema}.memories (author);
+    CREATE INDEX ON {schema}.memories (expires_at) WHERE expires_at IS NOT NULL;
+    CREATE INDEX memories_keys ON {schema}.memories USING gin (keys) WITH (fastupdate = off);
+    CREATE TABLE {schema}.windows (
+        owner text COLLATE "C",
+        id text COLLATE "C",
+        number integer,
+        in_graph boolean NOT NULL,
+        embedding {vector}.halfvec NOT NULL,
+        PRIMARY KEY (owner, id, number),
+        FOREIGN KEY (owner, id) REFERENCES {schema}.memories ON DELETE CASCADE
+    );
+    ALTER TABLE {schema}.windows ALTER embedding SET STORAGE MAIN, ALTER embedding SET STATISTICS 0;
+    CREATE TABLE {schema}.uses (
+        owner text COLLATE "C",
+        id text COLLATE "C",
+        sequence bigint GENERATED ALWAYS AS IDENTITY,
+        access_count bigint NOT NULL,
+        last_accessed_at timestamptz,
+        PRIMARY KEY (owner, id),
+        FOREIGN KEY (owner, id) REFERENCES {schema}.memories ON DELETE CASCADE
+    );
+    CREATE INDEX ON {schema}.uses (owner, sequence);
+    CREATE TABLE {schema}.versions (
+        owner text COLLATE "C",
+        id text COLLATE "C",
+        version_id text COLLATE "C",
+        author text COLLATE "C" NOT NULL,
+        payload text NOT NULL,
+        PRIMARY KEY (owner, id, version_id)
+    );
+    CREATE INDEX ON {schema}.versions (author);
+    CREATE TABLE {schema}.set_aside (LIKE {schema}.versions);
+    ALTER TABLE {schema}.versions ALTER payload SET STATISTICS 0;
+    ALTER TABLE {schema}.set_aside ALTER payload SET STATISTICS 0;
+    CREATE TABLE {schema}.ledgers (
+        key text COLLATE "C",
+        position integer,
+        payload text NOT NULL,
+        PRIMARY KEY (key, position)
+    );
+    """,
+]
+
+
+def lock(connection: Connection, keys: Iterable[str] | None, timeout: float) -> None:
+    """Begin a transaction that keeps other writers off these keys, or with None off the store."""
+    store = zlib.crc32(connection.schemas["schema"].encode()) >> 1
+    if keys is None:
+        connection.patience = None
+        locks = [f"SELECT pg_advisory_xact_lock({store}, -1)"]
+    else:
+        # In one order, so that no two writers wait for each other.
+        numbers = sorted({zlib.crc32(key.encode()) % _LOCKS for key in keys})
+        locks = [
+            # A writer that stalls must not hold up the others for good.
+            "SET LOCAL idle_in_transaction_session_timeout = '5min'",
+            f"SELECT pg_advisory_xact_lock_shared({store}, -1)",
+            f"SELECT pg_advisory_xact_lock({store}, n) FROM unnest(ARRAY{numbers}::int[]) n",
+        ]
+    connection.rows(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; SET LOCAL jit = off;"
+        f"SET LOCAL lock_timeout = {min(max(int(timeout * 1000), 1), 2**31 - 1)};" + ";".join(locks)
+    )
+
+
+def prepare(connection: Connection, options: StoreOptions, timeout: float) -> None:
+    """Bring the tables up to date. Any number of processes may call this at once."""
+    if (version := _version(connection)) == len(MIGRATIONS) and _find_pgvector(connection):
+        return
+    first = None if version else Manifest.first(options)
+    if version == 0 and first is None:
+        raise StoreError("There is no store in that schema of the database. Check the URL.")
+    lock(connection, None, timeout)
+    if not _find_pgvector(connection):
+        _install_pgvector(connection)
+    if not connection.rows("SELECT to_regnamespace('{schema}')")[0][0]:
+        connection.rows("CREATE SCHEMA {schema}")
+    version = _version(connection)
+    for migration in MIGRATIONS[version:]:
+        connection.rows(migration)
+    connection.rows("UPDATE {schema}.store SET version = %s", [len(MIGRATIONS)])
+    if version == 0 and first:
+        write_manifest(connection, first)
+    connection.commit()
+
+
+def write_manifest(connection: Connection, manifest: Manifest) -> None:
+    connection.rows(
+        "UPDATE {schema}.store SET manifest = %s, generation = DEFAULT", [Jsonb(manifest.to_row())]
+    )
+    # One index for each length of vector, so that re-embedding drops none and blocks no reader.
+    size = min(len(manifest.signature.probe), MAX_DIMENSIONS)
+    connection.rows(
+        f"CREATE INDEX IF NOT EXISTS windows_{size} ON {{schema}}.windows "
+        f"USING hnsw ((embedding::{{vector}}.halfvec({size})) {{vector}}.halfvec_ip_ops) "
+        f"WHERE in_graph AND {{vector}}.vector_dims(embedding) = {size}"
+    )
+
+
+def _version(connection: Connection) -> int:
+    # Read as a table: a cached lookup would miss what another instance has just created.
+    exists = connection.rows(
+        "SELECT 1 FROM pg_tables WHERE schemaname = trim('{schema}', '\"') AND tablename = 'store'"
+    )
+    version: int = connection.rows("SELECT version FROM {schema}.store")[0][0] if exists else 0
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"This store's tables have version {version}, newer than the {len(MIGRATIONS)} that "
+            "this langmem-tools reads. Nothing was changed. Upgrade langmem-tools."
+        )
+    return version
+
+
+def _find_pgvector(connection: Connection) -> bool:
+    for version, schema in connection.rows(
+        "SELECT extversion, extnamespace::regnamespace FROM pg_extension WHERE extname = 'vector'"
+    ):
+        if [int(part) for part in version.split(".")[:2]] < _OLDEST_PGVECTOR:
+            raise StoreError(
+                f"The database has pgvector {version}, and this needs 0.8 or later. "
+                "Install that, and run ALTER EXTENSION vector UPDATE."
+            )
+        connection.schemas["vector"] = schema
+        return True
+    return False
+
+
+def _install_pgvector(connection: Connection) -> None:
+    try:
+        # Stores in other schemas may be starting too.
+        connection.rows(
+            "SELECT pg_advisory_xact_lock(0, -2); CREATE EXTENSION IF NOT EXISTS vector"
+        )
+    except (errors.InsufficientPrivilege, errors.FeatureNotSupported, errors.UndefinedFile):
+        raise StoreError(
+            "The database lacks the pgvector extension. Install pgvector 0.8 or later on the "
+            "server, and have a superuser run CREATE EXTENSION vector in this database."
+        ) from None
+    _find_pgvector(connection)
