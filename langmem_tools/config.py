@@ -86,6 +86,7 @@ class Settings(BaseSettings):
     clock: _Function | None = None
     timezone: str | tzinfo | None = None
     supersede: bool = True
+    change_judge: Any = Field(None, repr=False)
     max_chars: int = Field(MAX_CONTENT_CHARS, gt=0)
     token_counter: _Function | None = None
     timeout: float | None = Field(None, ge=0, le=1e6)

@@ -56,11 +56,16 @@ _Records = Annotated[list[MemoryRecord], AfterValidator(lambda items: Results(it
 
 
 class Saved(_Frozen):
-    """What a save did. `related` holds other memories that the new one may contradict."""
+    """What a save did. `related` holds other memories that the new one may contradict.
+
+    Of those, it ended the `superseded` ones, and may outdate the `linked` ones, which still hold.
+    """
 
     memory: MemoryRecord
     status: Literal["created", "duplicate", "replaced"]
     related: _Records = []
+    superseded: _Records = []
+    linked: _Records = []
 
 
 class Match(_Frozen):

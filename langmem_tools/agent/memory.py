@@ -14,6 +14,7 @@ CALL_FIELDS = ID_NAMES
 DEFAULT_TYPES = (
     *("fact", "preference", "decision", "observation", "summary", "trait", "relationship"),
     *("feedback", "project", "reference", "goal", "commitment", "routine", "constraint"),
+    *("instruction", "event", "plan"),
 )
 
 

@@ -104,7 +104,9 @@ class TurnMemory:
             if match.memory.type != TURN_TYPE or match.memory.content not in in_view
         ]
         count = engine.count_tokens
-        block = build_block(records[:_BLOCK_SIZE], self.memory.max_tokens, count)
+        block = build_block(
+            records[:_BLOCK_SIZE], self.memory.max_tokens, count, engine.local_now()
+        )
         if touch:
             engine.touch(block.memories)
         return block.text

@@ -145,7 +145,9 @@ def _agreed(
 def _erase_shown(engine: "MemoryEngine", shown: Sequence["MemoryRecord"]) -> int:
     """Erase these as they were shown, and nothing that was saved since."""
     ids = {record.id for record in shown}
-    check_unchanged(shown, [one for one in engine.list_memories(limit=None) if one.id in ids])
+    # An id with a dot is of an earlier version, which cannot change.
+    memories = [record for record in shown if "." not in record.id]
+    check_unchanged(memories, [one for one in engine.list_memories(limit=None) if one.id in ids])
     return len(
         engine.delete_many(ids, if_unchanged_since={one.id: one.updated_at for one in shown})
     )

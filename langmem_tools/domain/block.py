@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
 
 from langmem_tools.domain.printable import printable
 from langmem_tools.models import TURN_TYPE, ContextBlock, MemoryRecord
@@ -30,14 +31,14 @@ def quote_type(type: str) -> str:
 
 
 def build_block(
-    records: Sequence[MemoryRecord], max_tokens: int, count: Callable[[str], int]
+    records: Sequence[MemoryRecord], max_tokens: int, count: Callable[[str], int], now: datetime
 ) -> ContextBlock:
     """The records in order, less those that do not fit."""
     kept: list[MemoryRecord] = []
     lines: list[str] = []
     text, tokens = "", 0
     for record in records:
-        line = entry_line(record)
+        line = entry_line(record, now)
         # Token counts do not add up across a join, so each candidate block is counted whole.
         candidate = frame([*lines, line])
         if (size := count(candidate)) <= max_tokens:
@@ -63,9 +64,13 @@ def frame(lines: Sequence[str]) -> str:
     return "\n".join([_OPEN, *lines, _CLOSE])
 
 
-def entry_line(record: MemoryRecord, *more: str) -> str:
-    """A block's line for a memory. Each of `more` is a word, with or without a value after it."""
-    labels = [quote_type(record.type), record.updated_at.date().isoformat(), *more]
+def entry_line(record: MemoryRecord, now: datetime, *more: str) -> str:
+    """A block's line for a memory. `now` is in the user's zone, as the dates will be.
+
+    Each of `more` is a word, with or without a value after it.
+    """
+    labels = [quote_type(record.type), str(record.updated_at.astimezone(now.tzinfo).date())]
+    labels += [*time_labels(record, now), *more]
     if record.topic:
         labels.append(f"topic {quote(record.topic)}")
     if record.subject:
@@ -75,17 +80,28 @@ def entry_line(record: MemoryRecord, *more: str) -> str:
     return f"- [{', '.join(labels)}] {quote(record.content)}"
 
 
-def listing(records: Sequence[MemoryRecord], chars: int) -> str:
+def time_labels(record: MemoryRecord, now: datetime) -> list[str]:
+    """`ended 2026-05-02` or `due 2026-07-17`, if either applies."""
+    end, due = record.valid_until, record.due_at
+    if end and end <= now:
+        # A plan is over at the midnight after its last day.
+        last = end - timedelta.resolution if due and not record.superseded_by and end > due else end
+        return [f"ended {last.astimezone(now.tzinfo).date()}"]
+    day = due and due.astimezone(now.tzinfo).date()
+    return [f"due {day}"] if day and day >= now.date() else []
+
+
+def listing(records: Sequence[MemoryRecord], chars: int, now: datetime) -> str:
     """Memories with their ids, in the context block's form, which is never saved back."""
-    return frame([line_with_id(record, chars) for record in records])
+    return frame([line_with_id(record, chars, now) for record in records])
 
 
-def line_with_id(record: MemoryRecord, chars: int, *more: str) -> str:
+def line_with_id(record: MemoryRecord, chars: int, now: datetime, *more: str) -> str:
     labels = [f"id {record.id}", *more]
     if record.pinned:
         labels.append("pinned")
     shown = record.model_copy(update={"content": shortened(record.content, chars)})
-    return entry_line(shown, *labels)
+    return entry_line(shown, now, *labels)
 
 
 def shortened(text: str, chars: int) -> str:

@@ -93,6 +93,19 @@ class Entry:
     def ends_at(self) -> datetime | None:
         return self.record.valid_until or self.lapses_at
 
+    @property
+    def fact_id(self) -> str:
+        """The id that a memory and its restatements share."""
+        return self.links.restates or self.record.id
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether it ends only when told to."""
+        return self.record.pinned or fold(self.record.type) == "constraint"
+
+    def has_ended(self, now: datetime) -> bool:
+        return self.ends_at is not None and self.ends_at <= now
+
     def has_expired(self, now: datetime) -> bool:
         return self.record.expires_at is not None and self.record.expires_at <= now
 
@@ -102,8 +115,15 @@ class Entry:
         return not self.extra or bool(self.extra.get("indexed", True))
 
     def used(self, count: int, when: datetime | None) -> "Entry":
-        use = {"access_count": self.record.access_count + count, "last_accessed_at": when}
-        return replace(self, record=self.record.model_copy(update=use))
+        return self.changed(access_count=self.record.access_count + count, last_accessed_at=when)
+
+    def changed(self, **fields: Any) -> "Entry":
+        return replace(self, record=self.record.model_copy(update=fields))
+
+    def record_at(self, now: datetime) -> MemoryRecord:
+        """The record to hand out, in which a plan that has passed shows as ended."""
+        has_lapsed = self.record.valid_until is None and self.has_ended(now)
+        return (self.changed(valid_until=self.lapses_at) if has_lapsed else self).copy_of_record()
 
     def copy_of_record(self) -> MemoryRecord:
         """The record as a copy that a caller is free to change."""
@@ -125,6 +145,11 @@ class Version:
     @property
     def address(self) -> Address:
         return Address(self.owner, self.record.id)
+
+    @property
+    def full_id(self) -> str:
+        """Names this version alone. A memory's own id has no dot."""
+        return f"{self.record.id}.{self.id}"
 
 
 def topic_key(record: MemoryRecord) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, tzinfo
 
 from langmem_tools.domain.entry import Entry, Owner
 from langmem_tools.domain.filters import Filter
@@ -22,6 +22,7 @@ class Actor:
     spare_pinned: bool = False
     # Set when a save was planned earlier: it goes ahead only if nothing was erased meanwhile.
     permit: str | None = None
+    timezone: tzinfo | None = None
 
     @property
     def store(self) -> Store:
@@ -29,6 +30,11 @@ class Actor:
 
     def now(self) -> datetime:
         return self.services.now()
+
+    @property
+    def zone(self) -> tzinfo:
+        """The zone in which the user's days begin."""
+        return self.timezone or self.services.clock_zone()
 
     def narrowed(self, scopes: Iterable[str] | None) -> "Actor":
         """This actor, writing only to those of its scopes that are among `scopes`."""

@@ -97,7 +97,7 @@ class Conversations:
         """The closest memories that are not turns, however far."""
         facts = Filter(turns=False)
         found = retrieval.search(self._actor, as_query(text), facts, limit=limit, min_similarity=0)
-        return [scored.as_match() for scored in found]
+        return [scored.as_match(self._actor.now()) for scored in found]
 
     def permit(self) -> str:
         """A token with which to save later, which holds until the user next erases something."""

@@ -6,10 +6,12 @@ from datetime import datetime
 from typing import Any
 
 from langmem_tools.domain.entry import Address, Embedding, Entry, Owner, searchable_text, topic_key
+from langmem_tools.engine import validity
 from langmem_tools.engine.actor import Actor
-from langmem_tools.engine.new_memory import check_fields, with_lifetime
+from langmem_tools.engine.new_memory import check_fields, check_order, given_due, with_lifetime
 from langmem_tools.engine.transaction import Transaction, transact
 from langmem_tools.errors import InvalidInputError
+from langmem_tools.language.spelling import restatement_key
 from langmem_tools.models import MemoryRecord
 
 # Embeddings at hand, by the text that they are of.
@@ -24,7 +26,7 @@ def update(
     keep_history: bool,
     seen_at: datetime | None,
 ) -> MemoryRecord:
-    changes = check_fields(actor.services.checker, fields, actor.now())
+    changes = check_fields(actor, fields, actor.now())
     embeddings: Embeddings = {}
 
     def decide(transaction: Transaction) -> Entry:
@@ -40,22 +42,23 @@ def update(
             transaction.changes.erased_versions += transaction.store.history(owner, [id])
             transaction.changes.scrub_overwritten = True
         keep_old = keep_history and record.content != old.record.content
-        return revise(actor, transaction, old, record, embeddings, keep_old=keep_old)
+        new = _retimed(actor, transaction, old, replace(old, record=record), fields)
+        return revise(actor, transaction, old, new, embeddings, keep_old=keep_old)
 
-    return transact(actor, decide).copy_of_record()
+    return transact(actor, decide).record_at(actor.now())
 
 
 def revise(
     actor: Actor,
     transaction: Transaction,
     old: Entry,
-    record: MemoryRecord,
+    new: Entry,
     embeddings: Embeddings,
     *,
     keep_old: bool,
 ) -> Entry:
-    """Put `record` in place of a memory. With `keep_old`, the old text goes into its history."""
-    owner = actor.identity.owner(record.scope)
+    """Put `new` in place of a memory. With `keep_old`, the old text goes into its history."""
+    record, owner = new.record, actor.identity.owner(new.record.scope)
     holder = topic_holder(transaction, owner, record)
     if holder and holder.record.id != record.id:
         raise InvalidInputError(
@@ -68,9 +71,7 @@ def revise(
     if keep_old:
         transaction.keep_version(old, owner)
     version = old.version + keep_old
-    return transaction.put(
-        replace(old, owner=owner, record=record, embedding=embeddings[text], version=version)
-    )
+    return transaction.put(replace(new, owner=owner, embedding=embeddings[text], version=version))
 
 
 def topic_holder(transaction: Transaction, owner: Owner, record: MemoryRecord) -> Entry | None:
@@ -94,12 +95,38 @@ def _move(transaction: Transaction, entry: Entry, owner: Owner, *, keep_history:
     transaction.erase([entry])
 
 
+def _retimed(
+    actor: Actor, transaction: Transaction, old: Entry, new: Entry, fields: Mapping[str, Any]
+) -> Entry:
+    """An updated memory, with what its changes mean for when it holds and what it is tied to."""
+    record = new.record
+    is_reworded = restatement_key(record.content) != restatement_key(old.record.content)
+    if is_reworded or record.scope != old.record.scope:
+        new = validity.untied(transaction, new)
+    if "due_at" in fields:
+        new = validity.with_due(new, given_due(actor, fields["due_at"]))
+    elif is_reworded and not old.turn:
+        new = validity.with_due(new, validity.due_in(record, actor.zone))
+    elif new.is_protected:
+        new = replace(new, lapses_at=None)
+    if "valid_until" in fields and record.valid_until:
+        new = validity.told_to_end(transaction, new, record.valid_until)
+        if "valid_from" not in fields:
+            new = new.changed(valid_from=min(record.valid_from, record.valid_until))
+    elif "valid_until" in fields:
+        new = validity.brought_back(transaction, new)
+    check_order(new.record)
+    return new
+
+
 def _changed(
     actor: Actor, old: MemoryRecord, changes: dict[str, Any], now: datetime
 ) -> MemoryRecord:
     implied: dict[str, Any] = {"updated_at": now}
     if changes.get("content", old.content) != old.content:
         implied |= {"created_by": actor.identity.user, "confirmations": 0}
+        # Correcting a memory that has ended does not move it in time.
+        implied |= {} if old.valid_until else {"valid_from": now}
     if old.scope == "session" and changes.get("scope", "session") != "session":
         implied["expires_at"] = None
     return with_lifetime(old.model_copy(update=implied | changes), now)

@@ -4,7 +4,7 @@ import asyncio
 import functools
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Any, ParamSpec, Self, TypeVar
 
 from langmem_tools.config import Settings
@@ -13,6 +13,7 @@ from langmem_tools.domain.block import build_block
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.identity import ID_NAMES, Id, Identity, parse_writable
 from langmem_tools.domain.secrets import SecretsPolicy
+from langmem_tools.domain.times import check_local_time, check_zone
 from langmem_tools.domain.validation import (
     MAX_CONTENT_CHARS,
     Duration,
@@ -22,7 +23,7 @@ from langmem_tools.domain.validation import (
     check_scope,
     check_time,
 )
-from langmem_tools.engine import editing, erasure, forgetting, new_memory, retrieval, saving
+from langmem_tools.engine import editing, erasure, forgetting, new_memory, past, retrieval, saving
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.services import Services
 from langmem_tools.engine.view import View
@@ -71,6 +72,9 @@ class MemoryEngine(View):
         timeout: Seconds to wait for the store's lock (120) or for a server (20).
         defer_scrub: Leave erased bytes in the files until `scrub()`, which makes erasing fast.
         scope_stores: Scopes to keep in Redis, as in `{"session": "redis://host"}`.
+        timezone: An IANA name, which says what "yesterday" means. By default, the clock's zone.
+        supersede: Whether a save ends the memories that it outdates.
+        change_judge: A chat model that decides when the engine is unsure of that.
     """
 
     def __init__(
@@ -95,11 +99,15 @@ class MemoryEngine(View):
         timeout: float | None = None,
         defer_scrub: bool = False,
         scope_stores: Mapping[str, str] | None = None,
+        timezone: str | tzinfo | None = None,
+        supersede: bool = True,
+        change_judge: object = None,
     ) -> None:
         settings = Settings.of({k: v for k, v in locals().items() if k in Settings.model_fields})
         identity = Identity().filled({name: getattr(settings, name) for name in ID_NAMES})
         writable = parse_writable(settings.writable_scopes)
-        super().__init__(Actor(Services(settings), identity, writable))
+        zone = check_zone(settings.timezone)
+        super().__init__(Actor(Services(settings), identity, writable, timezone=zone))
 
     @classmethod
     def from_config(cls, source: Source = None, **overrides: Any) -> Self:
@@ -125,11 +133,16 @@ class MemoryEngine(View):
         ttl: Duration | None = None,
         pinned: bool | None = None,
         created_at: When | None = None,
+        valid_from: When | None = None,
+        valid_until: When | None = None,
+        due_at: When | None = None,
+        supersede: bool | None = None,
     ) -> Saved:
         """Remember one statement. A new memory is an unpinned `"fact"` unless told otherwise.
 
         A restatement confirms the memory that says it. The same `topic`, or `replaces=<id>`,
         replaces a memory and keeps its id, its old version and any labels not given here.
+        Otherwise the memories that it clearly outdates are ended, unless `supersede` is False.
         """
         arguments = {name: value for name, value in locals().items() if name != "self"}
         return saving.save(
@@ -168,12 +181,14 @@ class MemoryEngine(View):
         since: When | None = None,
         until: When | None = None,
         where: Json = None,
+        as_of: When | None = None,
     ) -> Results[Match]:
         """The relevant memories, highest confidence first. `min_similarity=0` fills `limit`."""
+        filter = self._as_of(Filter.parse(types, scopes, subject, tags, since, until, where), as_of)
         matches = retrieval.search(
             self._actor,
             query,
-            Filter.parse(types, scopes, subject, tags, since, until, where),
+            filter,
             limit=limit,
             min_similarity=min_similarity,
             min_confidence=min_confidence,
@@ -181,7 +196,8 @@ class MemoryEngine(View):
         )
         if touch:
             self.touch(scored.entry.record for scored in matches)
-        return Results([scored.as_match() for scored in matches], Match)
+        then = filter.valid_by or self.now()
+        return Results([scored.as_match(then) for scored in matches], Match)
 
     def context(
         self,
@@ -200,21 +216,24 @@ class MemoryEngine(View):
         since: When | None = None,
         until: When | None = None,
         where: Json = None,
+        as_of: When | None = None,
     ) -> ContextBlock:
         """The relevant memories that fit in `max_tokens`, as text for a system message."""
         max_tokens = check_count("max_tokens", max_tokens, 1)
+        filter = self._as_of(Filter.parse(types, scopes, subject, tags, since, until, where), as_of)
         matches = retrieval.search(
             self._actor,
             query,
-            Filter.parse(types, scopes, subject, tags, since, until, where),
+            filter,
+            for_prompt=True,
             limit=limit,
             min_similarity=min_similarity,
             min_confidence=min_confidence,
             weights=weights,
         )
-        block = build_block(
-            [scored.entry.copy_of_record() for scored in matches], max_tokens, self.count_tokens
-        )
+        then = (filter.valid_by or self.now()).astimezone(self._actor.zone)
+        records = [scored.entry.record_at(then) for scored in matches]
+        block = build_block(records, max_tokens, self.count_tokens, then)
         if touch:
             self.touch(block.memories)
         return block
@@ -245,7 +264,7 @@ class MemoryEngine(View):
         )
 
     def get(self, id: str) -> MemoryRecord:
-        return self._actor.find(id, self.now()).copy_of_record()
+        return retrieval.get(self._actor, id)
 
     def update(
         self,
@@ -264,9 +283,13 @@ class MemoryEngine(View):
         metadata: Json = _UNCHANGED,
         ttl: Duration | None = _UNCHANGED,
         pinned: bool = _UNCHANGED,
+        valid_from: When = _UNCHANGED,
+        valid_until: When | None = _UNCHANGED,
+        due_at: When | None = _UNCHANGED,
     ) -> MemoryRecord:
         """Change the fields given; None clears one. `keep_history=False` erases all old text.
 
+        `valid_until` ends the memory, and `valid_until=None` brings an ended one back.
         With `if_unchanged_since`, the `updated_at` that was read, it raises `ConflictError` if
         someone else has changed the memory meanwhile.
         """
@@ -294,9 +317,10 @@ class MemoryEngine(View):
         since: When | None = None,
         until: When | None = None,
         where: Json = None,
+        as_of: When | None = None,
     ) -> Results[MemoryRecord]:
         """Memories, newest first. `limit=None` lists all."""
-        filter = Filter.parse(types, scopes, subject, tags, since, until, where)
+        filter = self._as_of(Filter.parse(types, scopes, subject, tags, since, until, where), as_of)
         return Results(retrieval.newest(self._actor, filter, limit, offset))
 
     def count(
@@ -309,13 +333,18 @@ class MemoryEngine(View):
         since: When | None = None,
         until: When | None = None,
         where: Json = None,
+        as_of: When | None = None,
     ) -> int:
-        filter = Filter.parse(types, scopes, subject, tags, since, until, where)
+        filter = self._as_of(Filter.parse(types, scopes, subject, tags, since, until, where), as_of)
         return retrieval.count(self._actor, filter)
 
     def history(self, id: str) -> Results[MemoryRecord]:
         """A memory's earlier versions, oldest first."""
         return Results(retrieval.history(self._actor, id))
+
+    def timeline(self, id: str) -> Results[MemoryRecord]:
+        """A fact through time, oldest first: what it ended, what ended it, and their versions."""
+        return Results(past.timeline(self._actor, id))
 
     def clear(self, scope: str) -> int:
         """Erase every memory in one of this caller's scopes, and return how many."""
@@ -344,6 +373,7 @@ class MemoryEngine(View):
         team_id: Id | None = None,
         domain_id: Id | None = None,
         writable_scopes: Labels = None,
+        timezone: str | tzinfo | None = None,
     ) -> Self:
         """A cheap view of the same store for another caller. `writable_scopes` only narrows.
 
@@ -351,12 +381,20 @@ class MemoryEngine(View):
         """
         ids = (tenant_id, user_id, session_id, workspace_id, agent_id, team_id, domain_id)
         identity = self._actor.identity.rebound(dict(zip(ID_NAMES, ids, strict=True)))
-        return self._view(replace(self._actor, identity=identity).narrowed(writable_scopes))
+        zone = check_zone(timezone) or self._actor.timezone
+        actor = replace(self._actor, identity=identity, timezone=zone)
+        return self._view(actor.narrowed(writable_scopes))
 
     def close(self) -> None:
         """Let go of the store, for this engine and its views. On a view it does nothing."""
         if not self._is_view:
             self._actor.services.close()
+
+    def _as_of(self, filter: Filter, as_of: When | None) -> Filter:
+        if as_of is None:
+            return filter
+        time = check_local_time("as_of", as_of, self._actor.zone, end_of_day=True)
+        return replace(filter, valid_by=time)
 
     def __enter__(self) -> Self:
         return self
@@ -386,6 +424,7 @@ class MemoryEngine(View):
     alist_memories = _in_thread(list_memories)
     acount = _in_thread(count)
     ahistory = _in_thread(history)
+    atimeline = _in_thread(timeline)
     aclear = _in_thread(clear)
     aend_session = _in_thread(end_session)
     aerase_user = _in_thread(erase_user)

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from langmem_tools.domain.entry import CATALOGUE_SCOPE, Entry
 from langmem_tools.domain.filters import Filter
-from langmem_tools.engine import permits
+from langmem_tools.engine import past, permits, validity
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.transaction import Transaction, transact
 from langmem_tools.errors import ConfigurationError
@@ -15,19 +15,27 @@ from langmem_tools.models import PRIVATE_SCOPES, MemoryRecord, Scope
 def delete(
     actor: Actor, ids: Iterable[str], seen_at: Mapping[str, datetime], *, revoke: bool = True
 ) -> list[MemoryRecord]:
-    """Erase all of these memories, or none. `revoke=False` lets pending learning go on."""
+    """Erase all of these memories, or none. `revoke=False` lets pending learning go on.
+
+    An id may be that of one earlier version, as `forget` reports it.
+    """
     ids = list(ids)
 
-    def decide(transaction: Transaction) -> list[Entry]:
-        entries = [transaction.depend_on(e) for e in actor.find_all(ids, transaction.now)]
+    def decide(transaction: Transaction) -> list[MemoryRecord]:
+        now = transaction.now
+        entries = actor.find_all([id for id in ids if not past.names_a_version(id)], now)
+        versions = [past.find_version(actor, id, now) for id in ids if past.names_a_version(id)]
         for entry in entries:
             actor.check_changeable(entry.record, seen_at.get(entry.record.id))
+        for version in versions:
+            actor.check_changeable(actor.find(version.record.id, now).record)
         if revoke:
             permits.revoke(actor, transaction)
-        transaction.erase(entries)
-        return entries
+        validity.erase(transaction, entries)
+        transaction.changes.erased_versions += versions
+        return [entry.record_at(now) for entry in entries] + [old.record for old in versions]
 
-    return [entry.copy_of_record() for entry in transact(actor, decide)]
+    return transact(actor, decide)
 
 
 def clear(actor: Actor, scope: Scope) -> int:

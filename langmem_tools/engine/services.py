@@ -1,12 +1,15 @@
 """What an engine and all its views share: the open store, the embedder and the settings."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from dateutil import tz
 
 from langmem_tools.config import Settings
 from langmem_tools.domain.entry import Embedding, searchable_text
 from langmem_tools.domain.validation import Checker, check_time
 from langmem_tools.embedding import resolve_embedder
+from langmem_tools.engine.judge import ModelJudge
 from langmem_tools.engine.token_count import count_tokens
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.models import MemoryRecord, Weights
@@ -23,6 +26,8 @@ class Services:
         self.checker = Checker(settings.secrets, settings.max_chars)
         self.weights = settings.weights or Weights()
         self.count_tokens = settings.token_counter or count_tokens
+        self.judge = None if settings.change_judge is None else ModelJudge(settings.change_judge)
+        self._system_zone = tz.tzlocal()
         # The ids of new memories in writes that failed but may still arrive, by what they say.
         self.unconfirmed_ids: dict[object, str] = {}
         self._purged_at = self.now()
@@ -55,6 +60,10 @@ class Services:
         if not isinstance(now, datetime):
             raise ConfigurationError("clock must return a datetime, as datetime.now(UTC) does.")
         return check_time("clock", now)
+
+    def clock_zone(self) -> tzinfo:
+        clock = self.settings.clock
+        return (clock().tzinfo or UTC) if clock else self._system_zone
 
     def embed(self, records: Sequence[MemoryRecord]) -> list[Embedding]:
         return self.embedder.embed_memories([searchable_text(record) for record in records])

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Self
 
 from langmem_tools.domain.identity import Identity
+from langmem_tools.domain.times import check_zone
 from langmem_tools.domain.validation import Checker
 from langmem_tools.engine import erasure, retrieval
 from langmem_tools.engine.actor import Actor
@@ -59,6 +60,10 @@ class View:
     def now(self) -> datetime:
         return self._actor.now()
 
+    def local_now(self) -> datetime:
+        """The time in the user's zone."""
+        return self.now().astimezone(self._actor.zone)
+
     def count_tokens(self, text: str) -> int:
         return self._actor.services.count_tokens(text)
 
@@ -77,17 +82,20 @@ class View:
         """A view for acting on someone's behalf. Unlike `bind`, it cannot change who that is.
 
         Args:
-            ids: Fill the identity's gaps. One that contradicts it raises.
+            ids: Fill the identity's gaps, and may hold a `timezone`. A contradiction raises.
             spare_pinned: Refuse to change what is pinned.
             permit: From `conversations.permit()`. Saves then fail once the user erases anything.
         """
         actor = self._actor.narrowed(writable_scopes)
+        ids = dict(ids or {})
+        timezone = check_zone(ids.pop("timezone", None))
         return self._view(
             replace(
                 actor,
                 identity=actor.identity.filled(ids) if ids else actor.identity,
                 spare_pinned=spare_pinned or actor.spare_pinned,
                 permit=permit or actor.permit,
+                timezone=timezone or actor.timezone,
             )
         )
 

@@ -14,6 +14,9 @@ from langmem_tools.language.date_patterns import COUNT, length
 from langmem_tools.language.dates import Mention, find_mentions, lowered
 from langmem_tools.language.periods import DAY_LONG, Period, days, midnight
 
+# The types of memory for which `planned` holds.
+PLANNED_TYPES = frozenset({"plan", "event", "commitment", "goal"})
+
 # A longer text is a note on many things, whichever dates it holds.
 _MAX_CHARACTERS = 500
 # "The wedding on 3 May", said in June, is more likely the one just gone.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,9 +35,9 @@ class Scored(NamedTuple):
     recency: float
     frequency: float
 
-    def as_match(self) -> Match:
+    def as_match(self, now: datetime) -> Match:
         scores = dict(zip(self._fields[1:], self[1:], strict=True))
-        return Match.model_validate({"memory": self.entry.copy_of_record(), **scores})
+        return Match.model_validate({"memory": self.entry.record_at(now), **scores})
 
 
 def rank(
@@ -63,7 +63,8 @@ def rank(
     rows: list[tuple[list[float], int, Candidates]] = []
     for some, similarity, passed in zip(candidates, similar, passing, strict=True):
         slots = np.flatnonzero(some.mask & passed)
-        scores = _scores(some, slots, similarity, weights, now)
+        columns = (similarity, *map(some.column, ("updated", "uses", "pinned")))
+        scores = _scores([column[slots] for column in columns], weights, now)
         best = highest(scores[0], limit)
         rows += zip(scores.T[best].tolist(), slots[best].tolist(), [some] * len(best), strict=True)
     # Of equal matches, the one saved last comes first.
@@ -73,6 +74,15 @@ def rank(
         for scores, slot, some in rows[:limit]
         if scores[0] >= min_confidence
     ]
+
+
+def score(entry: Entry, similarity: float, weights: Weights, now: datetime) -> Scored:
+    """One memory's scores, had it matched this well."""
+    record = entry.record
+    columns = (similarity, record.updated_at.timestamp(), record.access_count, record.pinned)
+    return Scored(
+        entry, *_scores([np.array([value]) for value in columns], weights, now)[:, 0].tolist()
+    )
 
 
 def relevant(
@@ -104,14 +114,14 @@ def highest(values: NDArray[np.floating], count: int) -> Slots:
 
 
 def _scores(
-    candidates: Candidates, slots: Slots, similarity: Floats, weights: Weights, now: datetime
+    columns: Sequence[NDArray[Any]], weights: Weights, now: datetime
 ) -> NDArray[np.float64]:
-    """Rows of confidence, similarity, recency and frequency, with a column for each of `slots`."""
-    age = np.maximum(now.timestamp() - candidates.column("updated")[slots], 0)
-    uses = candidates.column("uses")[slots]
-    scores = np.empty((4, len(slots)))
-    scores[1] = similarity[slots]
-    scores[2] = np.where(candidates.column("pinned")[slots], 1, np.exp2(-age / weights._seconds))
+    """Rows of confidence, similarity, recency and frequency, with a column for each memory."""
+    similarity, updated, uses, pinned = columns
+    age = np.maximum(now.timestamp() - updated, 0)
+    scores = np.empty((4, len(similarity)))
+    scores[1] = similarity
+    scores[2] = np.where(pinned, 1, np.exp2(-age / weights._seconds))
     scores[3] = uses / (uses + _HALF_USES)
     total = weights.similarity * scores[1] + weights.recency * scores[2]
     scores[0] = np.minimum(total + weights.frequency * scores[3], 1)

@@ -16,7 +16,7 @@ from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.storage.cipher import Cipher, Key, make_cipher
 from langmem_tools.storage.protocol import StoreInfo, StoreOptions
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST_ID = "manifest"
 
 # Re-embedding fills the field that is not in use, then switches to it in one write.
@@ -41,6 +41,7 @@ class Manifest:
     embedding_field: str = EMBEDDING_FIELDS[0]
     # In a copy: the original's digest key, sealed. Ledgers, turns and items are filed under it.
     digest_key: str | None = None
+    format: int = FORMAT
 
     @classmethod
     def first(cls, options: StoreOptions) -> "Manifest | None":
@@ -60,7 +61,9 @@ class Manifest:
         try:
             check_format(row["format"])
             names = (row["embedder"], row["probe"], row["embedding"])
-            return cls(row["salt"], row.get("key_check"), *names, row.get("digest_key"))
+            return cls(
+                row["salt"], row.get("key_check"), *names, row.get("digest_key"), row["format"]
+            )
         except (KeyError, TypeError):
             raise StoreError(
                 "The store's manifest is missing or damaged. Restore the store from a backup."
@@ -68,7 +71,7 @@ class Manifest:
 
     def to_row(self) -> dict[str, Any]:
         row = {
-            "format": FORMAT,
+            "format": self.format,
             # So that Chroma's query for owners' counters finds this row as well.
             "head": MANIFEST_ID,
             "salt": self.salt,

@@ -29,6 +29,16 @@ class Payload(BaseModel):
     revision: str = ""
 
     @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """Raises `ValueError` for damaged text."""
+        payload = cls.model_validate_json(text)
+        record = payload.record
+        # Format 1 has no `valid_from`. A text that replaced another has held since it did.
+        if payload.version and "valid_from" not in record.model_fields_set:
+            payload.record = record.model_copy(update={"valid_from": record.updated_at})
+        return payload
+
+    @classmethod
     def of(cls, entry: Entry) -> Self:
         """Without the entry's use, which a store keeps apart so that counting rewrites no text."""
         fields = {name: getattr(entry, name) for name in cls.model_fields}

@@ -1,10 +1,12 @@
 """What each tool does, given arguments that have been parsed."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from langmem_tools.agent.memory import AgentMemory, default_type, scope_to_write
 from langmem_tools.domain.entry import fold_topic
+from langmem_tools.domain.times import check_local_time
 from langmem_tools.domain.validation import fold
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import InvalidInputError, NotFoundError
@@ -32,26 +34,36 @@ class Call:
     options: AgentMemory
     source: str | None
 
+    @property
+    def now(self) -> datetime:
+        return self.engine.local_now()
+
 
 def save(call: Call, content: str, scope: str | None = None, **labels: Any) -> Reply:
     content, labels["source"] = replies.without_footers(content), call.source
+    if expires_at := labels.pop("expires_at", None):
+        labels.setdefault("ttl", _seconds_until(expires_at, call.now))
     if replaces := labels.pop("replaces", None):
         old = call.engine.get(replaces.strip())
-        return replies.saved(_replace(call, old, content, labels | {"scope": scope}))
+        return replies.saved(_replace(call, old, content, labels | {"scope": scope}), call.now)
     # Left out, the type is that of the memory with this topic, or else "fact".
     if (type := default_type(call.options.types)) != "fact":
         labels.setdefault("type", type)
     scope = scope_to_write(call.engine, scope)
-    return replies.saved(call.engine.save(content, scope=scope, **labels))
+    saved = call.engine.save(content, scope=scope, **labels)
+    earlier = call.engine.history(saved.memory.id) if saved.status == "replaced" else []
+    return replies.saved(saved, call.now, earlier[-1] if earlier else None)
 
 
 def search(call: Call, query: str, limit: int | None = None, **filters: Any) -> Reply:
     if not query.strip():
-        return replies.newest(call.engine.list_memories(limit=limit or LIST_LIMIT, **filters))
+        return replies.newest(
+            call.engine.list_memories(limit=limit or LIST_LIMIT, **filters), call.now
+        )
     matches = call.engine.search(
         query, limit=limit or SEARCH_LIMIT, min_confidence=call.options.min_confidence, **filters
     )
-    return replies.found(matches)
+    return replies.found(matches, call.now)
 
 
 def context(call: Call, query: str) -> Reply:
@@ -67,25 +79,27 @@ def forget(call: Call, query: str) -> Reply:
     scopes = writable.intersection(PRIVATE_SCOPES) or writable
     named = _with_id(call, query)
     if named is None or named.scope not in scopes:
-        return replies.forgotten(call.engine.forget(query, scopes=scopes))
+        return replies.forgotten(call.engine.forget(query, scopes=scopes), call.now)
     match = ForgetMatch(memory=named, score=1.0)
     if named.pinned:
-        return replies.forgotten(Forgotten(deleted=[], near_misses=[match]))
+        return replies.forgotten(Forgotten(deleted=[], near_misses=[match]), call.now)
     call.engine.delete(named.id)
-    return replies.forgotten(Forgotten(deleted=[match], near_misses=[]))
+    return replies.forgotten(Forgotten(deleted=[match], near_misses=[]), call.now)
 
 
 def list_page(call: Call, limit: int = LIST_LIMIT, offset: int = 0, **filters: Any) -> Reply:
     records = call.engine.list_memories(limit=limit, offset=offset, **filters)
-    return replies.page(records, offset, call.engine.count(**filters))
+    return replies.page(records, offset, call.engine.count(**filters), call.now)
 
 
 def update(call: Call, id: str, **fields: Any) -> Reply:
     if not fields:
         raise InvalidInputError("Nothing to change. Pass content or another field with the id.")
+    if status := fields.pop("status", None):
+        fields["valid_until"] = call.now if status == "ended" else None
     if call.source and "content" in fields:
         fields["source"] = call.source
-    return replies.changed("Updated", call.engine.update(id.strip(), **fields))
+    return replies.changed("Updated", call.engine.update(id.strip(), **fields), call.now)
 
 
 def delete(call: Call, id: str | None = None, topic: str | None = None) -> Reply:
@@ -97,7 +111,7 @@ def delete(call: Call, id: str | None = None, topic: str | None = None) -> Reply
         record = (_with_id(call, id) if id else None) or _with_topic(call, name)
     else:
         raise InvalidInputError("Pass the id or the topic of the memory to delete.")
-    return replies.changed("Deleted", call.engine.delete(record.id))
+    return replies.changed("Deleted", call.engine.delete(record.id), call.now)
 
 
 def _replace(call: Call, old: MemoryRecord, content: str, labels: dict[str, Any]) -> Saved:
@@ -130,7 +144,15 @@ def _replace(call: Call, old: MemoryRecord, content: str, labels: dict[str, Any]
     engine.delete_many([copy.id], cancel_learning=False)
     memory = engine.update(old.id, topic=copy.topic) if copy.topic else saved.memory
     related = [record for record in saved.related if record.id != copy.id]
-    return Saved(memory=memory, status=saved.status, related=related)
+    linked = [record for record in saved.linked if record.id != copy.id]
+    return Saved(memory=memory, status=saved.status, related=related, linked=linked)
+
+
+def _seconds_until(time: str, now: datetime) -> float:
+    expiry = check_local_time("expires_at", time, now.tzinfo or UTC, end_of_day=True)
+    if expiry <= now:
+        raise InvalidInputError(f"expires_at has passed: today is {now.date()}. Pass a later one.")
+    return (expiry - now).total_seconds()
 
 
 def _with_id(call: Call, id: str) -> MemoryRecord | None:

@@ -19,8 +19,8 @@ _SAVE = (
     "constraints, decisions and preferences. Save one self-contained statement per call, with "
     'names and dates spelled out, such as "Ann deploys the billing service on Fridays". '
     "{corrections}Do not save secrets, the passing state of a task, what a look at the code or "
-    "git log would show, or what you have just recalled. When a fact changes, save the new one "
-    "with the same topic, or with replaces set to the old one's id."
+    "git log would show, or what you have just recalled. When a fact changes, just save the "
+    "new one: the reply says what it ended."
 )
 _CORRECTIONS = 'Save a correction as type "feedback", with its reason. '
 _SEARCH = (
@@ -99,11 +99,15 @@ def _writing(types: Sequence[str], writable: Sequence[str]) -> dict[str, Definit
         "replaces": text("The id of an outdated memory that this one replaces."),
         "scope": choice(f"Where it applies. Usually leave it out. {meanings}".strip(), writable),
         **labels,
+        "due_at": text("For a plan or event: its ISO date or time, if the text does not say."),
+        "ttl": whole_number("Seconds after which it is erased. Usually leave it out.", 1, 10**10),
+        "expires_at": text("The ISO date or time at which it is erased, in place of ttl."),
     }
     update = {
         "id": text("The memory's id.", required=True),
         "content": text("The whole new text."),
         **labels,
+        "status": choice("Mark it as no longer true, or as still true.", ["ended", "current"]),
     }
     description = _SAVE.format(corrections=_CORRECTIONS if "feedback" in types else "")
     return {
@@ -123,6 +127,7 @@ def _reading(types: Sequence[str]) -> dict[str, Definition]:
         "query": text("What to look for, in plain words.", required=True),
         "limit": _limit(actions.SEARCH_LIMIT),
         **filters,
+        "as_of": text("An ISO date, to search as things stood then. Usually leave it out."),
     }
     context = {"query": text("The task or question at hand.", required=True)}
     page = {

@@ -1,6 +1,7 @@
 """What the tools answer: short text for the model, and a typed artifact for the program."""
 
 import re
+from datetime import datetime
 from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
@@ -12,6 +13,7 @@ from langmem_tools.domain.block import (
     quote,
     quote_type,
     shortened,
+    time_labels,
 )
 from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved
 
@@ -44,28 +46,42 @@ class Reply(NamedTuple):
     artifact: BaseModel
 
 
-def saved(result: Saved) -> Reply:
+def saved(result: Saved, now: datetime, replaced: MemoryRecord | None = None) -> Reply:
+    """`replaced` is the text that a topic has just pushed out."""
     verb = {"created": "Saved", "duplicate": "Already known, confirmed", "replaced": "Replaced"}
-    text = f"{verb[result.status]} {_preview(result.memory)}"
-    if result.related:
-        text += (
-            "\nIt may contradict these. If one is outdated, save again with replaces set to its id."
-            f"\n{listing(result.related, _PREVIEW_CHARS)}"
-        )
-    return Reply(text, result)
+    named = {record.id for record in (*result.superseded, *result.linked)}
+    others = [
+        record for record in result.related if record.id not in named and not record.valid_until
+    ]
+    notes = {
+        "It took the place of this, which had the same topic. If both are true, save this again "
+        "without a topic.": [replaced] if replaced else [],
+        "It ended these, which are kept as history. If one is still true, save its text again with "
+        "replaces set to its id.": result.superseded,
+        "It may contradict these. If one is outdated, save again with replaces set to its id.": [
+            *result.linked,
+            *others,
+        ],
+    }
+    lines = [f"{verb[result.status]} {_preview(result.memory, now)}"]
+    lines += [
+        f"{note}\n{listing(some, _PREVIEW_CHARS, now)}" for note, some in notes.items() if some
+    ]
+    return Reply("\n".join(lines), result)
 
 
-def found(matches: list[Match]) -> Reply:
+def found(matches: list[Match], now: datetime) -> Reply:
     chars = _share(len(matches))
     lines = [
-        line_with_id(match.memory, chars, f"confidence {match.confidence:.2f}") for match in matches
+        line_with_id(match.memory, chars, now, f"confidence {match.confidence:.2f}")
+        for match in matches
     ]
     text = frame(lines) if lines else "No memories matched."
     return Reply(text, SearchResults(matches=matches))
 
 
-def newest(records: list[MemoryRecord]) -> Reply:
-    text = listing(records, _share(len(records))) if records else "No memories found."
+def newest(records: list[MemoryRecord], now: datetime) -> Reply:
+    text = listing(records, _share(len(records)), now) if records else "No memories found."
     return Reply(text, SearchResults(newest=records))
 
 
@@ -75,24 +91,25 @@ def context(block: ContextBlock) -> Reply:
     return Reply(f"{block.text}\n{_count(block.count)} used.", block)
 
 
-def forgotten(result: Forgotten) -> Reply:
+def forgotten(result: Forgotten, now: datetime) -> Reply:
     deleted = [match.memory for match in result.deleted]
     near = [match.memory for match in result.near_misses]
     if deleted:
-        text = f"Deleted {_count(len(deleted))}:\n{listing(deleted, _PREVIEW_CHARS)}"
+        text = f"Deleted {_count(len(deleted))}:\n{listing(deleted, _PREVIEW_CHARS, now)}"
     else:
         text = "Nothing matched, so nothing was deleted."
     if near:
         text += (
             "\nNear misses, which were kept. If the user meant one, call again with its exact text "
-            f"or its id. Only a person can delete a pinned one.\n{listing(near, 500)}"
+            f"or its id. Only a person can delete a pinned one.\n{listing(near, 500, now)}"
         )
     return Reply(text, result)
 
 
-def page(records: list[MemoryRecord], offset: int, total: int) -> Reply:
+def page(records: list[MemoryRecord], offset: int, total: int, now: datetime) -> Reply:
     lines = [
-        line_with_id(record, _PREVIEW_CHARS, *_described(record.description)) for record in records
+        line_with_id(record, _PREVIEW_CHARS, now, *_described(record.description))
+        for record in records
     ]
     if lines:
         text = f"{frame(lines)}\nShowing {offset + 1} to {offset + len(lines)} of {total}."
@@ -101,8 +118,8 @@ def page(records: list[MemoryRecord], offset: int, total: int) -> Reply:
     return Reply(text, MemoryList(memories=records, total=total))
 
 
-def changed(verb: str, record: MemoryRecord) -> Reply:
-    return Reply(f"{verb} {_preview(record)}", record)
+def changed(verb: str, record: MemoryRecord, now: datetime) -> Reply:
+    return Reply(f"{verb} {_preview(record, now)}", record)
 
 
 def without_footers(text: str) -> str:
@@ -114,9 +131,10 @@ def _described(description: str | None) -> list[str]:
     return [f"description {quote(description)}"] if description else []
 
 
-def _preview(record: MemoryRecord) -> str:
+def _preview(record: MemoryRecord, now: datetime) -> str:
     content = quote(shortened(record.content, _PREVIEW_CHARS))
-    return f"[{quote_type(record.type)}, {record.scope} scope, id {record.id}] {content}"
+    labels = [quote_type(record.type), f"{record.scope} scope", *time_labels(record, now)]
+    return f"[{', '.join(labels)}, id {record.id}] {content}"
 
 
 def _share(memories: int) -> int:

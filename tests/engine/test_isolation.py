@@ -128,11 +128,12 @@ class Callers(RuleBasedStateMachine):
     def forget(self, data, text, filters):
         ids, engine = self.pick(data)
         result = engine.forget(text, **filters)
-        assert {m.memory.id for m in result.deleted + result.near_misses} <= self.visible(
-            ids
-        ).keys()
+        # An earlier version has its memory's id before a dot, and goes without that memory.
+        named = {m.memory.id.partition(".")[0] for m in result.deleted + result.near_misses}
+        assert named <= self.visible(ids).keys()
         for match in result.deleted:
-            del self.model[match.memory.id]
+            if "." not in match.memory.id:
+                del self.model[match.memory.id]
 
     @rule(data=st.data(), scope=scopes)
     def clear(self, data, scope):

@@ -134,7 +134,11 @@ def test_update_changes_only_what_is_given(ann, clock):
     clock.advance(seconds=5)
     new = ann.update(old.id, "Likes sailing", subject=None, ttl=None)
     expected = {"content": "Likes sailing", "subject": None, "expires_at": None}
-    assert new == ann.get(old.id) == old.model_copy(update=expected | {"updated_at": clock.now})
+    assert (
+        new
+        == ann.get(old.id)
+        == old.model_copy(update=expected | dict.fromkeys(["updated_at", "valid_from"], clock.now))
+    )
     assert contents(ann.search("sailing")) == ["Likes sailing"]
     ann.update(old.id, tags=["b"])
     assert ann.history(old.id) == [old]

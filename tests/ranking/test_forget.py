@@ -75,10 +75,10 @@ def test_a_store_of_one_is_no_easier_to_empty(memory):
     assert len(memory.forget("my TypeScript preference").deleted) == 1
 
 
-def test_a_fact_told_twice_goes_twice_but_not_by_exact_text(memory):
+def test_a_fact_told_twice_goes_twice(memory):
     twice = ["Sam is allergic to eggs.", "Eggs give Sam an allergic reaction."]
     memory.save_many([*twice, "Sam plays the oboe.", "Ida is allergic to eggs."])
-    assert contents(memory.forget(twice[0], dry_run=True).deleted) == twice[:1]
+    assert contents(memory.forget(twice[0], dry_run=True).deleted) == twice
     assert set(contents(memory.forget("Sam's egg allergy").deleted)) == set(twice)
 
 

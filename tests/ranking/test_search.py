@@ -59,7 +59,7 @@ def test_confidence_is_the_weighted_sum_and_sets_the_order(stocked):
 def test_recency_decides_between_close_matches_and_buries_no_better_one(timed, clock):
     old, close, worse = "The gate code is 4417", "The gate code is 4471", "The garden gate squeaks"
     timed.save(old, created_at=clock() - timedelta(days=365))
-    timed.save_many([close, worse])
+    timed.save_many({"content": text, "supersede": False} for text in (close, worse))
     for _ in range(30):
         timed.search("squeaking", limit=1)
     assert contents(timed.search("gate code", min_similarity=0)) == [close, old, worse]

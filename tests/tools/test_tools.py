@@ -25,8 +25,9 @@ def run(memory):
 def test_the_four_tools_and_their_arguments(memory):
     schemas = {tool.name: tool.schema for tool in Toolbox(memory).tools}
     assert {name: " ".join(schema["properties"]) for name, schema in schemas.items()} == {
-        "save_memory": "content type topic replaces scope subject description tags",
-        "search_memory": "query limit types scopes",
+        "save_memory": "content type topic replaces scope subject description tags "
+        "due_at ttl expires_at",
+        "search_memory": "query limit types scopes as_of",
         "get_memory_context": "query",
         "forget_memory": "query",
     }

@@ -5,8 +5,8 @@ import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
-from langmem_tools.agent.learning.chat import asker
 from langmem_tools.agent.learning.lessons import Lesson
+from langmem_tools.engine.chat import asker
 from langmem_tools.errors import LangmemToolsError
 
 logger = logging.getLogger("langmem_tools")

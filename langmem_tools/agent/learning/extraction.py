@@ -55,8 +55,8 @@ def rules(types: Sequence[str], now: datetime) -> str:
     return _RULES.format(types=", ".join(types), today=now.date().isoformat())
 
 
-def material(messages: Sequence[Message], known: Sequence[MemoryRecord]) -> str:
-    memories = listing(known, 1000) if known else "None."
+def material(messages: Sequence[Message], known: Sequence[MemoryRecord], now: datetime) -> str:
+    memories = listing(known, 1000, now) if known else "None."
     turns = "\n".join(f"{quote(message.speaker)}: {quote(message.content)}" for message in messages)
     return f"Known memories:\n{memories}\n\nConversation:\n{turns}"
 

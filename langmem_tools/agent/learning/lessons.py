@@ -7,7 +7,6 @@ from typing import Any
 
 from langmem_tools.agent.exchanges import asks_to_forget, exchanges
 from langmem_tools.agent.learning import extraction
-from langmem_tools.agent.learning.chat import Ask, asker
 from langmem_tools.agent.learning.extraction import Fact
 from langmem_tools.agent.memory import check_types, default_type, scope_to_write
 from langmem_tools.domain.block import split_recalled
@@ -19,6 +18,7 @@ from langmem_tools.engine import (
     RevokedError,
     check_engine,
 )
+from langmem_tools.engine.chat import Ask, asker
 from langmem_tools.errors import InvalidInputError, NotFoundError
 from langmem_tools.language.spelling import restatement_key
 from langmem_tools.models import PRIVATE_SCOPES, MemoryRecord, Saved
@@ -91,8 +91,10 @@ class Lesson:
         try:
             self.engine.conversations.check_permit()
             known = self._known()
-            rules = extraction.rules(self.types, self.engine.now())
-            facts = extraction.read_facts(ask(rules, extraction.material(self.messages, known)))
+            rules = extraction.rules(self.types, now := self.engine.local_now())
+            facts = extraction.read_facts(
+                ask(rules, extraction.material(self.messages, known, now))
+            )
             for fact in self._news(facts):
                 if result := self._store(fact, known):
                     saved.append(result)

@@ -128,6 +128,9 @@ class Collection:
             with self._writing([]) as collection:
                 collection.delete(batch)
 
+    def mark_format(self) -> None:
+        """Record this release's format wherever one is read before the collection opens."""
+
     def owe_scrub(self, *, deferred: bool) -> None:
         """Record, before erasing, that the files will need a scrub."""
 

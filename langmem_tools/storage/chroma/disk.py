@@ -80,13 +80,17 @@ def inspect(folder: Path) -> None:
 def claim(folder: Path) -> None:
     """Mark a new folder as ours. The caller holds its lock."""
     if not (folder / MARKER).exists():
-        require_space(folder, 0)
-        draft = folder / f"{MARKER}.new"
-        with draft.open("w") as file:
-            json.dump({"format": FORMAT}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(folder / MARKER)
+        write_marker(folder)
+
+
+def write_marker(folder: Path) -> None:
+    require_space(folder, 0)
+    draft = folder / f"{MARKER}.new"
+    with draft.open("w") as file:
+        json.dump({"format": FORMAT}, file)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(folder / MARKER)
 
 
 def require_space(folder: Path, needed: int, advice: str = "") -> None:

@@ -90,6 +90,10 @@ class FolderCollection(Collection):
         for batch in batches(values, self._filter_size):
             yield from tables.find(self._database, field, batch)
 
+    def mark_format(self) -> None:
+        with disk.file_errors(self._folder):
+            disk.write_marker(self._folder)
+
     def owe_scrub(self, *, deferred: bool) -> None:
         if not deferred:
             self._require_space_to_scrub()

@@ -100,7 +100,7 @@ class Codec:
 
     def payload(self, row_id: str, row: Row) -> Payload:
         try:
-            return Payload.model_validate_json(self.cipher.open_text(row["record"], row_id))
+            return Payload.from_json(self.cipher.open_text(row["record"], row_id))
         except (KeyError, TypeError, ValueError):
             raise damaged(row_id) from None
 

@@ -10,14 +10,14 @@ from langmem_tools.domain.entry import Address, Entry, Owner, Version
 from langmem_tools.embedding import Embedder
 from langmem_tools.errors import StoreError
 from langmem_tools.storage.changes import Changes, Expected
-from langmem_tools.storage.chroma import upkeep
+from langmem_tools.storage.chroma import migration, upkeep
 from langmem_tools.storage.chroma.collection import BusyError, Row
 from langmem_tools.storage.chroma.database import Database
 from langmem_tools.storage.chroma.disk import NoSpaceError
 from langmem_tools.storage.chroma.rows import OWNER, microseconds, owner_key_of
 from langmem_tools.storage.cipher import Cipher
 from langmem_tools.storage.lookups import By
-from langmem_tools.storage.manifest import MANIFEST_ID, Manifest
+from langmem_tools.storage.manifest import FORMAT, MANIFEST_ID, Manifest
 from langmem_tools.storage.owner_index import IndexedReads, OwnerIndex
 from langmem_tools.storage.protocol import RepairReport, StoreInfo, StoreOptions
 
@@ -34,6 +34,10 @@ class ChromaStore(IndexedReads):
         self._checked: Manifest | None = None
         database.unlock(options)
         self._check_embedder()
+        if database.manifest.format < FORMAT:
+            with self._locked():
+                database.refresh([])
+                migration.migrate(database)
 
     @property
     def manifest(self) -> Manifest:

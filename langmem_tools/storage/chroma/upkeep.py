@@ -16,7 +16,7 @@ def reembed(database: Database, embedder: Embedder) -> int:
     """Write new vectors beside the old, switch over in one write, then drop the old."""
     old, new = database.manifest.embedding_field, database.manifest.spare_field
     done: list[str] = []
-    for rows in _pages(database, "Re-embedding"):
+    for rows in pages(database, "Re-embedding"):
         memories = {row_id: row for row_id, row in rows.items() if OWNER in row}
         _write_embeddings(database, memories, embedder, new)
         done += memories
@@ -33,7 +33,7 @@ def repair(database: Database, embedder: Embedder, *, dry_run: bool) -> RepairRe
     unreadable: list[str] = []
     unembedded: dict[str, Row] = {}
     owners: set[str] = set()
-    for rows in _pages(database, "Checking"):
+    for rows in pages(database, "Checking"):
         for row_id, row in rows.items():
             if OWNER not in row and "parent" not in row:
                 continue
@@ -59,7 +59,7 @@ def repair(database: Database, embedder: Embedder, *, dry_run: bool) -> RepairRe
     return RepairReport(memories, versions, list(unembedded), unreadable)
 
 
-def _pages(database: Database, label: str) -> Iterator[dict[str, Row]]:
+def pages(database: Database, label: str) -> Iterator[dict[str, Row]]:
     ids = database.collection.all_ids()
     with progress(label, len(ids), "rows") as advance:
         for batch in batches(ids, min(500, database.collection.batch_size)):

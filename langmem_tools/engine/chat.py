@@ -20,8 +20,8 @@ def asker(model: Any) -> Ask:
     if callable(model):
         return lambda rules, material: _text(_awaited(model(f"{rules}\n\n{material}")))
     raise ConfigurationError(
-        "Learning needs a LangChain chat model, a LlamaIndex LLM, or a function from a prompt to "
-        f"a reply, not {type(model).__name__}."
+        "A model must be a LangChain chat model, a LlamaIndex LLM, or a function from a prompt "
+        f"to a reply, not {type(model).__name__}."
     )
 
 
