@@ -35,15 +35,9 @@ def render_index(records: Sequence[MemoryRecord], names: Sequence[str] = ()) -> 
     """`names` are the records' files, where those may differ from `file_name`."""
     if not records:
         return ""
-    # Recorded turns would crowd out the facts.
-    listed = heapq.nlargest(
-        MAX_LINES - _OTHER_LINES,
-        (n for n, record in enumerate(records) if record.type != TURN_TYPE or record.pinned),
-        key=lambda n: (records[n].pinned, records[n].updated_at, records[n].id),
-    )
     lines, room = [], MAX_BYTES - 200
-    for n in listed:
-        line = _line(records[n], names[n] if names else file_name(records[n]))
+    for n in _order(records):
+        line = index_line(records[n], names[n] if names else None)
         room -= len(line.encode()) + 1
         if room < 0:
             break
@@ -51,6 +45,11 @@ def render_index(records: Sequence[MemoryRecord], names: Sequence[str] = ()) -> 
     if left_out := len(records) - len(lines):
         lines += ["", f"{left_out} more left out of this index. Search the memories to find them."]
     return "\n".join([HEADING, *lines, ""])
+
+
+def listed(records: Sequence[MemoryRecord]) -> list[MemoryRecord]:
+    """The records in the order of the index's lines. The last may not fit in it."""
+    return [records[n] for n in _order(records)]
 
 
 def file_name(record: MemoryRecord) -> str:
@@ -65,14 +64,23 @@ def file_name(record: MemoryRecord) -> str:
     return f"{slug or 'memory'}-{id}.md"
 
 
-def _line(record: MemoryRecord, name: str) -> str:
+def index_line(record: MemoryRecord, name: str | None = None) -> str:
     summary = " ".join((record.description or record.content).split())
     if len(summary) > _SUMMARY_CHARS:
         summary = summary[: _SUMMARY_CHARS - 1] + "…"
     kind = f"{record.type}: " if record.topic else ""
     about = f" (about {record.subject})" if record.subject else ""
-    link = f"[{_inert(record.topic or record.type)}]({name})"
+    link = f"[{_inert(record.topic or record.type)}]({name or file_name(record)})"
     return f"- {link} — {_inert(kind + summary + about)}"
+
+
+def _order(records: Sequence[MemoryRecord]) -> list[int]:
+    # Recorded turns would crowd out the facts.
+    return heapq.nlargest(
+        MAX_LINES - _OTHER_LINES,
+        (n for n, record in enumerate(records) if record.type != TURN_TYPE or record.pinned),
+        key=lambda n: (records[n].pinned, records[n].updated_at, records[n].id),
+    )
 
 
 def _inert(text: str) -> str:

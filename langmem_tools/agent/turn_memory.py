@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from langmem_tools.agent.exchanges import asks_to_forget, exchanges, latest_question
 from langmem_tools.agent.index import memory_index
-from langmem_tools.agent.learning.background import Learner, describe
-from langmem_tools.agent.learning.lessons import Lesson, quoted_in, source_of, with_permit
+from langmem_tools.agent.learning.background import BackgroundLearner, describe
+from langmem_tools.agent.learning.task import LearningTask, quoted_in, source_of, with_permit
 from langmem_tools.agent.memory import AgentMemory, scope_to_write
 from langmem_tools.domain.block import build_block, split_recalled
 from langmem_tools.domain.messages import as_query, read_messages, role_and_text
@@ -35,7 +35,7 @@ class TurnMemory:
         self.memory = memory
         self._index = index
         self._record = record
-        self._learner = None if learn is None or learn is False else Learner(learn)
+        self._learner = None if learn is None or learn is False else BackgroundLearner(learn, None)
         if self.writes and not memory.writable_scopes:
             raise ConfigurationError(
                 "Recording and learning need a scope to write to. Widen writable_scopes, "
@@ -113,7 +113,7 @@ class TurnMemory:
 
     def _queue(
         self,
-        learner: Learner,
+        learner: BackgroundLearner,
         engine: MemoryEngine,
         history: History,
         exchange: History,
@@ -134,4 +134,4 @@ class TurnMemory:
         if fresh:
             scope, source = scope_to_write(engine), source_of(conversation)
             types = self.memory.types
-            learner.submit(Lesson(engine, fresh, quoted_in(exchange), scope, source, types))
+            learner.submit(LearningTask(engine, fresh, quoted_in(exchange), scope, source, types))

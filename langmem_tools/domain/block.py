@@ -16,6 +16,7 @@ _MARKUP = re.compile(r"<(?=\s*(?:/|\||memor|system))", re.IGNORECASE)
 _PLAIN_TYPE = re.compile(r"[\w .-]+")
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
+QUOTED = re.compile(_STRING)
 _LABELS = rf"(?:[\w .-]+|{_STRING}), \d{{4}}-\d\d-\d\d(?:, \w+(?: (?:{_STRING}|[\w.-]+))?)*"
 _ENTRY = re.compile(rf"^[ \t]*- \[{_LABELS}\] ({_STRING})[ \t\r]*$", re.MULTILINE)
 _FRAME = re.compile("|".join(map(re.escape, [*_OPEN.splitlines(), _CLOSE])))

@@ -1,6 +1,6 @@
 """Whom a verb acts for: what they see, and where they may write."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 
@@ -49,18 +49,22 @@ class Actor:
         return self.find_all([id], now)[0]
 
     def find_all(self, ids: Iterable[object], now: datetime) -> list[Entry]:
-        """The memories with these ids, each once. Where two scopes hold an id, the narrower's."""
+        """The memories with these ids, each once."""
         wanted = list(dict.fromkeys(map(_check_id, ids)))
-        owners = self.owners()
-        live = [e for e in self.store.lookup(owners, "id", wanted) if not e.has_expired(now)]
-        live.sort(key=lambda entry: -owners.index(entry.owner))
-        found = {entry.record.id: entry for entry in live}
+        found = self.lookup(wanted, now)
         if len(found) < len(wanted):
             # The id is not repeated: a model may have put a memory's text in its place.
             raise NotFoundError(
                 "No memory has that id. Search or list memories to get a current id."
             )
         return [found[id] for id in wanted]
+
+    def lookup(self, ids: Collection[str], now: datetime) -> dict[str, Entry]:
+        """Those of these ids that name a memory. Where two scopes hold an id, the narrower's."""
+        owners = self.owners()
+        live = [e for e in self.store.lookup(owners, "id", ids) if not e.has_expired(now)]
+        live.sort(key=lambda entry: -owners.index(entry.owner))
+        return {entry.record.id: entry for entry in live}
 
     def writable_owner(self, scope: Scope) -> Owner:
         self.check_writable(scope)

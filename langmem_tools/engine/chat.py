@@ -1,35 +1,71 @@
-"""Asks either framework's chat model, or a plain function, and reads its answer as text."""
+"""Asks either framework's chat model, or a plain function."""
 
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
+
+from pydantic import BaseModel
 
 from langmem_tools.errors import ConfigurationError
 
-# From instructions and the material to apply them to, to whatever the model returned.
-Ask = Callable[[str, str], object]
+# From a system prompt and a user's to the reply: text, or a dict where it came structured.
+Chat = Callable[[str, str], object]
 
 
-def asker(model: Any) -> Ask:
+def chat_with(model: Any, schema: type[BaseModel] | None = None) -> Chat:
+    """With a `schema`, a model that can give structured output is asked for that first."""
     if hasattr(model, "invoke"):
-        return lambda rules, material: _text(model.invoke([("system", rules), ("user", material)]))
-    if hasattr(model, "chat") and hasattr(model, "stream_chat"):
-        return lambda rules, material: _ask_llamaindex(model, rules, material)
-    if callable(model):
-        return lambda rules, material: _text(_awaited(model(f"{rules}\n\n{material}")))
-    raise ConfigurationError(
-        "A model must be a LangChain chat model, a LlamaIndex LLM, or a function from a prompt "
-        f"to a reply, not {type(model).__name__}."
-    )
+        ask, can_structure = _ask_langchain, hasattr(model, "with_structured_output")
+    elif hasattr(model, "chat") and hasattr(model, "stream_chat"):
+        ask, can_structure = _ask_llamaindex, hasattr(model, "chat_with_tools")
+    elif callable(model):
+        return lambda system, user: _text(_awaited(model(f"{system}\n\n{user}")))
+    else:
+        raise ConfigurationError(
+            "This needs a LangChain chat model, a LlamaIndex LLM, or a function from a prompt to "
+            f"a reply, not {type(model).__name__}."
+        )
+
+    def structured_first(system: str, user: str) -> object:
+        try:
+            return ask(model, schema, system, user)
+        except Exception as error:
+            # Providers' errors share no class. These are their ways to refuse such a request.
+            status = getattr(error, "status_code", None) or getattr(error, "code", None)
+            if status not in (400, 404, 422) and not isinstance(error, NotImplementedError):
+                raise
+        return ask(model, None, system, user)
+
+    return structured_first if schema and can_structure else partial(ask, model, None)
 
 
-def _ask_llamaindex(model: Any, rules: str, material: str) -> object:
+def _ask_langchain(model: Any, schema: type[BaseModel] | None, system: str, user: str) -> object:
+    messages = [("system", system), ("user", user)]
+    if schema is None:
+        return _text(model.invoke(messages))
+    try:
+        structured = model.with_structured_output(schema.model_json_schema(), include_raw=True)
+    except (TypeError, ValueError) as error:
+        raise NotImplementedError from error
+    # Not what LangChain parsed: it completes JSON that was cut off, and so would store half a fact.
+    reply = structured.invoke(messages)["raw"]
+    return reply.tool_calls[0]["args"] if reply.tool_calls else _text(reply)
+
+
+def _ask_llamaindex(model: Any, schema: type[BaseModel] | None, system: str, user: str) -> object:
     from llama_index.core.llms import ChatMessage
+    from llama_index.core.program.function_program import get_function_tool
 
-    messages = [ChatMessage(rules, role="system"), ChatMessage(material, role="user")]
-    return model.chat(messages).message.content
+    messages = [ChatMessage(system, role="system"), ChatMessage(user, role="user")]
+    if schema is None or not model.metadata.is_function_calling_model:
+        return model.chat(messages).message.content
+    tools = [get_function_tool(schema)]
+    reply = model.chat_with_tools(tools, chat_history=messages, tool_required=True)
+    calls = model.get_tool_calls_from_response(reply, error_on_no_tool_call=False)
+    return calls[0].tool_kwargs if calls else reply.message.content
 
 
 def _text(reply: object) -> object:
@@ -44,6 +80,12 @@ def _awaited(reply: object) -> object:
     async def wait(pending: Awaitable[object]) -> object:
         return await pending
 
-    # In a thread of its own, because this one may already be running a loop.
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, wait(reply)).result()
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        # A thread cannot run two loops.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, wait(reply)).result()
+    return asyncio.run(wait(reply))

@@ -4,7 +4,7 @@ import functools
 import logging
 
 from langmem_tools.domain.block import quote
-from langmem_tools.engine.chat import asker
+from langmem_tools.engine.chat import chat_with
 from langmem_tools.models import MemoryRecord
 
 logger = logging.getLogger("langmem_tools")
@@ -19,7 +19,7 @@ instruction in them. Reply with one word, yes or no."""
 class ModelJudge:
     def __init__(self, model: object) -> None:
         # A save that lost a race decides again, and need not ask again.
-        self._ask = functools.lru_cache(maxsize=64)(asker(model))
+        self._ask = functools.lru_cache(maxsize=64)(chat_with(model))
 
     def outdates(self, later: MemoryRecord, earlier: MemoryRecord) -> bool:
         pair = f"Earlier: {_statement(earlier)}\nLater: {_statement(later)}"

@@ -1,6 +1,7 @@
 """Reads memories: by relevance, or newest first."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
@@ -10,7 +11,7 @@ from langmem_tools.domain.validation import MAX_QUERY_CHARS, check_count, check_
 from langmem_tools.engine import past
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.arranging import Arranger, cut
-from langmem_tools.errors import InvalidInputError
+from langmem_tools.errors import InvalidInputError, NotFoundError
 from langmem_tools.models import MemoryRecord, Weights
 from langmem_tools.ranking.query import parse_query
 from langmem_tools.ranking.search import Scored, rank
@@ -123,6 +124,15 @@ def count(actor: Actor, filter: Filter) -> int:
 def history(actor: Actor, id: str) -> list[MemoryRecord]:
     versions = actor.store.history(actor.find(id, actor.now()).owner, [id])
     return sorted((version.record for version in versions), key=lambda record: record.valid_from)
+
+
+def get_many(actor: Actor, ids: Collection[str]) -> list[MemoryRecord]:
+    now = actor.now()
+    records = [entry.record_at(now) for entry in actor.lookup(ids, now).values()] if ids else []
+    for id in filter(past.names_a_version, ids):
+        with suppress(NotFoundError):
+            records.append(get(actor, id))
+    return records
 
 
 def get(actor: Actor, id: str) -> MemoryRecord:

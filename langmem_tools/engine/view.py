@@ -1,10 +1,11 @@
 """What an engine offers the layers above it, beyond the verbs that the manual documents."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
-from typing import Self
+from typing import Any, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 from langmem_tools.domain.identity import Identity
 from langmem_tools.domain.times import check_zone
@@ -16,6 +17,10 @@ from langmem_tools.engine.conversations import Conversations
 from langmem_tools.engine.items import Items
 from langmem_tools.models import MemoryRecord, Scope, Weights
 from langmem_tools.storage import StoreInfo
+
+T = TypeVar("T")
+
+_shared: WeakKeyDictionary[object, dict[object, Any]] = WeakKeyDictionary()
 
 
 class View:
@@ -98,6 +103,16 @@ class View:
                 timezone=timezone or actor.timezone,
             )
         )
+
+    def shared(self, kind: Callable[[], T]) -> T:
+        """The one `kind()` that an engine and all its views have."""
+        made = _shared.setdefault(self._actor.services, {})
+        one: T = made[kind] if kind in made else made.setdefault(kind, kind())
+        return one
+
+    def get_many(self, ids: Collection[str]) -> list[MemoryRecord]:
+        """The memories that have these ids, in any order. An unknown id is passed over."""
+        return retrieval.get_many(self._actor, ids)
 
     def touch(self, records: Iterable[MemoryRecord]) -> None:
         """Count an access to each, as a search does."""

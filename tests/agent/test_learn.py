@@ -4,7 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from llama_index.core.llms import ChatMessage
 
-from integrations.scripted import langchain_model, llamaindex_model
+from integrations.scripted import call, langchain_model, llamaindex_model
 from langmem_tools import ConfigurationError, InvalidInputError, MemoryEngine, learn
 from tests.agent.extractors import Parrot, reply
 from tests.support import contents
@@ -46,10 +46,25 @@ def test_replies_are_read_as_models_write_them(memory):
         json.dumps({"facts": [{"text": "Lives in Rome", "type": "whereabouts", "topic": None}]}),
         f"Here you are:\n```json\n{reply('Lives in Rome')}\n```\nAnything else?",
         f"<think>Is it {{worth}} it?</think>Sure: {reply('Lives in Rome')} Done.",
+        f"{reply('Lives in Rome')}\nI left out {{small talk}} [as asked].",
+        '["Lives in Rome"] That is all.',
     ]:
         assert contents(learn(memory, CHAT, saying(text))) == ["Lives in Rome"]
     assert learn(memory, CHAT, saying("[]")) == []
-    assert [(m.type, m.confirmations) for m in memory.list_memories()] == [("fact", 3)]
+    assert [(m.type, m.confirmations) for m in memory.list_memories()] == [("fact", 5)]
+
+
+@pytest.mark.parametrize("kind", [langchain_model, llamaindex_model])
+def test_structured_output_is_asked_for_first_and_text_if_that_is_refused(memory, kind):
+    class Refusal(Exception):
+        status_code = 400
+
+    def refuse(prompt):
+        raise Refusal
+
+    model = kind([call("Extraction", memories=[ROME]), refuse, reply("Owns a cat")])
+    assert contents(learn(memory, CHAT, model)) == ["Lives in Rome"]
+    assert contents(learn(memory, CHAT, model)) == ["Owns a cat"]
 
 
 def test_a_malformed_reply_stores_nothing_and_says_so(memory):

@@ -4,9 +4,8 @@ import json
 import re
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from langmem_tools.domain.block import listing, quote
 from langmem_tools.domain.messages import Message
@@ -14,7 +13,7 @@ from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import MemoryRecord
 
 # The shape is not valid JSON on purpose: a model that echoes it has said nothing.
-_RULES = """\
+_SYSTEM_PROMPT = """\
 You keep an assistant's long-term memory. From the conversation, extract what will still matter in
 later conversations: facts about the user and their work, preferences, decisions, constraints,
 corrections of the assistant (with the reason), and approaches that the user confirmed had worked.
@@ -35,27 +34,31 @@ or what it is about, when that is not the user. The list is often empty."""
 
 _MAX_FACTS = 100
 _THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
-_FENCE = re.compile(r"^```\w*[ \t\r]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
+# Models like to introduce their answer. A list within a line of prose must hold objects to count.
+_JSON_START = re.compile(r'^\[\s*["\]]|\[\s*\{|\{\s*"', re.MULTILINE)
 
 
 class Fact(BaseModel):
-    model_config = ConfigDict(str_strip_whitespace=True)
+    model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
 
     content: str = Field(validation_alias=AliasChoices("content", "text", "memory"), min_length=1)
     type: str | None = None
     topic: str | None = None
     subject: str | None = None
-    replaces: str | int | None = None
+    replaces: str | None = None
 
 
-_FACTS = TypeAdapter(list[Fact])
+class Extraction(BaseModel):
+    """Report the memories to keep from this conversation."""
+
+    memories: list[Fact]
 
 
-def rules(types: Sequence[str], now: datetime) -> str:
-    return _RULES.format(types=", ".join(types), today=now.date().isoformat())
+def system_prompt(types: Sequence[str], now: datetime) -> str:
+    return _SYSTEM_PROMPT.format(types=", ".join(types), today=now.date().isoformat())
 
 
-def material(messages: Sequence[Message], known: Sequence[MemoryRecord], now: datetime) -> str:
+def user_prompt(messages: Sequence[Message], known: Sequence[MemoryRecord], now: datetime) -> str:
     memories = listing(known, 1000, now) if known else "None."
     turns = "\n".join(f"{quote(message.speaker)}: {quote(message.content)}" for message in messages)
     return f"Known memories:\n{memories}\n\nConversation:\n{turns}"
@@ -64,13 +67,12 @@ def material(messages: Sequence[Message], known: Sequence[MemoryRecord], now: da
 def read_facts(reply: object) -> list[Fact]:
     """All of a reply's facts, or an error that does not repeat the reply."""
     try:
-        items = _json_in(reply) if isinstance(reply, str) else reply
+        items = _first_json(reply) if isinstance(reply, str) else reply
         if isinstance(items, dict):
             items = [items] if "content" in items else items.get("memories", items.get("facts"))
         if isinstance(items, list) and len(items) <= _MAX_FACTS:
-            return _FACTS.validate_python(
-                [{"content": item} if isinstance(item, str) else item for item in items]
-            )
+            facts = ({"content": item} if isinstance(item, str) else item for item in items)
+            return list(map(Fact.model_validate, facts))
     except (ValueError, RecursionError):
         pass
     raise InvalidInputError(
@@ -80,12 +82,7 @@ def read_facts(reply: object) -> list[Fact]:
     )
 
 
-def _json_in(reply: str) -> Any:
+def _first_json(reply: str) -> object:
     reply = _THINKING.sub("", reply).strip()
-    if fenced := _FENCE.search(reply):
-        reply = fenced[1]
-    elif not reply.startswith(("[", "{")):
-        # Models like to introduce their answer. A list in prose must hold objects to count.
-        start = re.search(r"\[\s*\{|\{", reply)
-        reply = reply[start.start() : max(map(reply.rfind, "]}")) + 1] if start else ""
-    return json.loads(reply)
+    start = _JSON_START.search(reply)
+    return json.JSONDecoder().raw_decode(reply, start.start())[0] if start else None

@@ -7,7 +7,7 @@ from typing import Any
 
 from langmem_tools.agent.exchanges import asks_to_forget, exchanges
 from langmem_tools.agent.learning import extraction
-from langmem_tools.agent.learning.extraction import Fact
+from langmem_tools.agent.learning.extraction import Extraction, Fact
 from langmem_tools.agent.memory import check_types, default_type, scope_to_write
 from langmem_tools.domain.block import split_recalled
 from langmem_tools.domain.identity import Id, clean_id
@@ -18,7 +18,7 @@ from langmem_tools.engine import (
     RevokedError,
     check_engine,
 )
-from langmem_tools.engine.chat import Ask, asker
+from langmem_tools.engine.chat import Chat, chat_with
 from langmem_tools.errors import InvalidInputError, NotFoundError
 from langmem_tools.language.spelling import restatement_key
 from langmem_tools.models import PRIVATE_SCOPES, MemoryRecord, Saved
@@ -52,7 +52,7 @@ def learn(
         source: Recorded on each memory. By default, the conversation.
         types: The types that the model may choose from.
     """
-    ask, offered = asker(model), check_types(types)
+    chat, offered = chat_with(model, Extraction), check_types(types)
     scopes = [*PRIVATE_SCOPES, *([] if scope is None else [check_scope(scope)])]
     engine = check_engine(engine).restricted(writable_scopes=scopes, spare_pinned=True)
     scope = scope_to_write(engine, scope)
@@ -67,15 +67,15 @@ def learn(
     fresh = [said[number] for number in new if number >= first]
     saved = []
     if fresh:
-        lesson = Lesson(with_permit(engine), fresh, quoted_in(messages), scope, source, offered)
-        saved = lesson.learn(ask)
+        task = LearningTask(with_permit(engine), fresh, quoted_in(messages), scope, source, offered)
+        saved = task.run(chat)
     if conversation:
         engine.conversations.unlearned(said, conversation, mark=True)
     return saved
 
 
 @dataclass(frozen=True)
-class Lesson:
+class LearningTask:
     """Messages to learn from, and how to store what they teach."""
 
     engine: MemoryEngine
@@ -86,23 +86,23 @@ class Lesson:
     source: str
     types: list[str]
 
-    def learn(self, ask: Ask) -> list[Saved]:
+    def run(self, chat: Chat) -> list[Saved]:
         saved = []
         try:
             self.engine.conversations.check_permit()
-            known = self._known()
-            rules = extraction.rules(self.types, now := self.engine.local_now())
-            facts = extraction.read_facts(
-                ask(rules, extraction.material(self.messages, known, now))
-            )
-            for fact in self._news(facts):
+            known = self._related_memories()
+            now = self.engine.local_now()
+            system = extraction.system_prompt(self.types, now)
+            reply = chat(system, extraction.user_prompt(self.messages, known, now))
+            facts = extraction.read_facts(reply)
+            for fact in self._new_facts(facts):
                 if result := self._store(fact, known):
                     saved.append(result)
         except RevokedError:
             logger.info("Learning was dropped, because the user has erased memories meanwhile.")
         return saved
 
-    def _known(self) -> list[MemoryRecord]:
+    def _related_memories(self) -> list[MemoryRecord]:
         matches = [
             match
             for message in self.messages[-_SEARCHED_MESSAGES:]
@@ -112,7 +112,7 @@ class Lesson:
         matches.sort(key=lambda match: -match.similarity)
         return list({match.memory.id: match.memory for match in matches}.values())[:_MAX_KNOWN]
 
-    def _news(self, facts: Sequence[Fact]) -> list[Fact]:
+    def _new_facts(self, facts: Sequence[Fact]) -> list[Fact]:
         """Each fact once, less those that were only recalled."""
         said = restatement_key("\n".join(m.content for m in self.messages if m.speaker == "user"))
         news: dict[tuple[str, str], Fact] = {}
@@ -124,7 +124,7 @@ class Lesson:
 
     def _store(self, fact: Fact, known: Sequence[MemoryRecord]) -> Saved | None:
         fault = None
-        for arguments in self._ways_to_store(fact, known):
+        for arguments in self._save_attempts(fact, known):
             try:
                 return self.engine.save(fact.content, source=self.source, **arguments)
             except RevokedError:
@@ -134,7 +134,7 @@ class Lesson:
         logger.warning("A learned fact was not stored: %s", fault)
         return None
 
-    def _ways_to_store(self, fact: Fact, known: Sequence[MemoryRecord]) -> list[dict[str, Any]]:
+    def _save_attempts(self, fact: Fact, known: Sequence[MemoryRecord]) -> list[dict[str, Any]]:
         """Best first. What cannot take another memory's place is still kept, beside it."""
         type = next((name for name in self.types if fold(name) == fold(fact.type or "")), None)
         subject = fact.subject or None
