@@ -145,6 +145,12 @@ class Reader:
             self._record(place, version, record.id, "in its history, ")[0]
             for version in checked("history", _versions) or ()
         ]
+        if format < 2 and history and "valid_from" not in given:
+            # A text that replaced another has held since it did.
+            *history[1:], record = (
+                one.model_copy(update={"valid_from": one.updated_at})
+                for one in (*history[1:], record)
+            )
         is_unique = bool(id) and (is_export or len(id) >= _UNIQUE_ID_CHARS)
         return Incoming(
             place,
@@ -155,6 +161,7 @@ class Reader:
             by_hand=raw.by_hand or "updated_at" not in given,
             origin=id if is_unique else raw.origin,
             skippable=skippable,
+            has_ties=format > 1,
         )
 
     def _without_unreadable(self, place: Place, fields: dict[str, Any]) -> dict[str, Any]:
@@ -192,6 +199,7 @@ class Reader:
             "created_by": self._identity.user,
             "created_at": created,
             "updated_at": created,
+            "valid_from": min(created, values.get("valid_until", created)),
         }
         return MemoryRecord(id=id, **defaults | values), frozenset(values)
 

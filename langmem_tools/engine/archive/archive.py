@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import astuple, replace
+from functools import partial
 
 from pydantic import BaseModel, ConfigDict
 
@@ -22,6 +23,7 @@ from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.archive import owners
 from langmem_tools.engine.archive.merge import Plan, Planned
 from langmem_tools.engine.archive.portable import Incoming, Portable, snapshot
+from langmem_tools.engine.archive.timing import settled
 from langmem_tools.engine.transaction import Transaction, transact
 from langmem_tools.errors import InvalidInputError, StoreError
 from langmem_tools.models import MemoryRecord
@@ -117,7 +119,6 @@ def _plan(actor: Actor, transaction: Transaction, rows: _Placed) -> Plan:
     plan = Plan(actor, transaction)
     for row in rows:
         plan.add(*row)
-    plan.tie()
     return plan
 
 
@@ -143,12 +144,10 @@ def _write(
             for change in chunk:
                 _check_still_planned(transaction, plan, change)
             for change in chunk:
-                _put(
-                    transaction,
-                    change,
-                    embeddings[searchable_text(change.record)],
-                    turns.get(change),
-                )
+                embedding = embeddings[searchable_text(change.record)]
+                entry = _entry(change, embedding, turns.get(change))
+                id_here, row = partial(plan.id_here, change.owner), plan.changes[change]
+                _put(transaction, change, settled(entry, change.stored, row, id_here, actor.zone))
             try:
                 transaction.commit()
             except StoreError as error:
@@ -166,14 +165,16 @@ def _check_still_planned(transaction: Transaction, plan: Plan, change: Planned) 
         raise StaleReadError
 
 
-def _put(
-    transaction: Transaction, change: Planned, embedding: Embedding, turn: Turn | None
-) -> None:
+def _entry(change: Planned, embedding: Embedding, turn: Turn | None) -> Entry:
+    if change.stored:
+        return replace(change.stored, owner=change.owner, record=change.record, embedding=embedding)
+    return Entry(change.owner, change.record, embedding, turn)
+
+
+def _put(transaction: Transaction, change: Planned, entry: Entry) -> None:
     owner, record, stored = change.owner, change.record, change.stored
-    entry = Entry(owner, record, embedding, turn)
     if stored:
         transaction.depend_on(stored)
-        entry = replace(stored, owner=owner, record=record, embedding=embedding)
         if stored.owner != owner:
             moved = transaction.store.history(stored.owner, [record.id])
             transaction.changes.versions += [replace(version, owner=owner) for version in moved]
@@ -181,5 +182,4 @@ def _put(
     for number, version in enumerate(change.new_versions, entry.version):
         earlier = version.model_copy(update={"id": record.id})
         transaction.changes.versions.append(Version(owner, earlier, number))
-    number = entry.version + len(change.new_versions)
-    transaction.put(replace(entry, version=number, links=change.links, lapses_at=change.lapses_at))
+    transaction.put(replace(entry, version=entry.version + len(change.new_versions)))

@@ -7,12 +7,13 @@ from datetime import datetime
 from functools import partial
 from typing import Literal
 
-from langmem_tools.domain.entry import Entry, Links, Owner, topic_key
+from langmem_tools.domain.entry import Entry, Owner, topic_key
 from langmem_tools.domain.filters import Filter, same_json
 from langmem_tools.domain.identity import Identity
 from langmem_tools.domain.validation import fold
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.archive.portable import Incoming
+from langmem_tools.engine.archive.timing import TIMES, times_set
 from langmem_tools.engine.archive.turns import Ledgers, PortableTurn
 from langmem_tools.engine.new_memory import new_id, with_lifetime
 from langmem_tools.engine.transaction import Transaction
@@ -23,7 +24,6 @@ from langmem_tools.storage import Store
 
 _LABELS = ("type", "scope", "topic", "description", "subject", "source")
 _EDITABLE = ("content", *_LABELS, "tags", "metadata", "pinned", "created_at", "expires_at")
-_VALIDITY = ("valid_from", "valid_until", "due_at")
 
 Outcome = Literal["created", "updated", "unchanged", "skipped"]
 
@@ -44,8 +44,6 @@ class Planned:
     turn: PortableTurn | None = None
     # The last row that was about this memory.
     row: Incoming | None = None
-    links: Links = field(default_factory=Links)
-    lapses_at: datetime | None = None
 
 
 class _Holdings:
@@ -58,9 +56,7 @@ class _Holdings:
         entries = store.select([owner], Filter())
         self.stored = {entry.address for entry in entries}
         for entry in reversed(entries):
-            planned = Planned(
-                owner, entry.record, entry, links=entry.links, lapses_at=entry.lapses_at
-            )
+            planned = Planned(owner, entry.record, entry)
             self.by_id[entry.record.id] = planned
             if not entry.has_expired(now):
                 self.add(planned)
@@ -87,14 +83,12 @@ class Plan:
         self._holdings: dict[Owner, _Holdings] = {}
         self.ledgers = Ledgers(transaction)
         self.has_written = False
-        # In the order of the file, and each once.
-        self.changes: dict[Planned, None] = {}
+        # In the order of the file, and each once, with the last row that changed it.
+        self.changes: dict[Planned, Incoming] = {}
         self.counts: Counter[Outcome] = Counter()
         self.skipped: list[str] = []
         # The id that each memory has here, by its owner and its id in the file.
         self._ids: dict[tuple[Owner, str], str] = {}
-        # The row from which a change takes its successor and its links.
-        self._ties: dict[Planned, Incoming] = {}
 
     def add(self, owner: Owner, identity: Identity, row: Incoming) -> Outcome:
         try:
@@ -110,22 +104,8 @@ class Plan:
         self.counts[outcome] += 1
         return outcome
 
-    def tie(self) -> None:
-        """Point successors and links at the ids that the file's memories have here.
-
-        An id that is not in the file is kept: exports can be split.
-        """
-        for change, row in self._ties.items():
-            links, successor = row.memory.links, row.memory.record.superseded_by
-            here = partial(self._id_here, change.owner)
-            twin = links.restates and here(links.restates)
-            change.links = Links(tuple(map(here, links.may_outdate)), twin)
-            change.lapses_at = row.memory.lapses_at
-            if change.record.valid_until == row.memory.record.valid_until:
-                successor = here(successor) if successor and change.record.valid_until else None
-                change.record = change.record.model_copy(update={"superseded_by": successor})
-
-    def _id_here(self, owner: Owner, id: str) -> str:
+    def id_here(self, owner: Owner, id: str) -> str:
+        """The id that a memory of the file has here. Any other is kept: exports can be split."""
         return self._ids.get((owner, id), id)
 
     def knows(self, entry: Entry) -> bool:
@@ -154,9 +134,7 @@ class Plan:
         record = record.model_copy(update={"id": id})
         new = Planned(owner, record, None, list(row.memory.history), row.memory.turn, row)
         holdings.add(new)
-        self.changes[new] = None
-        if record.superseded_by or row.memory.lapses_at or any(row.memory.links):
-            self._ties[new] = row
+        self.changes[new] = row
         return "created"
 
     def _same_memory(
@@ -197,9 +175,10 @@ class Plan:
             fields["created_at"] = old.created_at
         if "scope" not in row.given:
             owner, fields["scope"] = target.owner, old.scope
-        new = with_lifetime(old.model_copy(update=fields | _validity(old, row)), self._now)
+        fields |= times_set(row, old, partial(self._history, target))
+        new = with_lifetime(old.model_copy(update=fields), self._now)
         earlier, target.row = target.row, row
-        if all(same_json(getattr(new, name), getattr(old, name)) for name in _EDITABLE + _VALIDITY):
+        if all(same_json(getattr(new, name), getattr(old, name)) for name in _EDITABLE + TIMES):
             return "unchanged"
         if earlier and not row.origin and _words(earlier.memory.record) == _words(incoming):
             raise _Skip(f"this restates {earlier.place}.")
@@ -217,9 +196,7 @@ class Plan:
         target.new_versions += self._versions_to_add(target, row, new)
         target.owner, target.record = owner, self._restamped(new, old, row)
         self._of(owner).add(target)
-        self.changes[target] = None
-        if "superseded_by" in row.given:
-            self._ties[target] = row
+        self.changes[target] = row
         return "updated"
 
     def _supersedes(self, row: Incoming, target: Planned) -> bool:
@@ -262,6 +239,10 @@ class Plan:
 
     def _restamped(self, new: MemoryRecord, old: MemoryRecord, row: Incoming) -> MemoryRecord:
         incoming = row.memory.record
+        is_ending = new.valid_until and new.model_copy(update={"valid_until": None}) == old
+        if is_ending and incoming.updated_at == old.updated_at:
+            # A save that outdates a memory does not restamp it either.
+            return new
         if "updated_at" in row.given and incoming.updated_at > old.updated_at:
             changes = {"updated_at": incoming.updated_at, "confirmations": incoming.confirmations}
         else:
@@ -286,20 +267,6 @@ class Plan:
     def _derive_id(self, seed: object) -> str:
         # With the store's key, so that an encrypted store's ids say nothing of the text.
         return self._store.digest("import", seed)[:16]
-
-
-def _validity(old: MemoryRecord, row: Incoming) -> dict[str, datetime | None]:
-    """The times that a row sets on a stored memory."""
-    new = row.memory.record
-    times = {name: getattr(new, name) for name in _VALIDITY if name in row.given}
-    if new.id != old.id and new.content == old.content and row.is_export:
-        # Two stores learnt the same thing, each in its own time.
-        times.pop("valid_from", None)
-    is_edit = row.by_hand and new.updated_at == old.updated_at
-    if not new.valid_until and new.updated_at <= old.updated_at and not is_edit:
-        # A copy from before a memory ended does not bring it back.
-        times.pop("valid_until", None)
-    return times
 
 
 def _contradict(first: Incoming, second: Incoming) -> bool:

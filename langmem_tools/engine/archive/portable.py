@@ -58,6 +58,8 @@ class Incoming:
     origin: str | None
     # Whether a fault in it costs only itself, and not the import.
     skippable: bool = False
+    # Whether its format holds validity and links, so that their absence means that it has none.
+    has_ties: bool = False
 
 
 def snapshot(actor: Actor, *, history: bool, everywhere: bool = False) -> list[Portable]:
