@@ -40,6 +40,8 @@ class MemoryRecord(_Frozen):
     created_at: datetime
     updated_at: datetime
     expires_at: datetime | None = None
+    # The expiry that a pin holds off, and that unpinning restores.
+    paused_expiry: datetime | None = None
     last_accessed_at: datetime | None = None
     access_count: int = 0
     confirmations: int = 0

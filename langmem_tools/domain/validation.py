@@ -165,7 +165,11 @@ def check_time(name: str, value: object, *, end_of_day: bool = False) -> datetim
 
 
 def check_expiry(ttl: object, now: datetime) -> datetime:
-    """When something saved now with this `ttl` expires."""
+    """When something saved now with this `ttl` expires. A time stands for itself."""
+    if isinstance(ttl, datetime):
+        if (expiry := check_time("ttl", ttl)) <= now:
+            raise InvalidInputError("That expiry has passed. Choose a later time, or none.")
+        return expiry
     message = "ttl must be a positive timedelta or number of seconds. For no expiry, leave it out."
     seconds = _check(_SECONDS, ttl.total_seconds() if isinstance(ttl, timedelta) else ttl, message)
     if seconds > (_LATEST - now).total_seconds():

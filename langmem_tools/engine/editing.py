@@ -128,5 +128,5 @@ def _changed(
         # Correcting a memory that has ended does not move it in time.
         implied |= {} if old.valid_until else {"valid_from": now}
     if old.scope == "session" and changes.get("scope", "session") != "session":
-        implied["expires_at"] = None
+        implied["expires_at"] = implied["paused_expiry"] = None
     return with_lifetime(old.model_copy(update=implied | changes), now)

@@ -64,6 +64,7 @@ def check_fields(actor: Actor, fields: Mapping[str, Any], now: datetime) -> dict
     checked = {name: checks[name](value) for name, value in fields.items() if name != "ttl"}
     if "ttl" in fields:
         checked["expires_at"] = None if fields["ttl"] is None else check_expiry(fields["ttl"], now)
+        checked["paused_expiry"] = None
     return checked
 
 
@@ -86,14 +87,17 @@ def check_order(record: MemoryRecord) -> None:
 
 def with_lifetime(record: MemoryRecord, now: datetime) -> MemoryRecord:
     """The record with the expiry that its pin and its scope call for."""
-    expires_at = record.expires_at
+    expires_at, paused = record.expires_at, record.paused_expiry
     if record.pinned:
-        expires_at = None
-    elif record.scope == "session" and expires_at is None:
+        expires_at, paused = None, expires_at or paused
+    elif paused:
+        # One that passed during the pin is dropped, or unpinning would erase the memory.
+        expires_at, paused = expires_at or (paused if paused > now else None), None
+    if record.scope == "session" and not record.pinned and expires_at is None:
         expires_at = now + SESSION_LIFETIME
-    if expires_at == record.expires_at:
+    if (expires_at, paused) == (record.expires_at, record.paused_expiry):
         return record
-    return record.model_copy(update={"expires_at": expires_at})
+    return record.model_copy(update={"expires_at": expires_at, "paused_expiry": paused})
 
 
 def check_memory(actor: Actor, arguments: Mapping[str, Any], now: datetime) -> NewMemory:

@@ -33,6 +33,7 @@ TIMES = (
     "created_at",
     "updated_at",
     "expires_at",
+    "paused_expiry",
     "last_accessed_at",
     "valid_from",
     "valid_until",

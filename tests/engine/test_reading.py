@@ -40,6 +40,21 @@ def test_a_pinned_memory_neither_decays_nor_expires(ann, clock):
     assert recency == {"Tea at four": 1.0, "Tea at nine": pytest.approx(0.5)}
 
 
+@pytest.mark.parametrize(("days_pinned", "is_restored"), [(1, True), (3, False)])
+def test_unpinning_restores_an_expiry_that_is_still_ahead(ann, clock, days_pinned, is_restored):
+    record = ann.save("Parked on level two", ttl=timedelta(days=2)).memory
+    assert ann.update(record.id, pinned=True).expires_at is None
+    clock.advance(days=days_pinned)
+    ann.update(record.id, pinned=False)
+    assert ann.get(record.id).expires_at == (record.expires_at if is_restored else None)
+
+
+def test_an_expiry_can_be_cleared_while_pinned(ann):
+    id = ann.save("Parked on level two", ttl=60, pinned=True).memory.id
+    ann.update(id, ttl=None)
+    assert ann.update(id, pinned=False).expires_at is None
+
+
 def test_an_expired_memory_is_gone_at_once(ann, clock):
     id = ann.save("Parked on level two", ttl=timedelta(seconds=10), topic="car").memory.id
     clock.advance(seconds=10)
