@@ -74,7 +74,7 @@ class Arranger:
         frontier = [scored.entry for scored in found.values()]
         for _ in range(_MAX_STEPS):
             lifted = []
-            for earlier, later in self._next_in_line(frontier):
+            for earlier, later in self.next_in_line(frontier):
                 match = found[earlier.address]
                 inherits = take_over and earlier.has_ended(self.now)
                 if _lift(
@@ -84,12 +84,13 @@ class Arranger:
             if not (frontier := lifted):
                 return
 
-    def _next_in_line(self, entries: Sequence[Entry]) -> list[tuple[Entry, Entry]]:
+    def next_in_line(self, entries: Sequence[Entry]) -> list[tuple[Entry, Entry]]:
+        """Pairs of one of these entries and a memory that took its place, or may have."""
         ended = [entry for entry in entries if entry.record.superseded_by]
         owners, ids = {e.owner for e in ended}, {e.record.superseded_by or "" for e in ended}
         successors = self.store.lookup(sorted(owners), "id", ids) if ended else []
         later = {e.address: e for e in (*successors, *self._pointing_to(entries))}.values()
-        pairs = [(old, new) for new in later for old in entries if _follows(new, old)]
+        pairs = [(old, new) for new in later for old in entries if follows(new, old)]
         passing = {entry.address for entry in self._passing([new for _, new in pairs])}
         return [(old, new) for old, new in pairs if new.address in passing]
 
@@ -138,13 +139,14 @@ def cut(arranged: Sequence[Scored], limit: int) -> list[Scored]:
     doubting = [scored for scored in arranged if scored.entry.links.may_outdate and limit > 1]
     kept: set[int] = set()
     for scored in arranged:
-        for one in (*(later for later in doubting if _follows(later.entry, scored.entry)), scored):
+        for one in (*(later for later in doubting if follows(later.entry, scored.entry)), scored):
             if len(kept) < limit:
                 kept.add(id(one))
     return [scored for scored in arranged if id(scored) in kept]
 
 
-def _follows(later: Entry, earlier: Entry) -> bool:
+def follows(later: Entry, earlier: Entry) -> bool:
+    """Whether one memory took the place of another, or may have."""
     if later.owner != earlier.owner:
         return False
     is_linked = not {earlier.record.id, earlier.fact_id}.isdisjoint(later.links.may_outdate)

@@ -9,7 +9,6 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from langmem_tools.config import Settings
 from langmem_tools.config_file import Source
-from langmem_tools.domain.block import build_block
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.identity import ID_NAMES, Id, Identity, parse_writable
 from langmem_tools.domain.secrets import SecretsPolicy
@@ -18,12 +17,21 @@ from langmem_tools.domain.validation import (
     MAX_CONTENT_CHARS,
     Duration,
     When,
-    check_count,
     check_flag,
     check_scope,
     check_time,
 )
-from langmem_tools.engine import editing, erasure, forgetting, new_memory, past, retrieval, saving
+from langmem_tools.engine import (
+    editing,
+    erasure,
+    forgetting,
+    new_memory,
+    past,
+    profile,
+    recall,
+    retrieval,
+    saving,
+)
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.services import Services
 from langmem_tools.engine.view import View
@@ -203,6 +211,7 @@ class MemoryEngine(View):
         self,
         query: str,
         *,
+        history: Iterable[Any] | None = None,
         max_tokens: int = 800,
         limit: int = 10,
         min_similarity: float | None = None,
@@ -218,25 +227,32 @@ class MemoryEngine(View):
         where: Json = None,
         as_of: When | None = None,
     ) -> ContextBlock:
-        """The relevant memories that fit in `max_tokens`, as text for a system message."""
-        max_tokens = check_count("max_tokens", max_tokens, 1)
+        """The memories that a message needs and that fit in `max_tokens`, as text for a prompt.
+
+        `history` is the messages before it, in whose light a follow-up is read.
+        """
         filter = self._as_of(Filter.parse(types, scopes, subject, tags, since, until, where), as_of)
-        matches = retrieval.search(
+        block = recall.context(
             self._actor,
             query,
             filter,
-            for_prompt=True,
+            history=history,
+            max_tokens=max_tokens,
             limit=limit,
             min_similarity=min_similarity,
             min_confidence=min_confidence,
             weights=weights,
         )
-        then = (filter.valid_by or self.now()).astimezone(self._actor.zone)
-        records = [scored.entry.record_at(then) for scored in matches]
-        block = build_block(records, max_tokens, self.count_tokens, then)
         if touch:
             self.touch(block.memories)
         return block
+
+    def profile(self, max_tokens: int = 300, *, query: str | None = None) -> ContextBlock:
+        """What holds in every turn: the user's instructions, constraints and pinned memories.
+
+        When they do not all fit, those most relevant to `query` are shown, or else the newest.
+        """
+        return profile.profile(self._actor, max_tokens, query)
 
     def forget(
         self,
@@ -417,6 +433,7 @@ class MemoryEngine(View):
     asave_conversation = _in_thread(save_conversation)
     asearch = _in_thread(search)
     acontext = _in_thread(context)
+    aprofile = _in_thread(profile)
     aforget = _in_thread(forget)
     aget = _in_thread(get)
     aupdate = _in_thread(update)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from langmem_tools.agent.memory import AgentMemory, default_type, scope_to_write
+from langmem_tools.domain.block import build_block
 from langmem_tools.domain.entry import fold_topic
 from langmem_tools.domain.times import check_local_time
 from langmem_tools.domain.validation import fold
@@ -14,6 +15,7 @@ from langmem_tools.language.spelling import restatement_key
 from langmem_tools.models import (
     PRIVATE_SCOPES,
     TURN_TYPE,
+    ContextBlock,
     ForgetMatch,
     Forgotten,
     MemoryRecord,
@@ -24,6 +26,7 @@ from langmem_tools.tools.replies import Reply
 
 SEARCH_LIMIT = 5
 LIST_LIMIT = 25
+_PROFILE_TOKENS = 300
 
 
 @dataclass(frozen=True)
@@ -67,10 +70,20 @@ def search(call: Call, query: str, limit: int | None = None, **filters: Any) -> 
 
 
 def context(call: Call, query: str) -> Reply:
+    """The profile and then what the task needs, within one budget and with no repeats."""
+    engine, budget = call.engine, call.options.max_tokens
+    profile = engine.profile(min(_PROFILE_TOKENS, budget // 2 or 1), query=query)
+    # One token is for the line break between the two.
+    budget = max(budget - profile.tokens - bool(profile.text), 1)
+    recalled = engine.context(query, max_tokens=budget, min_confidence=call.options.min_confidence)
+    shown = {(record.scope, record.id) for record in profile.memories}
+    rest = [record for record in recalled.memories if (record.scope, record.id) not in shown]
+    block = build_block(rest, budget, engine.count_tokens, call.now)
+    text = "\n".join(filter(None, [profile.text, block.text]))
+    memories = [*profile.memories, *block.memories]
+    tokens = engine.count_tokens(text)
     return replies.context(
-        call.engine.context(
-            query, max_tokens=call.options.max_tokens, min_confidence=call.options.min_confidence
-        )
+        ContextBlock(text=text, count=len(memories), tokens=tokens, memories=memories)
     )
 
 
