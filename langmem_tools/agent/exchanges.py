@@ -1,16 +1,24 @@
 """Splits a chat history into exchanges: what a user said, and all that followed in answer."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from langmem_tools.domain.messages import role_and_text
+from langmem_tools.domain.messages import role_and_text, tools_named
 
-# How `forgotten` and a deletion's `changed` begin, alone or in a ReAct agent's reasoning.
-_ERASURE = re.compile(
-    r"^(?:Observation: )?(?:Deleted (?:\d+ memor|\[)|Nothing matched, so nothing was deleted)",
-    re.MULTILINE,
-)
+# Messages as dicts of `role`, `content`, and perhaps `name` and `tool_calls`. They carry no ids,
+# because LangChain makes up new ones each time that a history is sent without them.
+History = Sequence[Mapping[str, Any]]
+
+# A prefix, or an MCP client's name for the server, may stand before these.
+_ERASING_TOOLS = ("forget_memory", "delete_memory")
+
+
+def as_dict(message: Any) -> dict[str, Any]:
+    """A framework's message as an item of a `History`."""
+    role, text = role_and_text(message)
+    calls = [{"name": name} for name in tools_named(message)]
+    name = getattr(message, "name", None)
+    return {"role": role, "content": text, "name": name, "tool_calls": calls}
 
 
 def exchanges(messages: Iterable[Any]) -> list[list[Any]]:
@@ -26,10 +34,8 @@ def exchanges(messages: Iterable[Any]) -> list[list[Any]]:
 
 
 def asks_to_forget(exchange: Sequence[Any]) -> bool:
-    """Whether the agent forgot or deleted here. Such an exchange repeats what was to go."""
-    return any(
-        role == "tool" and _ERASURE.search(text) for role, text in map(role_and_text, exchange)
-    )
+    """Whether the agent called a tool that erases. Such an exchange repeats what was to go."""
+    return any(name.endswith(_ERASING_TOOLS) for one in exchange for name in tools_named(one))
 
 
 def latest_question(messages: Sequence[Any]) -> str:

@@ -9,7 +9,7 @@ from langmem_tools.errors import ConfigurationError, InvalidInputError
 from langmem_tools.models import PRIVATE_SCOPES, SCOPES
 
 # What a call may say about whom it is for.
-CALL_FIELDS = ID_NAMES
+CALL_FIELDS = (*ID_NAMES, "timezone")
 
 DEFAULT_TYPES = (
     *("fact", "preference", "decision", "observation", "summary", "trait", "relationship"),

@@ -1,46 +1,60 @@
 """Memory for `create_agent` that does not wait for the model to ask."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Annotated, Any, NotRequired, Unpack
+import logging
+import operator
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Annotated, Any, NotRequired, TypeVar, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
-from langchain.agents.middleware.types import PrivateStateAttr
+from langchain.agents.middleware.types import ExtendedModelResponse, PrivateStateAttr
+from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage, SystemMessage
-from langgraph.channels.untracked_value import UntrackedValue
+from langchain_core.runnables import ensure_config
+from langchain_core.runnables.config import get_callback_manager_for_config
+from langchain_core.tools import ToolException
+from langgraph.types import Command
 
-from langmem_tools.agent.exchanges import latest_question
-from langmem_tools.agent.turn_memory import History, TurnMemory
+from langmem_tools.agent.exchanges import History, as_dict
+from langmem_tools.agent.learning.background import describe
+from langmem_tools.agent.thread_prompt import SYSTEM
+from langmem_tools.agent.threads import RecentThreads, Thread
+from langmem_tools.agent.turn_memory import Conversation, OnError, Search, TurnMemory
 from langmem_tools.domain.messages import role_and_text
 from langmem_tools.engine import MemoryEngine
+from langmem_tools.errors import StoreError
 from langmem_tools.langchain.identity import CallIds, TrustedCallers, thread_id
 from langmem_tools.langchain.toolkit import MemoryTool
-from langmem_tools.tools import Toolbox, ToolOptions
-from langmem_tools.tools.configurable import Configurable
+from langmem_tools.models import ContextBlock
+from langmem_tools.tools import Reply, Toolbox, ToolOptions
 
+logger = logging.getLogger("langmem_tools")
 
-class _Turn(str):
-    """An empty string to all but this module, because an agent's state is streamed to clients."""
-
-    question: str
-    recalled: str
-    permit: str | None
+Message = TypeVar("Message", bound=BaseMessage)
 
 
 class _State(AgentState[Any]):
-    # By middleware. It lasts for one run and is never checkpointed, out of a forget's reach.
-    langmem_turns: NotRequired[Annotated[dict[str, _Turn], UntrackedValue, PrivateStateAttr]]
+    # By middleware.
+    langmem_threads: NotRequired[Annotated[dict[str, Thread], PrivateStateAttr, operator.or_]]
 
 
-class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
-    """Adds the memory tools, and puts what is remembered about each turn in the system prompt.
+class MemoryMiddleware(AgentMiddleware[_State, Any]):
+    """Adds the memory tools, and shows the model what is remembered about each turn.
+
+    A thread's first turn has its memories in the system prompt. Later turns add what is new before
+    their own user message, so that the prompt only grows.
 
     It takes `MemoryToolkit`'s arguments (`tools=[]` adds none), and these:
 
     Args:
+        limit: The most memories to recall for one message.
+        profile: Show the user's instructions, constraints and pinned memories in every turn.
         index: Also show `memory_index`, a line for each memory.
         record: Save the conversation's turns, verbatim.
         learn: A model that extracts memories from each turn, in the background. See `flush`.
+        on_error: Whether a turn goes on when the store or the embedder is down or too slow.
+        time_limit: Seconds to wait for them: before a model call, in a tool, and after the answer.
+        trace_text: Put the query and the memories' text in the retriever run that callbacks see.
     """
 
     state_schema = _State
@@ -49,17 +63,32 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
         self,
         engine: MemoryEngine,
         *,
+        limit: int = 10,
+        profile: bool = True,
         index: bool = False,
         record: bool = False,
         learn: object = None,
+        on_error: OnError = "continue",
+        time_limit: float | None = 10,
+        trace_text: bool = False,
         trusted_callers: TrustedCallers = False,
         **options: Unpack[ToolOptions],
     ) -> None:
         toolbox = Toolbox(engine, **options)
-        self._ids = CallIds(engine, trusted_callers)
-        self.tools = [MemoryTool(self._ids, tool) for tool in toolbox.tools]
+        self._engine, self._ids = engine, CallIds(engine, trusted_callers)
         self._prefix = options.get("prefix") or ""
-        self._turn_memory = TurnMemory(toolbox.memory, index=index, record=record, learn=learn)
+        self._turn_memory = TurnMemory(
+            toolbox.memory,
+            limit=limit,
+            profile=profile,
+            index=index,
+            record=record,
+            learn=learn,
+            on_error=on_error,
+            time_limit=time_limit,
+            trace_text=trace_text,
+        )
+        self.tools = [MemoryTool(self._ids, tool, self._run_tool) for tool in toolbox.tools]
 
     @property
     def name(self) -> str:
@@ -73,37 +102,24 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
     async def aflush(self, timeout: float | None = None) -> bool:
         return await asyncio.to_thread(self.flush, timeout)
 
-    def before_model(self, state: _State, runtime: object) -> dict[str, Any] | None:
-        history = _history(state["messages"])
-        question, turn = latest_question(history), self._turn(state)
-        # No question: a summary has taken its place in the middle of the turn.
-        if turn is not None and question in (turn.question, ""):
-            return None
-        engine = self._view()
-        turn = _Turn()
-        turn.question, turn.permit = question, self._turn_memory.permit(engine)
-        turn.recalled = self._turn_memory.recall(engine, history)
-        return {"langmem_turns": state.get("langmem_turns", {}) | {self.name: turn}}
-
-    async def abefore_model(self, state: _State, runtime: object) -> dict[str, Any] | None:
-        return await asyncio.to_thread(self.before_model, state, runtime)
-
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
-    ) -> ModelResponse[Any]:
-        return handler(self._with_memories(request))
+    ) -> ExtendedModelResponse[Any]:
+        request, update = self._with_memories(request)
+        return ExtendedModelResponse(handler(request), update)
 
     async def awrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
-    ) -> ModelResponse[Any]:
-        return await handler(await asyncio.to_thread(self._with_memories, request))
+    ) -> ExtendedModelResponse[Any]:
+        request, update = await asyncio.to_thread(self._with_memories, request)
+        return ExtendedModelResponse(await handler(request), update)
 
     def after_agent(self, state: _State, runtime: object) -> None:
         if self._turn_memory.writes:
-            turn = self._turn(state)
-            engine = self._view().restricted(permit=None if turn is None else turn.permit)
+            thread = self._thread(state)
+            engine = self._view().restricted(permit=thread["permit"] if thread else None)
             conversation = thread_id() or engine.identity.session_id
             self._turn_memory.remember(engine, _history(state["messages"]), conversation)
 
@@ -113,33 +129,88 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
     def _view(self) -> MemoryEngine:
         return self._turn_memory.memory.engine_for(self._ids.read())
 
-    def _turn(self, state: Any) -> _Turn | None:
-        turns: dict[str, _Turn] = state.get("langmem_turns", {})
-        return turns.get(self.name)
+    def _thread(self, state: Mapping[str, Any]) -> Thread | None:
+        threads: dict[str, Thread] = state.get("langmem_threads", {})
+        return threads.get(self.name)
 
-    def _with_memories(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        if (turn := self._turn(request.state)) is not None:
-            text = turn.recalled
-        else:
-            # The run was resumed from a checkpoint just before the model.
-            text = self._turn_memory.recall(self._view(), _history(request.messages))
-        if not text:
-            return request
-        system = request.system_message or SystemMessage("")
-        content: Any = (
-            f"{system.content}\n\n{text}".removeprefix("\n\n")
-            if isinstance(system.content, str)
-            # Blocks stay as they are, with any cache markers.
-            else [*system.content, {"type": "text", "text": f"\n\n{text}"}]
+    def _with_memories(
+        self, request: ModelRequest[Any]
+    ) -> tuple[ModelRequest[Any], Command[Any] | None]:
+        engine, conversation = self._view(), _conversation(request)
+        recent = engine.shared(RecentThreads)
+        key = (self.name, engine.identity), conversation.history, conversation.places
+        checkpointed = self._thread(request.state)
+        # Without a checkpointer, each run starts with no state and its caller resends the history.
+        earlier = checkpointed or recent.earlier_turn(*key)
+        texts, thread = self._turn_memory.recall(engine, conversation, earlier, self._trace)
+        if checkpointed is None:
+            recent.keep(*key, thread)
+
+        system = request.system_message
+        if SYSTEM in texts:
+            system = _joined(system or SystemMessage(""), after=texts.pop(SYSTEM))
+        messages = [
+            _joined(m, before=texts[m.id]) if m.id in texts else m for m in request.messages
+        ]
+        update = {"langmem_threads": {self.name: thread}}
+        return (
+            request.override(system_message=system, messages=messages),
+            None if thread == checkpointed else Command(update=update),
         )
-        return request.override(system_message=system.model_copy(update={"content": content}))
+
+    def _trace(self, query: str, search: Search) -> ContextBlock:
+        callbacks = get_callback_manager_for_config(ensure_config())
+        run = callbacks.on_retriever_start(None, query, name=f"{self.name}.recall")
+        try:
+            block = search()
+        except Exception as error:
+            # A copy without its cause: an embedder's own error may quote the query.
+            run.on_retriever_error(StoreError(describe(error)))
+            raise
+        traced = map(self._turn_memory.traced, block.memories)
+        run.on_retriever_end([Document(text, id=of["id"], metadata=of) for text, of in traced])
+        return block
+
+    def _run_tool(self, name: str, run: Callable[[], Reply]) -> Reply:
+        try:
+            return self._turn_memory.deadline(self._engine).run(name, run)
+        except StoreError as error:
+            if self._turn_memory.raises:
+                raise
+            logger.warning("%s failed, and the turn goes on: %s", name, error)
+            raise ToolException(
+                "Memory is unavailable, so this may not have been done. Go on without it."
+            ) from None
+
+
+def _conversation(request: ModelRequest[Any]) -> Conversation:
+    # Another middleware may have trimmed the request's messages, or added to their text.
+    sent = {message.id for message in request.messages}
+    messages = [message for message in request.state["messages"] if message.id in sent]
+    messages = messages or request.state["messages"]
+    roles = [role_and_text(message)[0] for message in messages]
+    asked = [number for number, role in enumerate(roles) if role == "user"]
+    places = [str(messages[number].id) for number in asked if messages[number].id in sent]
+    is_later = places and ("assistant" in roles[: asked[-1]] or any(map(_is_summary, messages)))
+    return Conversation(_history(messages), places, is_opening=not is_later)
 
 
 def _history(messages: Sequence[BaseMessage]) -> History:
-    return [
-        {"role": role, "content": text, "name": message.name}
-        for message in messages
-        # A summary poses as a user message, and may repeat what has been forgotten since.
-        if message.additional_kwargs.get("lc_source") != "summarization"
-        for role, text in [role_and_text(message)]
-    ]
+    return [as_dict(message) for message in messages if not _is_summary(message)]
+
+
+def _is_summary(message: BaseMessage) -> bool:
+    """A summary poses as a user message, and may repeat what has been forgotten since."""
+    return message.additional_kwargs.get("lc_source") == "summarization"
+
+
+def _joined(message: Message, *, before: str = "", after: str = "") -> Message:
+    content: Any = message.content
+    if isinstance(content, str):
+        content = "\n\n".join(filter(None, [before, content, after]))
+    elif before:
+        # Blocks stay as they are, with any cache markers.
+        content = [{"type": "text", "text": f"{before}\n\n"}, *content]
+    else:
+        content = [*content, {"type": "text", "text": f"\n\n{after}"}]
+    return message.model_copy(update={"content": content})

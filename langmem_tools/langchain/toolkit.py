@@ -1,5 +1,7 @@
 """The memory tools as LangChain tools."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, Unpack
 
 from langchain_core.tools import BaseTool, BaseToolkit, ToolException
@@ -7,8 +9,11 @@ from pydantic import BaseModel, PrivateAttr
 
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.langchain.identity import CallIds, TrustedCallers
-from langmem_tools.tools import MODEL_MISTAKES, Tool, Toolbox, ToolOptions
+from langmem_tools.tools import MODEL_MISTAKES, Reply, Tool, Toolbox, ToolOptions
 from langmem_tools.tools.configurable import Configurable
+
+# Runs a call of the tool that has this name.
+Runner = Callable[[str, Callable[[], Reply]], Reply]
 
 
 class MemoryToolkit(Configurable, BaseToolkit):
@@ -48,15 +53,16 @@ class MemoryTool(BaseTool):
 
     _ids: CallIds = PrivateAttr()
     _tool: Tool = PrivateAttr()
+    _runner: Runner = PrivateAttr()
 
-    def __init__(self, ids: CallIds, tool: Tool) -> None:
+    def __init__(self, ids: CallIds, tool: Tool, runner: Runner = lambda name, run: run()) -> None:
         super().__init__(
             name=tool.name,
             description=tool.description,
             args_schema=tool.arguments,
             handle_tool_error=True,
         )
-        self._ids, self._tool = ids, tool
+        self._ids, self._tool, self._runner = ids, tool, runner
 
     def _parse_input(self, tool_input: str | dict[str, Any], tool_call_id: str | None) -> Any:
         # The tool checks its own arguments: LangChain's errors would repeat them, secrets and all.
@@ -65,8 +71,9 @@ class MemoryTool(BaseTool):
         return {"arguments": tool_input}
 
     def _run(self, arguments: dict[str, Any]) -> tuple[str, BaseModel]:
+        run = partial(self._tool.run, arguments, ids=self._ids.read())
         try:
-            text, artifact = self._tool.run(arguments, ids=self._ids.read())
+            text, artifact = self._runner(self.name, run)
         except MODEL_MISTAKES as error:
             raise ToolException(str(error)) from None
         return text, artifact

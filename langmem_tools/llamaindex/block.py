@@ -9,15 +9,20 @@ from llama_index.core.base.llms.types import ChatMessage, ToolCallBlock
 from llama_index.core.memory import BaseMemoryBlock
 from pydantic import PrivateAttr
 
-from langmem_tools.agent.exchanges import exchanges, latest_question
+from langmem_tools.agent.exchanges import History, as_dict, exchanges, latest_question
 from langmem_tools.agent.memory import AgentMemory
 from langmem_tools.agent.retrievers import check_user
-from langmem_tools.agent.turn_memory import History, TurnMemory
+from langmem_tools.agent.thread_prompt import SYSTEM
+from langmem_tools.agent.threads import RecentThreads
+from langmem_tools.agent.turn_memory import Conversation, OnError, Recalled, Search, TurnMemory
 from langmem_tools.domain.messages import role_and_text
 from langmem_tools.engine import MemoryEngine
+from langmem_tools.llamaindex.retriever import TracedRecall
+from langmem_tools.models import ContextBlock
 
 # A ReAct agent keeps its whole reasoning, tool results included, as its answer.
 _REACT = re.compile(r"(Thought: .*)\nAnswer(?: \(Starts With\))?: (.*)", re.DOTALL)
+_ACTION = re.compile(r"^Action: (\S+)", re.MULTILINE)
 _MAX_OPEN_TURNS = 10_000
 
 
@@ -32,12 +37,18 @@ class MemoryBlock(BaseMemoryBlock[str]):
     """Shows the model what is remembered about the latest user message, and records the turns.
 
     Use it as `Memory.from_defaults(session_id=..., memory_blocks=[MemoryBlock(engine=memory)])`.
+    In an `AppendOnlyMemory`, it leaves what earlier turns were shown as it was.
 
     Args:
         engine: It must name the user.
+        limit: The most memories to recall for one message.
+        profile: Show the user's instructions, constraints and pinned memories in every turn.
         index: Also show `memory_index`, a line for each memory.
         record: Save the conversation's turns, verbatim.
         learn: A model that extracts memories from each turn, in the background. See `flush`.
+        on_error: Whether a turn goes on when the store or the embedder is down or too slow.
+        time_limit: Seconds to wait for them, to recall and again to record.
+        trace_text: Put the query and the memories' text in the retrieval that handlers see.
         types: The types that the learning model may choose from.
         writable_scopes: Narrows the engine's. By default, to the three private scopes.
         min_confidence: Leaves weaker matches out of the context block.
@@ -51,9 +62,14 @@ class MemoryBlock(BaseMemoryBlock[str]):
         self,
         engine: MemoryEngine,
         *,
+        limit: int = 10,
+        profile: bool = True,
         index: bool = False,
         record: bool = True,
         learn: object = None,
+        on_error: OnError = "continue",
+        time_limit: float | None = 10,
+        trace_text: bool = False,
         types: Iterable[str] | None = None,
         writable_scopes: Iterable[str] | None = None,
         min_confidence: float | None = None,
@@ -77,7 +93,17 @@ class MemoryBlock(BaseMemoryBlock[str]):
             min_confidence=min_confidence,
             max_tokens=max_tokens,
         )
-        self._turn_memory = TurnMemory(memory, index=index, record=record, learn=learn)
+        self._turn_memory = TurnMemory(
+            memory,
+            limit=limit,
+            profile=profile,
+            index=index,
+            record=record,
+            learn=learn,
+            on_error=on_error,
+            time_limit=time_limit,
+            trace_text=trace_text,
+        )
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for background learning. False if some is still pending after `timeout` seconds."""
@@ -87,7 +113,15 @@ class MemoryBlock(BaseMemoryBlock[str]):
         return await asyncio.to_thread(self.flush, timeout)
 
     async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> str:
-        return await asyncio.to_thread(self._read, messages or [], block_kwargs.get("session_id"))
+        session, beside = block_kwargs.get("session_id"), block_kwargs.get("memories_beside")
+        messages = messages or []
+        texts = await asyncio.to_thread(self._read, messages, session, grows=beside is not None)
+        if beside is not None:
+            asked = [message for message in messages if role_and_text(message)[0] == "user"]
+            beside += [
+                (asked[int(place)], text) for place, text in texts.items() if place != SYSTEM
+            ]
+        return texts.get(SYSTEM, "")
 
     async def aput(
         self,
@@ -106,7 +140,9 @@ class MemoryBlock(BaseMemoryBlock[str]):
         history = _history(messages)
         self._turn_memory.remember(self._view(session), history, session or "default", learn=learn)
 
-    def _read(self, messages: Sequence[ChatMessage], session: str | None) -> str:
+    def _read(
+        self, messages: Sequence[ChatMessage], session: str | None, *, grows: bool
+    ) -> dict[str, str]:
         # `aput` sees only what overflows the short-term history, so short chats are recorded
         # here. An agent reads its memory several times in a turn, and again once it has answered.
         turn_memory, engine, history = self._turn_memory, self._view(session), _history(messages)
@@ -123,14 +159,48 @@ class MemoryBlock(BaseMemoryBlock[str]):
                 learn=is_answered or began is not None,
             )
         if is_answered:
-            return turn_memory.recall(engine, history, touch=False)
+            return self._recall(engine, history, session, grows=grows, is_new=False).texts
 
         question = hash(latest_question(history))
         ongoing = turn if turn and turn.question == question else None
         if len(self._open_turns) > _MAX_OPEN_TURNS:
             self._open_turns.clear()
-        self._open_turns[session] = ongoing or _Turn(question, turn_memory.permit(engine))
-        return turn_memory.recall(engine, history, touch=ongoing is None)
+        texts, thread = self._recall(engine, history, session, grows=grows, is_new=ongoing is None)
+        self._open_turns[session] = ongoing or _Turn(question, thread["permit"])
+        return texts
+
+    def _recall(
+        self,
+        engine: MemoryEngine,
+        history: History,
+        session: str | None,
+        *,
+        grows: bool,
+        is_new: bool,
+    ) -> Recalled:
+        # After its tools have run, an agent reads again with the question a second time.
+        is_repeat = (
+            len(history) > 1 and history[-1] == history[-2] and history[-1]["role"] == "user"
+        )
+        history = history[:-1] if is_repeat else history
+        roles = [message["role"] for message in history]
+        places = [str(number) for number in range(roles.count("user"))]
+        recent = engine.shared(RecentThreads)
+        key = (self.name, engine.identity, session, grows), history, places
+        is_under_way = is_repeat or (grows and roles[-1:] != ["user"])
+        thread = recent.this_turn(*key) if is_under_way else None
+        if grows and thread is None:
+            thread = recent.earlier_turn(*key)
+        conversation = Conversation(history, places, is_opening=not grows or len(places) < 2)
+        trace = self._trace if is_new else lambda query, search: search()
+        recalled = self._turn_memory.recall(engine, conversation, thread, trace, touch=is_new)
+        recent.keep(*key, recalled.thread)
+        return recalled
+
+    def _trace(self, query: str, search: Search) -> ContextBlock:
+        recall = TracedRecall(search, self._turn_memory.traced)
+        recall.retrieve(query)
+        return recall.block
 
     def _view(self, session: str | None) -> MemoryEngine:
         memory = self._turn_memory.memory
@@ -147,9 +217,10 @@ def _is_answer(message: ChatMessage) -> bool:
 
 def _history(messages: Sequence[ChatMessage]) -> History:
     history = []
-    for role, text in map(role_and_text, messages):
-        if role == "assistant" and (react := _REACT.fullmatch(text)):
-            history.append({"role": "tool", "content": react[1]})
-            text = react[2]
-        history.append({"role": role, "content": text})
+    for message in map(as_dict, messages):
+        if message["role"] == "assistant" and (react := _REACT.fullmatch(message["content"])):
+            calls = [{"name": name} for name in _ACTION.findall(react[1])]
+            history.append({"role": "tool", "content": react[1], "tool_calls": calls})
+            message["content"] = react[2]
+        history.append(message)
     return history

@@ -1,15 +1,18 @@
 """Memories as LlamaIndex nodes."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
+from llama_index.core import Settings
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 
 from langmem_tools.agent import retrievers
+from langmem_tools.agent.turn_memory import Search
 from langmem_tools.engine import MemoryEngine
-from langmem_tools.models import Match
+from langmem_tools.models import ContextBlock, Match, MemoryRecord
 
 _SHOWN_TO_MODELS = ("type", "updated_at", "subject", "source")
 
@@ -41,6 +44,25 @@ class MemoryRetriever(BaseRetriever):
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return await asyncio.to_thread(self._retrieve, query_bundle)
+
+
+class TracedRecall(BaseRetriever):
+    """One search of a `MemoryBlock`'s, as a retriever, which is what instrumentation follows."""
+
+    block: ContextBlock
+
+    def __init__(
+        self, search: Search, traced: Callable[[MemoryRecord], tuple[str, dict[str, str]]]
+    ) -> None:
+        super().__init__(callback_manager=Settings.callback_manager)
+        self._search, self._traced = search, traced
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        self.block = self._search()
+        return [
+            NodeWithScore(node=TextNode(id_=labels["id"], text=text, metadata=labels))
+            for text, labels in map(self._traced, self.block.memories)
+        ]
 
 
 def _node(match: Match) -> NodeWithScore:

@@ -1,6 +1,7 @@
 """The memory tools as LlamaIndex tools."""
 
 import asyncio
+import copy
 import logging
 from collections.abc import Mapping
 from typing import Any, Unpack
@@ -68,6 +69,10 @@ class MemoryTool(FunctionTool):
         )
         # Set by hand, since a `Context` parameter would make a direct call need one too.
         self.requires_context, self.ctx_param_name = True, "ctx"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "MemoryTool":
+        # LlamaIndex wraps the methods in proxies, which cannot be copied.
+        return MemoryTool(self._tool, copy.deepcopy(self.metadata, memo))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> ToolOutput:
         return self.call(*args, **kwargs)

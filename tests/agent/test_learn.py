@@ -145,7 +145,8 @@ def test_a_history_sent_again_does_not_undo_a_forget(memory):
 
 
 def test_nothing_from_before_a_call_of_the_forget_tool_is_learned(memory):
-    forgetting = [("user", "Forget Rome."), ("tool", "Deleted 1 memory:"), ("assistant", "Done.")]
+    result = {"role": "tool", "name": "forget_memory", "content": "Deleted 1 memory:"}
+    forgetting = [("user", "Forget Rome."), result, ("assistant", "Done.")]
     saved = learn(memory, [*CHAT, *forgetting, ("user", "I own a cat.")], Parrot())
     assert contents(saved) == ["I own a cat."]
 

@@ -46,7 +46,7 @@ async def test_context_is_searched_once_shown_every_call_and_never_kept(memory, 
         state = await run(say(question), THREAD)
     block = memory.context("Tabs or spaces?", touch=False).text
     assert TABS in block
-    assert [p.system for p in model.prompts] == [f"Be brief.\n\n{block}"] * 2 + ["Be brief."]
+    assert [p.system for p in model.prompts] == [f"Be brief.\n\n{block}"] * 3
     assert memory.get(id).access_count == 1
     assert state.keys() == {"messages"}
     assert TABS not in repr((saver.storage, saver.writes, saver.blobs))
