@@ -57,6 +57,15 @@ class MemoryToolSpec(Configurable, BaseToolSpec):
         return [MemoryTool(self._tools[name], metadata.get(name)) for name in names]
 
 
+class _Metadata(ToolMetadata):
+    def to_openai_tool(self, skip_length_check: bool = False) -> dict[str, Any]:
+        # OpenAI's strict mode wants every field listed, and LlamaIndex does not see to that.
+        tool = super().to_openai_tool(skip_length_check)
+        parameters = tool["function"]["parameters"]
+        parameters["required"] = list(parameters["properties"])
+        return tool
+
+
 class MemoryTool(FunctionTool):
     """A `FunctionTool`, because agents hand their context to no other kind."""
 
@@ -65,7 +74,7 @@ class MemoryTool(FunctionTool):
         super().__init__(
             fn=self.call,
             async_fn=self.acall,
-            metadata=metadata or ToolMetadata(tool.description, tool.name, tool.arguments),
+            metadata=metadata or _Metadata(tool.description, tool.name, tool.arguments),
         )
         # Set by hand, since a `Context` parameter would make a direct call need one too.
         self.requires_context, self.ctx_param_name = True, "ctx"

@@ -1,6 +1,7 @@
 """Argument types that every provider accepts in a schema, and that forgive how models fill them.
 
 Bounds stand in descriptions and are enforced here, because strict modes refuse them in a schema.
+Only numbers and choices are nullable, because Anthropic's allows 16 unions in a whole request.
 """
 
 import json
@@ -17,13 +18,14 @@ from langmem_tools.errors import InvalidInputError
 class Argument(NamedTuple):
     annotation: Any
     description: str
-    required: bool = False
+    # What stands for "not given"; `...` where the argument is required.
+    default: Any = ...
 
 
 def text(description: str, *, required: bool = False) -> Argument:
     if required:
-        return Argument(Annotated[str, BeforeValidator(_text)], description, required=True)
-    return _optional(str, _text, description)
+        return Argument(Annotated[str, BeforeValidator(_text)], description)
+    return _optional(str, _text, description, empty="")
 
 
 def whole_number(description: str, least: int, most: int) -> Argument:
@@ -44,7 +46,9 @@ def choice(description: str, options: Sequence[str]) -> Argument:
 
 
 def texts(description: str) -> Argument:
-    return _optional(list[str], lambda value: [_text(item) for item in _items(value)], description)
+    return _optional(
+        list[str], lambda value: [_text(item) for item in _items(value)], description, empty=[]
+    )
 
 
 def choices(description: str, options: Sequence[str]) -> Argument:
@@ -52,6 +56,7 @@ def choices(description: str, options: Sequence[str]) -> Argument:
         list[_enum(options)],  # type: ignore[misc]
         lambda value: [pick(item, options) for item in _items(value)],
         description,
+        empty=[],
     )
 
 
@@ -65,8 +70,8 @@ def pick(value: object, options: Sequence[str]) -> str:
 
 def create_model(name: str, arguments: Mapping[str, Argument]) -> type[BaseModel]:
     fields: dict[str, Any] = {
-        field: (annotation, Field(... if required else None, description=description))
-        for field, (annotation, description, required) in arguments.items()
+        field: (annotation, Field(default, description=description))
+        for field, (annotation, description, default) in arguments.items()
     }
     return create_pydantic_model(name, **fields)
 
@@ -76,7 +81,7 @@ def parse(model: type[BaseModel], given: object) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise InvalidInputError(f"Pass an object with the keys: {', '.join(model.model_fields)}.")
     try:
-        return model.model_validate(dict(given)).model_dump(exclude_none=True)
+        return model.model_validate(dict(given)).model_dump(exclude_defaults=True)
     except ValidationError as error:
         faults = (
             f"{fault['loc'][0]} {fault.get('ctx', {}).get('error', 'is missing')}."
@@ -85,14 +90,19 @@ def parse(model: type[BaseModel], given: object) -> dict[str, Any]:
         raise InvalidInputError(f"{' '.join(faults)} Correct that and call again.") from None
 
 
-def _optional(annotation: Any, read: Callable[[Any], Any], description: str) -> Argument:
+def _optional(
+    annotation: Any, read: Callable[[Any], Any], description: str, *, empty: Any = None
+) -> Argument:
     def read_if_given(value: Any) -> Any:
         # A strict mode makes the model fill every field, and these are its ways to say "nothing".
-        if value is None or (isinstance(value, str) and value.strip() in ("", "null", "None")):
-            return None
-        return None if value == [] or (result := read(value)) == [] else result
+        is_blank = isinstance(value, str) and value.strip() in ("", "null", "None")
+        return empty if is_blank or value is None or value == [] else read(value)
 
-    return Argument(Annotated[annotation | None, BeforeValidator(read_if_given)], description)
+    if empty is None:
+        annotation |= None
+    else:
+        description += " May be empty."
+    return Argument(Annotated[annotation, BeforeValidator(read_if_given)], description, empty)
 
 
 def _enum(options: Sequence[str]) -> Any:

@@ -146,6 +146,12 @@ def test_strict_conversion_loses_nothing(memory):
         for name, field in strict["properties"].items():
             assert field["description"]
             assert field.get("anyOf") == schema["properties"][name].get("anyOf")
-            assert ({"type": "null"} in field.get("anyOf", [])) != (
-                name in schema.get("required", [])
-            )
+            can_be_left_out = {"type": "null"} in field.get("anyOf", []) or field.get(
+                "default"
+            ) in ("", [])
+            assert can_be_left_out != (name in schema.get("required", []))
+
+
+def test_all_the_tools_leave_half_of_anthropics_16_unions_to_others(memory):
+    tools = MemoryToolkit(engine=memory, tools=TOOL_NAMES).get_tools()
+    assert str([convert_to_openai_tool(tool, strict=True) for tool in tools]).count("anyOf") <= 8

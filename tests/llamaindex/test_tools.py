@@ -110,3 +110,12 @@ def test_metadata_suits_providers_and_can_be_overridden(memory):
     assert tool.metadata is own
     with pytest.raises(ConfigurationError, match="no tool"):
         spec.to_tool_list(["recall"])
+
+
+def test_openai_is_sent_every_field_as_required_and_empty_ones_are_left_out(memory):
+    tools = MemoryToolSpec(engine=memory, tools=TOOL_NAMES).to_tool_list()
+    schemas = [tool.metadata.to_openai_tool()["function"]["parameters"] for tool in tools]
+    assert all(schema["required"] == list(schema["properties"]) for schema in schemas)
+    empty = {name: field.get("default") for name, field in schemas[0]["properties"].items()}
+    saved = tools[0].call(**empty | {"content": "Owns a cat"}).raw_output.memory
+    assert (saved.type, saved.topic, saved.tags, saved.expires_at) == ("fact", None, [], None)
