@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from langmem_tools.agent.learning import learn
+    from langmem_tools.domain.log_filter import RedactingFilter
     from langmem_tools.embedding import OnnxEmbedder
     from langmem_tools.engine import MemoryEngine
     from langmem_tools.errors import (
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
         StoreError,
     )
     from langmem_tools.models import (
+        AuditEvent,
         ContextBlock,
         ForgetMatch,
         Forgotten,
@@ -26,9 +28,16 @@ if TYPE_CHECKING:
         Weights,
     )
     from langmem_tools.results import Results
-    from langmem_tools.transfer import Imported, export_memories, import_memories, memory_index
+    from langmem_tools.transfer import (
+        Imported,
+        export_memories,
+        export_user,
+        import_memories,
+        memory_index,
+    )
 
 __all__ = [
+    "AuditEvent",
     "ConfigurationError",
     "ConflictError",
     "ContextBlock",
@@ -43,18 +52,28 @@ __all__ = [
     "MemoryRecord",
     "NotFoundError",
     "OnnxEmbedder",
+    "RedactingFilter",
     "Results",
     "Saved",
     "StoreError",
     "Weights",
     "export_memories",
+    "export_user",
     "import_memories",
     "learn",
     "memory_index",
 ]
 
 # Searched in order, lightest first. Names load on first use, so that `--help` is instant.
-_MODULES = ("errors", "models", "embedding", "engine", "transfer", "agent.learning")
+_MODULES = (
+    "errors",
+    "models",
+    "domain.log_filter",
+    "embedding",
+    "engine",
+    "transfer",
+    "agent.learning",
+)
 
 if not TYPE_CHECKING:
 

@@ -20,6 +20,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from langmem_tools.config_file import ConfigFile, Source, check_names
+from langmem_tools.domain.pii import PiiPolicy
 from langmem_tools.domain.secrets import SecretsPolicy
 from langmem_tools.domain.validation import MAX_CONTENT_CHARS
 from langmem_tools.errors import ConfigurationError
@@ -82,6 +83,9 @@ class Settings(BaseSettings):
     weights: Annotated[Weights | None, _Text] = None
     encryption_key: Any = Field(None, repr=False)
     secrets: SecretsPolicy = "reject"
+    pii: PiiPolicy = "allow"
+    pii_detector: ImportString[Any] | None = None
+    on_event: _Function | None = None
     writable_scopes: Annotated[frozenset[Scope] | None, _Text] = None
     clock: _Function | None = None
     timezone: str | tzinfo | None = None

@@ -108,6 +108,22 @@ class Forgotten(_Frozen):
     near_misses: _ForgetMatches
 
 
+Action = Literal["saved", "changed", "ended", "erased", "exported"]
+
+
+class AuditEvent(BaseModel):
+    """What a user did to one memory. The `scope` of a LangGraph item is "namespace"."""
+
+    model_config = ConfigDict(frozen=True)
+
+    action: Action
+    id: str
+    scope: str
+    tenant_id: str
+    user_id: str
+    at: datetime
+
+
 @dataclass(frozen=True)
 class Weights:
     """How confidence is made up. The three weights are scaled to sum to 1.

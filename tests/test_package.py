@@ -5,9 +5,11 @@ import langmem_tools
 
 # A name that is released stays for good: add to this list, and never take from it.
 RELEASED = """
+    AuditEvent
     ConfigurationError ConflictError ContextBlock EmbedderError ForgetMatch Forgotten Imported
     InvalidInputError LangmemToolsError Match MemoryEngine MemoryRecord NotFoundError OnnxEmbedder
-    Results Saved StoreError Weights export_memories import_memories learn memory_index
+    RedactingFilter Results Saved StoreError Weights export_memories export_user
+    import_memories learn memory_index
 """
 
 

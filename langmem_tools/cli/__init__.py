@@ -36,10 +36,10 @@ def main() -> None:
 
 
 for _command in (
-    *(reading.search, reading.context, reading.list_memories, reading.show),
+    *(reading.search, reading.context, reading.list_memories, reading.show, reading.timeline),
     *(writing.save, writing.update),
     *(erasing.forget, erasing.delete, erasing.clear, erasing.erase_user),
-    *(moving.export, moving.import_),
+    *(moving.export, moving.export_user, moving.import_),
     *(upkeep.stats, upkeep.doctor, upkeep.reembed),
     *(administering.copy, administering.tenants, administering.users),
     *(serving.mcp, serving.serve, tokens.token),

@@ -7,6 +7,7 @@ import click
 
 from langmem_tools.cli import options
 from langmem_tools.cli.consent import check_unchanged, confirm
+from langmem_tools.cli.ids import full_id
 from langmem_tools.cli.output import count, say, say_json, say_memories
 from langmem_tools.cli.target import Target, pass_target
 
@@ -60,7 +61,7 @@ def forget(
 def delete(target: Target, ids: Sequence[str], dry_run: bool, yes: bool, as_json: bool) -> None:
     """Erase memories by id, with their history."""
     engine = target.open()
-    records = [engine.get(id) for id in dict.fromkeys(ids)]
+    records = [engine.get(id) for id in dict.fromkeys(full_id(engine, id) for id in ids)]
     if _agreed(records, f"Erase {count(len(records))}", dry_run, yes, as_json):
         _erase_shown(engine, records)
     _report(len(records), dry_run, as_json)
@@ -93,12 +94,20 @@ def clear(
 
 @click.command("erase-user")
 @click.argument("name", metavar="[USER]", required=False)
+@options.aliases
 @options.dry_run
 @options.yes
 @options.as_json
 @pass_target
-def erase_user(target: Target, name: str | None, dry_run: bool, yes: bool, as_json: bool) -> None:
-    """Erase all that a user wrote, in every scope and workspace.
+def erase_user(
+    target: Target,
+    name: str | None,
+    aliases: Sequence[str],
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    """Erase all that is by or about a user, in every scope.
 
     The user must be named, as USER or with --user.
     """
@@ -106,14 +115,14 @@ def erase_user(target: Target, name: str | None, dry_run: bool, yes: bool, as_js
     if user is None:
         raise click.UsageError("Name the user to erase, as USER or with --user.")
     engine = target.open(user_id=user)
-    records = engine.archive.written()
+    records = engine.archive.user_records(aliases)
     erased = len(records)
     action = f"Erase {count(erased)} and all else that {user!r} wrote"
     # Even with no memory to show, the user's text may be in the history of a shared one.
     if _agreed(records, action, dry_run, yes, as_json, ask_if_none=True):
         if not yes:
-            check_unchanged(records, engine.archive.written())
-        erased = engine.erase_user()
+            check_unchanged(records, engine.archive.user_records(aliases))
+        erased = engine.erase_user(aliases=aliases)
     _report(erased, dry_run, as_json)
 
 

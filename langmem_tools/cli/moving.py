@@ -1,4 +1,4 @@
-"""`export` and `import`."""
+"""`export`, `export-user` and `import`."""
 
 import sys
 from pathlib import Path
@@ -46,6 +46,22 @@ def export(target: Target, path: str, format: Any, everywhere: bool, as_json: bo
         say(f"Exported {count(exported)} to {path}")
     if target.settings.encryption_key:
         say("The export is not encrypted.", err=True)
+
+
+@click.command("export-user")
+@click.argument("name", metavar="[USER]", required=False)
+@click.option("--output", "-o", metavar="FILE", help="By default, standard output.")
+@options.aliases
+@pass_target
+def export_user(target: Target, name: str | None, output: str | None, aliases: list[str]) -> None:
+    """Write all that is by or about a user, as one JSON document."""
+    from langmem_tools import transfer
+
+    if (user := name or target.settings.user_id) is None:
+        raise click.UsageError("Name the user, as USER or with --user.")
+    engine = target.open(user_id=user)
+    exported = transfer.export_user(engine, output or sys.stdout.buffer, aliases=aliases)
+    say(f"Exported {count(exported)}.", err=True)
 
 
 @click.command("import")

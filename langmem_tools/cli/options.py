@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import click
@@ -41,6 +42,8 @@ def _seconds(context: click.Context, option: click.Parameter, value: str | None)
 def _date(context: click.Context, option: click.Parameter, value: str | None) -> object:
     if value is None:
         return None
+    if value == "now":
+        return datetime.now(UTC)
     from langmem_tools.transfer.dates import read_date
 
     moment = read_date(option.opts[0], value)
@@ -77,6 +80,10 @@ dry_run = click.option("--dry-run", is_flag=True, help="Show what would happen; 
 created_at = click.option(
     "--created-at", metavar="DATE", callback=_date, help="When it was learned. By default, now."
 )
+as_of = click.option("--as-of", metavar="DATE", callback=_date, help="As things stood then.")
+aliases = click.option(
+    "--alias", "aliases", multiple=True, metavar="NAME", help="A subject that means the user."
+)
 
 filters = _together(
     click.option("--type", "types", multiple=True, help="Only this type. Repeat for several."),
@@ -110,6 +117,9 @@ fields = _together(
     click.option("--tag", "tags", multiple=True, help="A tag. Repeat for several."),
     click.option("--metadata", metavar="JSON", callback=_json_object, help="Any JSON object."),
     click.option("--ttl", metavar="TIME", callback=_seconds, help="How long it lasts, such as 7d."),
+    click.option("--valid-from", metavar="DATE", callback=_date, help="When it began to hold."),
+    click.option("--valid-until", metavar="DATE", callback=_date, help="When it ended, or now."),
+    click.option("--due-at", metavar="DATE", callback=_date, help="The time of a plan or event."),
     click.option(
         "--pinned/--unpinned",
         "--pin/--unpin",

@@ -4,6 +4,7 @@ import io
 import json
 import sys
 from collections.abc import Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
@@ -82,10 +83,14 @@ def say_table(
 
 
 def _summary(record: "MemoryRecord") -> str:
+    from langmem_tools.domain.block import time_labels
+
     notes = [
         record.topic and f"topic: {record.topic}",
         record.subject and f"subject: {record.subject}",
         record.pinned and "pinned",
+        *time_labels(record, datetime.now().astimezone()),
+        record.superseded_by and f"by {record.superseded_by}",
     ]
     text = record.content
     if len(text) > _CELL_CHARS:

@@ -1,4 +1,4 @@
-"""`search`, `context`, `list` and `show`."""
+"""`search`, `context`, `list`, `show` and `timeline`."""
 
 import json
 import textwrap
@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from langmem_tools.cli import options
+from langmem_tools.cli.ids import full_id
 from langmem_tools.cli.output import say, say_json, say_memories, say_table
 from langmem_tools.cli.target import Target, pass_target
 
@@ -17,6 +18,7 @@ from langmem_tools.cli.target import Target, pass_target
 @options.limit(5)
 @options.relevance
 @options.filters
+@options.as_of
 @options.as_json
 @pass_target
 def search(target: Target, query: str, as_json: bool, **arguments: Any) -> None:
@@ -32,20 +34,30 @@ def search(target: Target, query: str, as_json: bool, **arguments: Any) -> None:
 
 
 @click.command()
-@click.argument("query", callback=options.text_or_stdin)
+@click.argument("query", required=False, callback=options.text_or_stdin)
 @click.option("--max-tokens", type=int, default=800, metavar="N", help="By default, 800.")
 @options.limit(10)
 @options.relevance
 @options.filters
+@options.as_of
 @options.as_json
 @pass_target
-def context(target: Target, query: str, as_json: bool, **arguments: Any) -> None:
-    """Print the memories for QUERY as a block for a prompt."""
-    block = target.open().context(query, **arguments)
+def context(target: Target, query: str | None, as_json: bool, **arguments: Any) -> None:
+    """Print the memories for QUERY as a block for a prompt.
+
+    Without QUERY, print the profile and the index, as a client's start-up hook wants.
+    """
+    from langmem_tools.agent.index import memory_index
+
+    engine = target.open()
+    if query is None:
+        block, index = engine.profile(max_tokens=arguments["max_tokens"]), memory_index(engine)
+    else:
+        block, index = engine.context(query, **arguments), ""
     if as_json:
         say_json(block)
-    elif block.text:
-        say(block.text)
+    elif text := "\n\n".join(filter(None, [block.text, index.strip()])):
+        say(text)
 
 
 @click.command("list")
@@ -53,6 +65,7 @@ def context(target: Target, query: str, as_json: bool, **arguments: Any) -> None
 @click.option("--offset", type=click.IntRange(0), default=0, metavar="N", help="How many to skip.")
 @click.option("--all", "show_all", is_flag=True, help="No limit.")
 @options.filters
+@options.as_of
 @options.as_json
 @pass_target
 def list_memories(
@@ -78,7 +91,7 @@ def list_memories(
 def show(target: Target, id: str, as_json: bool) -> None:
     """Show all of one memory, with its history."""
     engine = target.open()
-    record, history = engine.get(id), engine.history(id)
+    record, history = engine.get(id := full_id(engine, id)), engine.history(id)
     fields = record.model_dump()
     if as_json:
         say_json(fields | {"history": history})
@@ -90,6 +103,16 @@ def show(target: Target, id: str, as_json: bool) -> None:
         say("\nHistory, oldest first:")
     for version in history:
         say(f"\n{_spelled(version.updated_at)}\n{_indented(version.content)}")
+
+
+@click.command()
+@click.argument("id")
+@options.as_json
+@pass_target
+def timeline(target: Target, id: str, as_json: bool) -> None:
+    """Show how a fact has changed, oldest first."""
+    engine = target.open()
+    (say_json if as_json else say_memories)(engine.timeline(full_id(engine, id)))
 
 
 def _spelled(value: object) -> str:

@@ -20,7 +20,7 @@ _SEE_MAIN_HELP = "Also takes --store, --user and the other options in `langmem-t
 _IDS = {
     "user": 'Whose memories. By default, "default".',
     "tenant": 'The organisation. By default, "default".',
-    "workspace": "The project; new memories then stay within it.",
+    "workspace": "The project, or auto for this git repository. New memories stay within it.",
     "session": "The conversation or task, for the session scope.",
     "agent": "The agent, for the agent scope.",
     "team": "The team, for the team scope.",
@@ -44,6 +44,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "type": click.Choice(["reject", "redact", "allow"]),
         "help": "What to do with API keys and passwords in memories. By default, reject.",
     },
+    "pii": {
+        "type": click.Choice(["allow", "redact", "reject"]),
+        "help": "The same for email addresses and phone, card and id numbers. By default, allow.",
+    },
+    "timezone": {"metavar": "NAME", "help": "Such as Europe/Oslo. By default, this machine's."},
     "timeout": {"type": float, "metavar": "SECONDS", "help": "How long to wait for the store."},
 }
 
@@ -57,6 +62,18 @@ class Target:
 
     @functools.cached_property
     def settings(self) -> "Settings":
+        if not self.has_auto_workspace:
+            return self._loaded
+        from langmem_tools.agent.workspace import repository_of
+
+        return self._loaded.model_copy(update={"workspace_id": repository_of(Path.cwd())})
+
+    @property
+    def has_auto_workspace(self) -> bool:
+        return bool(self._loaded.workspace_id == "auto")
+
+    @functools.cached_property
+    def _loaded(self) -> "Settings":
         from langmem_tools.config import Settings
 
         settings = Settings.load(self._config, **self._overrides)

@@ -1,7 +1,7 @@
 """Finds API keys, tokens, private keys and passwords in text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 SecretsPolicy = Literal["reject", "redact", "allow"]
@@ -72,9 +72,9 @@ def find_secrets(text: str) -> Iterator[Secret]:
                 yield Secret(kind, *match.span("secret"))
 
 
-def redact(text: str) -> str:
+def redact(text: str, found: Iterable[Secret]) -> str:
     parts, position = [], 0
-    for secret in sorted(find_secrets(text), key=lambda secret: secret.start):
+    for secret in sorted(found, key=lambda secret: secret.start):
         if secret.start >= position:
             parts += [text[position : secret.start], REDACTED]
         position = max(position, secret.end)

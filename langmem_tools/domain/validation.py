@@ -20,6 +20,7 @@ from pydantic import (
     ValidationError,
 )
 
+from langmem_tools.domain.pii import Detector, PiiPolicy, find_pii
 from langmem_tools.domain.secrets import REDACTED, SecretsPolicy, find_secrets, redact
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import SCOPES, Scope
@@ -54,6 +55,8 @@ class Checker:
 
     secrets: SecretsPolicy = "reject"
     max_chars: int = MAX_CONTENT_CHARS
+    pii: PiiPolicy = "allow"
+    find_pii: Detector = find_pii
 
     def content(self, value: object) -> str:
         return self._screen("content", check_text("content", value, self.max_chars))
@@ -89,8 +92,19 @@ class Checker:
         return cast(dict[str, Any], self.screen_json("metadata", copy))
 
     def _screen(self, name: str, text: str) -> str:
+        text = self._screen_secrets(name, text)
+        if self.pii == "redact":
+            return redact(text, self.find_pii(text))
+        if self.pii == "reject" and (found := next(iter(self.find_pii(text)), None)):
+            raise InvalidInputError(
+                f"{name} holds what looks like {found.kind}, and personal data of that kind is "
+                "not stored here. Leave it out."
+            )
+        return text
+
+    def _screen_secrets(self, name: str, text: str) -> str:
         if self.secrets == "redact":
-            return redact(text)
+            return redact(text, find_secrets(text))
         if self.secrets == "reject" and (secret := next(find_secrets(text), None)):
             raise InvalidInputError(
                 f"{name} holds what looks like {secret.kind}, and secrets are not stored. "
@@ -99,7 +113,7 @@ class Checker:
         return text
 
     def screen_json(self, name: str, value: Any, key: str = "") -> Any:
-        """A JSON value after the secrets policy. `key` is the one that it stands under."""
+        """A JSON value after the policies. `key` is the one that it stands under."""
         if isinstance(value, dict):
             return {self._screen(name, k): self.screen_json(name, v, k) for k, v in value.items()}
         if isinstance(value, list):
@@ -109,7 +123,7 @@ class Checker:
         value = self._screen(name, value)
         # Some values are secrets only under their key, as in {"password": ...}.
         named = f"{key[-40:]}={value}"
-        return value if self._screen(name, named) == named else REDACTED
+        return value if self._screen_secrets(name, named) == named else REDACTED
 
 
 def check_text(name: str, value: object, limit: int) -> str:

@@ -11,6 +11,7 @@ from langmem_tools.config import Settings
 from langmem_tools.config_file import Source
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.identity import ID_NAMES, Id, Identity, parse_writable
+from langmem_tools.domain.pii import PiiPolicy
 from langmem_tools.domain.secrets import SecretsPolicy
 from langmem_tools.domain.times import check_local_time, check_zone
 from langmem_tools.domain.validation import (
@@ -31,12 +32,22 @@ from langmem_tools.engine import (
     recall,
     retrieval,
     saving,
+    user_data,
 )
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.services import Services
+from langmem_tools.engine.telemetry import observed
 from langmem_tools.engine.view import View
 from langmem_tools.errors import ConfigurationError
-from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved, Weights
+from langmem_tools.models import (
+    AuditEvent,
+    ContextBlock,
+    Forgotten,
+    Match,
+    MemoryRecord,
+    Saved,
+    Weights,
+)
 from langmem_tools.results import Results
 from langmem_tools.storage import Key, Location
 
@@ -74,6 +85,9 @@ class MemoryEngine(View):
         encryption_key: A passphrase or key bytes, fixed when the store is created. By default,
             `LANGMEM_TOOLS_ENCRYPTION_KEY`.
         secrets: What to do with API keys and the like in what is saved.
+        pii: The same for email addresses and phone, card and id numbers.
+        pii_detector: Finds those instead: a Presidio analyzer, or a function to (start, end) pairs.
+        on_event: Is told who saved, changed, ended, erased or exported which id.
         writable_scopes: The scopes that this engine may change. By default, all.
         max_chars: The longest memory.
         token_counter: Measures context blocks in place of tiktoken.
@@ -106,6 +120,9 @@ class MemoryEngine(View):
         token_counter: Callable[[str], int] | None = None,
         timeout: float | None = None,
         defer_scrub: bool = False,
+        pii: PiiPolicy = "allow",
+        pii_detector: object = None,
+        on_event: Callable[[AuditEvent], object] | None = None,
         scope_stores: Mapping[str, str] | None = None,
         timezone: str | tzinfo | None = None,
         supersede: bool = True,
@@ -125,6 +142,7 @@ class MemoryEngine(View):
         """
         return cls(**Settings.load(source, **overrides).arguments())
 
+    @observed("upsert_memory")
     def save(
         self,
         content: str,
@@ -157,11 +175,13 @@ class MemoryEngine(View):
             self._actor, [new_memory.check_memory(self._actor, arguments, self.now())]
         )[0]
 
+    @observed("upsert_memory")
     def save_many(self, items: Iterable[str | Mapping[str, Any]]) -> Results[Saved]:
         """Save strings, or dicts of `save`'s arguments. All are checked before any is written."""
         saved = saving.save(self._actor, new_memory.check_memories(self._actor, items, self.now()))
         return Results(saved, Saved)
 
+    @observed("create_memory")
     def save_conversation(
         self,
         messages: Iterable[Any],
@@ -173,6 +193,7 @@ class MemoryEngine(View):
         turns = self.conversations.record(messages, conversation_id, scope)
         return Results(turns)
 
+    @observed("search_memory")
     def search(
         self,
         query: str,
@@ -207,6 +228,7 @@ class MemoryEngine(View):
         then = filter.valid_by or self.now()
         return Results([scored.as_match(then) for scored in matches], Match)
 
+    @observed("search_memory")
     def context(
         self,
         query: str,
@@ -247,6 +269,7 @@ class MemoryEngine(View):
             self.touch(block.memories)
         return block
 
+    @observed("search_memory")
     def profile(self, max_tokens: int = 300, *, query: str | None = None) -> ContextBlock:
         """What holds in every turn: the user's instructions, constraints and pinned memories.
 
@@ -254,6 +277,7 @@ class MemoryEngine(View):
         """
         return profile.profile(self._actor, max_tokens, query)
 
+    @observed("delete_memory")
     def forget(
         self,
         query: str,
@@ -279,9 +303,11 @@ class MemoryEngine(View):
             self._actor, query, filter, threshold=threshold, limit=limit, dry_run=dry_run
         )
 
+    @observed("search_memory")
     def get(self, id: str) -> MemoryRecord:
         return retrieval.get(self._actor, id)
 
+    @observed("update_memory")
     def update(
         self,
         id: str,
@@ -317,10 +343,12 @@ class MemoryEngine(View):
         seen_at = _optional_time("if_unchanged_since", if_unchanged_since)
         return editing.update(self._actor, id, fields, keep_history=keep_history, seen_at=seen_at)
 
+    @observed("delete_memory")
     def delete(self, id: str) -> MemoryRecord:
         """Erase one memory with its history, pinned or not, and return it."""
         return self.delete_many([id])[0]
 
+    @observed("search_memory")
     def list_memories(
         self,
         *,
@@ -339,6 +367,7 @@ class MemoryEngine(View):
         filter = self._as_of(Filter.parse(types, scopes, subject, tags, since, until, where), as_of)
         return Results(retrieval.newest(self._actor, filter, limit, offset))
 
+    @observed("search_memory")
     def count(
         self,
         *,
@@ -354,26 +383,35 @@ class MemoryEngine(View):
         filter = self._as_of(Filter.parse(types, scopes, subject, tags, since, until, where), as_of)
         return retrieval.count(self._actor, filter)
 
+    @observed("search_memory")
     def history(self, id: str) -> Results[MemoryRecord]:
         """A memory's earlier versions, oldest first."""
         return Results(retrieval.history(self._actor, id))
 
+    @observed("search_memory")
     def timeline(self, id: str) -> Results[MemoryRecord]:
         """A fact through time, oldest first: what it ended, what ended it, and their versions."""
         return Results(past.timeline(self._actor, id))
 
+    @observed("delete_memory")
     def clear(self, scope: str) -> int:
         """Erase every memory in one of this caller's scopes, and return how many."""
         return erasure.clear(self._actor, check_scope(scope))
 
+    @observed("delete_memory")
     def end_session(self) -> int:
         """Erase this session's working memory, and return how many memories that was."""
         return erasure.clear(self._actor, "session")
 
-    def erase_user(self) -> int:
-        """Erase all that this user wrote in the tenant, and return how many memories that was."""
-        return erasure.erase_user(self._actor)
+    @observed("delete_memory")
+    def erase_user(self, *, aliases: Labels = None, dry_run: bool = False) -> int:
+        """Erase what this user wrote in the tenant and what shared scopes say about them.
 
+        Returns how many memories that was. `aliases` are other subjects that mean the user.
+        """
+        return user_data.erase_user(self._actor, aliases, dry_run=check_flag("dry_run", dry_run))
+
+    @observed("delete_memory")
     def scrub(self) -> None:
         """Remove the bytes of erased memories that `defer_scrub` has left in the files."""
         self._actor.store.scrub()

@@ -7,6 +7,7 @@ from dateutil import tz
 
 from langmem_tools.config import Settings
 from langmem_tools.domain.entry import Embedding, searchable_text
+from langmem_tools.domain.pii import as_detector
 from langmem_tools.domain.validation import Checker, check_time
 from langmem_tools.embedding import resolve_embedder
 from langmem_tools.engine.judge import ModelJudge
@@ -23,7 +24,9 @@ class Services:
     def __init__(self, settings: Settings) -> None:
         self.embedder = resolve_embedder(settings.embedder)
         self.settings = settings
-        self.checker = Checker(settings.secrets, settings.max_chars)
+        self.checker = Checker(
+            settings.secrets, settings.max_chars, settings.pii, as_detector(settings.pii_detector)
+        )
         self.weights = settings.weights or Weights()
         self.count_tokens = settings.token_counter or count_tokens
         self.judge = None if settings.change_judge is None else ModelJudge(settings.change_judge)

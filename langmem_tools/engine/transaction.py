@@ -6,13 +6,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from datetime import datetime
 from typing import Any, TypeVar
 
 from langmem_tools.domain.entry import Address, Entry, Owner, Version
+from langmem_tools.engine import audit
 from langmem_tools.engine.actor import Actor
 from langmem_tools.errors import StoreError
-from langmem_tools.storage import By, Changes, Expected, Lookup, StaleReadError, Store, keys_of
+from langmem_tools.storage import By, Changes, Expected, Lookup, StaleReadError, keys_of
 from langmem_tools.storage.changes import Append
 
 T = TypeVar("T")
@@ -24,13 +24,15 @@ _LONGEST_PAUSE = 0.1
 class Transaction:
     """Reads show its own changes, and leave out what has expired. It holds no lock."""
 
-    def __init__(self, store: Store, now: datetime) -> None:
-        self.store = store
-        self.now = now
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+        self.store = actor.store
+        self.now = actor.now()
         self.changes = Changes()
         self._expected = Expected()
         # For each lookup made: its entries by id, with this transaction's puts laid over them.
         self._found: dict[Lookup, dict[str, Entry]] = {}
+        self._read: dict[Address, Entry] = {}
         self._kinds: set[By] = set()
         self._ledgers: dict[str, list[Any]] = {}
 
@@ -44,6 +46,7 @@ class Transaction:
             self._kinds.add(by)
             found: dict[str, dict[str, Entry]] = {key: {} for key in keys}
             for entry in self.store.lookup([owner], by, keys):
+                self._read[entry.address] = entry
                 for key in keys.intersection(keys_of(entry, by)):
                     found[key][entry.record.id] = entry
             for key, entries in found.items():
@@ -74,7 +77,7 @@ class Transaction:
     def depend_on(self, entry: Entry) -> Entry:
         """Commit only if an entry that was read in some other way is unchanged. Returns it."""
         if entry.address not in self.changes.puts:
-            id = entry.record.id
+            id, self._read[entry.address] = entry.record.id, entry
             self._expected.lookups[Lookup(entry.owner, "id", id)] = {id: entry.revision}
         return self.latest(entry)
 
@@ -104,6 +107,7 @@ class Transaction:
         if self.changes:
             changes, self.changes = self.changes, Changes()
             self.store.apply(changes, self._expected)
+            audit.report(self._actor, audit.actions_in(changes, self._read))
 
     def _file(self, entry: Entry, kinds: Iterable[By]) -> None:
         for by in kinds:
@@ -115,7 +119,7 @@ class Transaction:
 def transact(actor: Actor, decide: Callable[[Transaction], T]) -> T:
     """Run `decide` and commit its changes. It runs again if another writer got there first."""
     for attempt in range(_ATTEMPTS):
-        transaction = Transaction(actor.store, actor.now())
+        transaction = Transaction(actor)
         try:
             result = decide(transaction)
             transaction.commit()

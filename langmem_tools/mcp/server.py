@@ -2,21 +2,26 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
 from langmem_tools.engine import MemoryEngine
-from langmem_tools.errors import LangmemToolsError
+from langmem_tools.errors import ConfigurationError, LangmemToolsError
+from langmem_tools.mcp import resources, results
+from langmem_tools.mcp.roots import ask_for_roots, workspace_of
 from langmem_tools.tools import MODEL_MISTAKES, TOOL_NAMES, Tool, Toolbox
 
 logger = logging.getLogger("langmem_tools.mcp")
 
 Context = ServerRequestContext[Any, Any]
+Ids = Mapping[str, object]
+Params = TypeVar("Params", bound=types.InputResponseRequestParams)
+Result = TypeVar("Result")
 
 _MAX_CLIENT_NAME_CHARS = 100
 _RULES = {
@@ -38,8 +43,12 @@ def create_server(
     writable_scopes: Iterable[str] | None = None,
     min_confidence: float | None = None,
     max_tokens: int = 800,
+    auto_workspace: bool = False,
 ) -> Server[Any]:
-    """An MCP server for the engine's user. The options are the toolkits'; `tools` is all seven."""
+    """An MCP server for the engine's user. The options are the toolkits'; `tools` is all seven.
+
+    With `auto_workspace`, the client's first root or else our git repository is the workspace.
+    """
     toolbox = Toolbox(
         engine,
         tools=TOOL_NAMES if tools is None else tools,
@@ -50,25 +59,49 @@ def create_server(
     )
     # With no user named, fail now and not at the first call.
     toolbox.memory.engine_for()
-    return build_server([tool.name for tool in toolbox.tools], lambda context: toolbox)
+    if auto_workspace and engine.identity.workspace_id:
+        raise ConfigurationError("auto_workspace needs an engine with no workspace_id.")
+    names = [tool.name for tool in toolbox.tools]
+    return build_server(names, lambda context: toolbox, auto_workspace=auto_workspace)
 
 
-def build_server(names: list[str], toolbox_for: Callable[[Context], Toolbox]) -> Server[Any]:
+def build_server(
+    names: list[str], toolbox_for: Callable[[Context], Toolbox], *, auto_workspace: bool = False
+) -> Server[Any]:
     """A server of the tools with these names, which asks whose they are at each request."""
 
     async def list_tools(context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_describe(tool) for tool in toolbox_for(context).tools])
 
-    def call(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def list_resources(context: Context, params: object) -> types.ListResourcesResult:
+        return types.ListResourcesResult(resources=resources.LISTED)
+
+    def call(
+        context: Context, params: types.CallToolRequestParams, ids: Ids
+    ) -> types.CallToolResult:
         for tool in toolbox_for(context).tools:
             if tool.name == params.name:
-                return _run(tool, params.arguments or {}, _client_name(context))
+                return _run(tool, params.arguments or {}, ids, _client_name(context))
         raise MCPError(types.INVALID_PARAMS, f"Unknown tool. Use one of: {', '.join(names)}.")
 
-    async def call_tool(
-        context: Context, params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
-        return await asyncio.to_thread(call, context, params)
+    def read(
+        context: Context, params: types.ReadResourceRequestParams, ids: Ids
+    ) -> types.ReadResourceResult:
+        return resources.read(toolbox_for(context).memory.engine_for(ids), params.uri)
+
+    def in_workspace(
+        answer: Callable[[Context, Params, Ids], Result],
+    ) -> Callable[[Context, Params], Awaitable[Result | types.InputRequiredResult]]:
+        async def handle(context: Context, params: Params) -> Result | types.InputRequiredResult:
+            if not auto_workspace:
+                return await asyncio.to_thread(answer, context, params, {})
+            roots = await ask_for_roots(context, params)
+            if isinstance(roots, types.InputRequiredResult):
+                return roots
+            ids = {"workspace_id": await asyncio.to_thread(workspace_of, roots)}
+            return await asyncio.to_thread(answer, context, params, ids)
+
+        return handle
 
     return Server(
         "langmem-tools",
@@ -77,7 +110,9 @@ def build_server(names: list[str], toolbox_for: Callable[[Context], Toolbox]) ->
         # Otherwise the SDK lists every tool before each HTTP call, to look for header parameters.
         get_tool_input_schema=lambda name: None,
         on_list_tools=list_tools,
-        on_call_tool=call_tool,
+        on_call_tool=in_workspace(call),
+        on_list_resources=list_resources,
+        on_read_resource=in_workspace(read),
     )
 
 
@@ -103,7 +138,7 @@ def _describe(tool: Tool) -> types.Tool:
         title=tool.name.replace("_", " ").capitalize(),
         description=tool.description,
         input_schema=tool.schema,
-        output_schema=tool.artifact_type.model_json_schema(mode="serialization"),
+        output_schema=results.output_schema(tool),
         annotations=types.ToolAnnotations(
             read_only_hint=tool.read_only,
             destructive_hint=tool.destructive,
@@ -113,22 +148,19 @@ def _describe(tool: Tool) -> types.Tool:
     )
 
 
-def _run(tool: Tool, arguments: dict[str, Any], source: str | None) -> types.CallToolResult:
+def _run(
+    tool: Tool, arguments: dict[str, Any], ids: Ids, source: str | None
+) -> types.CallToolResult:
     try:
-        text, artifact = tool.run(arguments, source=source)
+        return results.success(tool.run(arguments, ids=ids, source=source))
     except MODEL_MISTAKES as error:
-        return _failure(str(error))
+        return results.failure(str(error))
     except LangmemToolsError as error:
         # The cause names paths and hosts, which are the operator's business.
         logger.error("%s: %s", type(error).__name__, error)
-        return _failure("The memory store failed. Tell the user: the server's log has the cause.")
-    return types.CallToolResult(
-        content=[types.TextContent(text=text)], structured_content=artifact.model_dump(mode="json")
-    )
-
-
-def _failure(message: str) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(text=message)], is_error=True)
+        return results.failure(
+            "The memory store failed. Tell the user: the server's log has the cause."
+        )
 
 
 def _client_name(context: Context) -> str | None:

@@ -1,5 +1,6 @@
 """The API's routes. Each docstring is that route's description in the OpenAPI spec."""
 
+import io
 from dataclasses import asdict
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from langmem_tools.engine import MemoryEngine
 from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved
 from langmem_tools.server import preferences, schemas
 from langmem_tools.server.problems import documented
-from langmem_tools.transfer import export_lines
+from langmem_tools.transfer import export_lines, export_user
 
 
 async def _bearers_view(request: Request) -> MemoryEngine:
@@ -179,7 +180,20 @@ async def get_me(memory: Memory) -> schemas.Me:
     )
 
 
+@routes.get(
+    "/me/data",
+    dependencies=_NO_PARAMETERS,
+    response_class=Response,
+    responses={200: {"content": {"application/json": {}}}},
+)
+def export_user_data(memory: Memory) -> Response:
+    """All that is by or about the token's user, which is what `DELETE /me` erases."""
+    export_user(memory, document := io.StringIO())
+    headers = {"Content-Disposition": 'attachment; filename="my-data.json"'}
+    return Response(document.getvalue(), headers=headers, media_type="application/json")
+
+
 @routes.delete("/me", dependencies=_NO_PARAMETERS)
 def erase_user(memory: Memory) -> schemas.Erased:
-    """Erase all that the token's user wrote in the tenant: every scope, pinned too."""
+    """Erase all that is by or about the token's user in the tenant: every scope, pinned too."""
     return schemas.Erased(erased=memory.erase_user())

@@ -48,7 +48,7 @@ def export_memories(
                 raise InvalidInputError("A Markdown folder cannot hold everywhere. Use JSON Lines.")
             return export_folder(engine, place)
         memories = engine.archive.snapshot(history=True, everywhere=everywhere)
-        _write(place, _array(memories) if format == "json" else map(to_line, memories))
+        files.write(place, _array(memories) if format == "json" else map(to_line, memories))
     return len(memories)
 
 
@@ -131,13 +131,3 @@ def _array(memories: list[Portable]) -> Iterator[str]:
     for number, memory in enumerate(memories):
         yield f"{',' if number else ''}\n{to_line(memory).rstrip()}"
     yield "\n]\n"
-
-
-def _write(path: Path, pieces: Iterator[str]) -> None:
-    if path.exists() and not path.is_file():
-        # A pipe or a device is written to, never replaced.
-        with path.open("w", encoding="utf-8", newline="") as stream:
-            stream.writelines(pieces)
-    else:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        files.write_atomically(path.resolve(), pieces)

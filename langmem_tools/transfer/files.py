@@ -80,3 +80,13 @@ def write_atomically(path: Path, pieces: Iterable[str], *, durable: bool = True)
         Path(name).replace(path)
     finally:
         Path(name).unlink(missing_ok=True)
+
+
+def write(path: Path, pieces: Iterable[str]) -> None:
+    if path.exists() and not path.is_file():
+        # A pipe or a device is written to, never replaced.
+        with path.open("w", encoding="utf-8", newline="") as stream:
+            stream.writelines(pieces)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path.resolve(), pieces)

@@ -18,13 +18,14 @@ from langmem_tools.domain.entry import (
     topic_key,
 )
 from langmem_tools.domain.identity import Identity
-from langmem_tools.engine import erasure
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.archive import owners
 from langmem_tools.engine.archive.merge import Plan, Planned
-from langmem_tools.engine.archive.portable import Incoming, Portable, snapshot
+from langmem_tools.engine.archive.portable import Incoming, Portable, snapshot, user_snapshot
 from langmem_tools.engine.archive.timing import settled
+from langmem_tools.engine.items import Item
 from langmem_tools.engine.transaction import Transaction, transact
+from langmem_tools.engine.user_data import UserData
 from langmem_tools.errors import InvalidInputError, StoreError
 from langmem_tools.models import MemoryRecord
 from langmem_tools.progress import progress
@@ -58,9 +59,13 @@ class Archive:
         """What the actor sees, oldest first; with `everywhere`, all that they wrote too."""
         return snapshot(self._actor, history=history, everywhere=everywhere)
 
-    def written(self) -> list[MemoryRecord]:
+    def user_snapshot(self, aliases: Iterable[str] | None) -> tuple[list[Portable], list[Item]]:
+        """All that is by or about the user, and nothing that is only other people's."""
+        return user_snapshot(self._actor, UserData.of(self._actor, aliases))
+
+    def user_records(self, aliases: Iterable[str] | None) -> list[MemoryRecord]:
         """What `erase_user` would count, newest first."""
-        return [entry.copy_of_record() for entry in erasure.written_by(self._actor)]
+        return [entry.copy_of_record() for entry in UserData.of(self._actor, aliases).entries]
 
     def fingerprint(self) -> str:
         """A digest of the store and of whose memories a snapshot holds."""
@@ -104,7 +109,7 @@ class Archive:
     def adds_nothing(self, rows: Iterable[Incoming]) -> list[Incoming]:
         """The rows from which a merge would take nothing, and in which it would find no fault."""
         actor, idle = self._actor, []
-        plan = Plan(actor, Transaction(actor.store, actor.now()))
+        plan = Plan(actor, Transaction(actor))
         for row in rows:
             with suppress(InvalidInputError):
                 if plan.add(*owners.assign(actor, row, keep_owners=False)) in (
@@ -152,7 +157,7 @@ def _write(
                 transaction.commit()
             except StoreError as error:
                 raise StoreError(f"{error} Run the import again to finish it.") from error
-            plan.has_written, transaction = True, Transaction(actor.store, transaction.now)
+            plan.has_written, transaction = True, Transaction(actor)
             advance(len(chunk))
 
 

@@ -4,14 +4,16 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from langmem_tools.domain.entry import Address, Entry, Links, Owner
+from langmem_tools.domain.entry import ITEMS_SCOPE, Address, Entry, Links, Owner
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.identity import ids_of
 from langmem_tools.domain.place import Place
-from langmem_tools.engine import erasure
+from langmem_tools.engine import audit, erasure
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.archive.turns import Ledgers, PortableTurn
+from langmem_tools.engine.items import Item
 from langmem_tools.engine.transaction import Transaction
+from langmem_tools.engine.user_data import UserData
 from langmem_tools.models import SCOPES, MemoryRecord
 from langmem_tools.storage import Store
 
@@ -70,7 +72,34 @@ def snapshot(actor: Actor, *, history: bool, everywhere: bool = False) -> list[P
         written = (entry for entry in erasure.written_by(actor) if entry.owner.scope in SCOPES)
         entries += [entry for entry in written if entry.owner not in visible][::-1]
     versions = _histories(store, entries) if history else {}
-    ledgers = Ledgers(Transaction(store, now))
+    return _exported(actor, entries, versions)
+
+
+def user_snapshot(actor: Actor, data: UserData) -> tuple[list[Portable], list[Item]]:
+    histories = {
+        address: [old.record for old in versions if data.includes(old.record)]
+        for address, versions in data.versions.items()
+    }
+    oldest_first, strays = data.entries[::-1], data.versions_elsewhere()
+    items = [entry for entry in oldest_first if entry.owner.scope == ITEMS_SCOPE]
+    memories = _exported(actor, [e for e in oldest_first if e.owner.scope in SCOPES], histories)
+    # Someone else has rewritten these since, so each stands alone, as a memory that has ended.
+    for old in strays:
+        ended = {"id": old.full_id, "valid_until": old.record.valid_until or old.record.updated_at}
+        memories.append(Portable(old.record.model_copy(update=ended), ids_of(old.owner)))
+    others = [
+        *(item.address for item in items),
+        *(Address(old.owner, old.full_id) for old in strays),
+    ]
+    audit.report(actor, (("exported", address) for address in others))
+    return memories, list(map(Item, items))
+
+
+def _exported(
+    actor: Actor, entries: list[Entry], versions: dict[Address, list[MemoryRecord]]
+) -> list[Portable]:
+    audit.report(actor, (("exported", entry.address) for entry in entries))
+    ledgers = Ledgers(Transaction(actor))
     return [
         Portable(
             e.copy_of_record(),

@@ -80,6 +80,11 @@ class Item:
     def ttl(self) -> timedelta | None:
         return timedelta(seconds=self._extra["ttl"]) if self._extra["ttl"] else None
 
+    def to_json(self) -> dict[str, Any]:
+        times = {"created_at", "updated_at", "expires_at"}
+        fields = self.entry.record.model_dump(mode="json", include=times)
+        return {**self.path._asdict(), "value": self.value, **fields}
+
     def needs_refresh(self, now: datetime) -> bool:
         expiry = self.entry.record.expires_at
         return bool(self.ttl and expiry and expiry - now < self.ttl)
