@@ -65,9 +65,11 @@ class Server:
 
     stop_signal = signal.SIGTERM
 
-    def __init__(self):
-        self.port, self.process = free_port(), None
-        self.folder = Path(tempfile.mkdtemp(prefix="langmem-tools-"))
+    def __init__(self, keep=None):
+        """The folder is temporary, unless `keep` names one."""
+        self.port, self.process, self.keep = free_port(), None, keep
+        self.folder = keep or Path(tempfile.mkdtemp(prefix="langmem-tools-"))
+        self.folder.mkdir(exist_ok=True)
         self.account = unprivileged()
         if self.account:
             os.chown(self.folder, self.account["user"], self.account["group"])
@@ -81,7 +83,8 @@ class Server:
 
     def __exit__(self, *_):
         self.stop()
-        shutil.rmtree(self.folder)
+        if not self.keep:
+            shutil.rmtree(self.folder)
 
     def start(self):
         log = self.folder / "log"
@@ -121,13 +124,13 @@ class Postgres(Server):
     # An immediate shutdown: the next start recovers as after a crash.
     stop_signal = signal.SIGQUIT
 
-    def __init__(self, **settings):
-        super().__init__()
+    def __init__(self, keep=None, **settings):
+        super().__init__(keep)
         self.settings = settings
         self.url = f"postgresql://app:{PASSWORD}@127.0.0.1:{self.port}/memory"
 
     def start(self):
-        if self.process:
+        if (self.folder / "data").exists():
             return super().start()
         (self.folder / "password").write_text(PASSWORD)
         (self.folder / "password").chmod(0o644)
@@ -161,6 +164,30 @@ class Postgres(Server):
     def is_ready(self):
         with suppress(psycopg.OperationalError):
             return self.sql("SELECT 1", database="postgres")
+
+
+class PgBouncer(Server):
+    """Two connections to a `Postgres`, handed round after each transaction."""
+
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+
+    def __init__(self, postgres):
+        super().__init__()
+        self.url = postgres.url.replace(f":{postgres.port}/", f":{self.port}/")
+        (self.folder / "users").write_text(f'"app" "{PASSWORD}"\n')
+        (self.folder / "ini").write_text(
+            f"[databases]\nmemory = host=127.0.0.1 port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\n"
+            "unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+        )
+
+    def command(self):
+        return [self.program, "ini"]
+
+    def is_ready(self):
+        with suppress(psycopg.OperationalError), psycopg.connect(self.url):
+            return True
 
 
 if __name__ == "__main__":

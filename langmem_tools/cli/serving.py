@@ -4,6 +4,7 @@ import logging
 import signal
 import traceback
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import click
 from langmem_tools.cli.target import Target, pass_target
 from langmem_tools.cli.tokens import (
     identity_of,
+    keeps_tokens_in_store,
     split_commas,
     token_folder_option,
     writable_scopes_option,
@@ -97,12 +99,16 @@ def serve(
     if not host.strip():
         raise click.BadParameter("Name an address, such as 127.0.0.1.", param_hint="--host")
     ids, options = identity_of(target), target.tool_options(app.create_app, tools=tools)
-    tokens = access.Tokens(token_folder or access.default_folder(target.settings.location))
+    open_engine = cache(lambda: target.open(**dict.fromkeys(ids)))
+    if keeps_tokens_in_store(target, token_folder):
+        tokens = access.Tokens.in_store(open_engine())
+    else:
+        tokens = access.Tokens(token_folder or access.default_folder(target.settings.location))
     token = (
         None if no_link else tokens.create(temporary=True, writable_scopes=writable_scopes, **ids)
     )
     with app.listen(host, port) as listener:
-        engine = target.open(**dict.fromkeys(ids))
+        engine = open_engine()
         name = _ANY_ADDRESS.get(host, host)
         asgi_app = app.create_app(engine, tokens, allowed_hosts=[name, *allow_host], **options)
         url = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}/"

@@ -47,7 +47,7 @@ token_folder_option = click.option(
     type=click.Path(file_okay=False, path_type=Path),
     metavar="PATH",
     envvar="LANGMEM_TOOLS_TOKEN_FOLDER",
-    help="Where tokens are kept. By default, in the store, or for a URL in your data folder.",
+    help="Where tokens are kept. By default, in the store, or for http:// in your data folder.",
 )
 
 
@@ -108,7 +108,7 @@ def list_tokens(target: Target, as_json: bool, token_folder: Path | None) -> Non
     elif grants:
         say_table(list(map(_row, grants)), ["Id", "Name", "Identity", "Writes to", "Expires"])
     else:
-        say(f"There are no tokens in {tokens.folder}.")
+        say(f"There are no tokens in {tokens.folder or 'the store'}.")
 
 
 @token.command()
@@ -120,9 +120,17 @@ def revoke(target: Target, id: str, token_folder: Path | None) -> None:
     say(f"Revoked token {_tokens(target, token_folder).revoke(id)}.")
 
 
+def keeps_tokens_in_store(target: Target, folder: Path | None) -> bool:
+    from langmem_tools.storage.locations import is_postgres
+
+    return folder is None and is_postgres(target.settings.location)
+
+
 def _tokens(target: Target, folder: Path | None) -> "Tokens":
     from langmem_tools.server import access
 
+    if keeps_tokens_in_store(target, folder):
+        return access.Tokens.in_store(target.open())
     folder = folder or access.default_folder(target.settings.location)
     if folder is None:
         raise ConfigurationError("A store in memory cannot keep tokens. Pass --token-folder.")

@@ -15,6 +15,7 @@ from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.archive import Archive
 from langmem_tools.engine.conversations import Conversations
 from langmem_tools.engine.items import Items
+from langmem_tools.engine.registry import Registry
 from langmem_tools.models import MemoryRecord, Scope, Weights
 from langmem_tools.storage import StoreInfo
 
@@ -58,6 +59,9 @@ class View:
     @property
     def archive(self) -> Archive:
         return Archive(self._actor)
+
+    def registry(self, name: str) -> Registry:
+        return Registry(self._actor, name)
 
     def info(self) -> StoreInfo:
         return self._actor.store.info()

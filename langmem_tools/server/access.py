@@ -1,7 +1,7 @@
 """Bearer tokens, and what each one grants.
 
-A token is one small file, named by the token's hash and read on every request. So no process
-needs a lock, and removing the file revokes the token everywhere at once.
+A token is one small file or row, named by the token's hash and read on every request. So no
+process needs a lock, and removing it revokes the token everywhere at once.
 """
 
 import hashlib
@@ -9,15 +9,18 @@ import json
 import os
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from langmem_tools.domain.identity import ID_NAMES, Id, Identity, parse_writable
 from langmem_tools.domain.validation import check_expiry, check_text
+from langmem_tools.engine import MemoryEngine
+from langmem_tools.engine.registry import Registry
 from langmem_tools.errors import ConfigurationError, NotFoundError, StoreError
 from langmem_tools.models import PRIVATE_SCOPES, SCOPES, Scope
 from langmem_tools.storage import Location, resolve_location
@@ -54,7 +57,15 @@ class Tokens:
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.folder = None if folder is None else Path(folder).expanduser().resolve()
+        self._kept: _Folder | Registry | None = self.folder and _Folder(self.folder)
         self._temporary: dict[str, Grant] = {}
+
+    @classmethod
+    def in_store(cls, engine: MemoryEngine) -> Self:
+        """Tokens kept in an engine's store, and so shared by every server on it."""
+        tokens = cls()
+        tokens._kept = engine.registry("token")
+        return tokens
 
     def create(
         self,
@@ -85,45 +96,84 @@ class Tokens:
             created_at=now,
             expires_at=None if ttl is None else check_expiry(ttl, now),
         )
-        if temporary or self.folder is None:
+        if temporary or self._kept is None:
             self._temporary[digest] = grant
         else:
-            _write(self.folder / f"{digest}.json", grant)
+            self._kept.put(digest, _fields(grant))
         return token
 
     def find(self, token: str) -> Grant | None:
         """What a token grants now: nothing if it is unknown, revoked or expired."""
         digest = _digest(token)
-        grant = self._temporary.get(digest)
-        if grant is None and self.folder:
-            grant = _read(self.folder / f"{digest}.json")
+        grant = self._temporary.get(digest) or self._read(digest)
         return None if grant is None or grant.has_expired else grant
 
     def grants(self) -> list[Grant]:
         """What every token grants, oldest first, expired ones included."""
-        stored = filter(None, map(_read, self._files()))
+        stored = filter(None, map(self._read, self._kept.keys() if self._kept else ()))
         return sorted([*stored, *self._temporary.values()], key=lambda grant: grant.created_at)
 
     def revoke(self, token_or_id: str) -> str:
         """End a token, given it or its id, and return the id."""
         id = _digest(token_or_id)[:_ID_CHARS] if token_or_id.startswith(_PREFIX) else token_or_id
-        temporary = [digest for digest in self._temporary if digest[:_ID_CHARS] == id]
-        files = [path for path in self._files() if path.name[:_ID_CHARS] == id]
-        if not temporary and not files:
+        digests = [*self._temporary, *(self._kept.keys() if self._kept else ())]
+        if not (named := [digest for digest in digests if digest[:_ID_CHARS] == id]):
             raise NotFoundError("There is no such token. `langmem-tools token list` shows the ids.")
-        for digest in temporary:
-            del self._temporary[digest]
-        for path in files:
-            with _file_errors(path):
-                path.unlink(missing_ok=True)
+        for digest in named:
+            if not self._temporary.pop(digest, None) and self._kept:
+                self._kept.delete(digest)
         return id
 
-    def _files(self) -> list[Path]:
-        return list(self.folder.glob(_FILE_PATTERN)) if self.folder else []
+    def _read(self, digest: str) -> Grant | None:
+        id = digest[:_ID_CHARS]
+        try:
+            if self._kept is None or (fields := self._kept.get(digest)) is None:
+                return None
+            if fields["format"] > FORMAT:
+                raise StoreError(
+                    f"Token {id} was made by a newer langmem-tools. Upgrade, or revoke it."
+                )
+            grant = Grant.model_validate(fields | {"id": id})
+            if grant.identity.user_id:
+                return grant
+        except (ValueError, LookupError, TypeError):
+            pass
+        raise StoreError(f"The file of token {id} is damaged. Revoke that token and make another.")
+
+
+class _Folder:
+    """JSON files, which answer as a `Registry` does."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def get(self, key: str) -> Any:
+        with self._file(key) as file, suppress(FileNotFoundError):
+            return json.loads(file.read_bytes()) or {}
+        return None
+
+    def keys(self) -> list[str]:
+        return [file.stem for file in self._path.glob(_FILE_PATTERN)]
+
+    def put(self, key: str, value: object) -> None:
+        with self._file(key) as file:
+            self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_atomically(file, [json.dumps(value, indent=2)])
+
+    def delete(self, key: str) -> None:
+        with self._file(key) as file:
+            file.unlink(missing_ok=True)
+
+    @contextmanager
+    def _file(self, key: str) -> Iterator[Path]:
+        try:
+            yield self._path / f"{key}.json"
+        except OSError as error:
+            raise StoreError(f"Tokens cannot be kept in {self._path}: {error.strerror}.") from error
 
 
 def default_folder(location: Location) -> Path | None:
-    """Where a store's tokens are kept: inside a folder, or on this machine for a URL."""
+    """Where a store's token files are: inside a folder, or on this machine for Chroma's URL."""
     place = resolve_location(location)
     if isinstance(place, Path):
         return place / "tokens"
@@ -136,38 +186,6 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
-def _write(path: Path, grant: Grant) -> None:
+def _fields(grant: Grant) -> dict[str, Any]:
     ids = {name: id for name, id in asdict(grant.identity).items() if id is not None}
-    fields = grant.model_dump(mode="json", exclude={"id"}) | {"identity": ids}
-    with _file_errors(path):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(path, [json.dumps({"format": FORMAT, **fields}, indent=2)])
-
-
-def _read(path: Path) -> Grant | None:
-    with _file_errors(path):
-        try:
-            data = path.read_bytes()
-        except FileNotFoundError:
-            return None
-    id = path.name[:_ID_CHARS]
-    try:
-        fields = json.loads(data)
-        if fields["format"] > FORMAT:
-            raise StoreError(
-                f"Token {id} was made by a newer langmem-tools. Upgrade, or revoke it."
-            )
-        grant = Grant.model_validate(fields | {"id": id})
-        if grant.identity.user_id:
-            return grant
-    except (ValueError, LookupError, TypeError):
-        pass
-    raise StoreError(f"The file of token {id} is damaged. Revoke that token and make another.")
-
-
-@contextmanager
-def _file_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StoreError(f"Tokens cannot be kept in {path.parent}: {error.strerror}.") from error
+    return {"format": FORMAT, **grant.model_dump(mode="json", exclude={"id"}), "identity": ids}

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import asdict
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
@@ -57,7 +58,8 @@ class Guard:
             await send(message)
 
         try:
-            self._admit(scope)
+            # Finding a token may wait for the database.
+            await run_in_threadpool(self._admit, scope)
             app: ASGIApp = self._limited_app
         except (HTTPException, StoreError) as error:
             app = explain(error)

@@ -115,7 +115,7 @@ class Codec:
 
     def payload(self, row_id: str, text: str) -> Payload:
         try:
-            return Payload.model_validate_json(self.cipher.open_text(text, row_id))
+            return Payload.from_json(self.cipher.open_text(text, row_id))
         except ValueError:
             raise damaged(row_id) from None
 

@@ -148,8 +148,8 @@ class PostgresStore(IndexedReads):
 
     def apply(self, changes: Changes, expected: Expected) -> None:
         versions = (old.address for old in changes.versions + changes.erased_versions)
-        named = (*changes.puts, *changes.erased, *versions, *expected.lookups)
-        owners = set(self._keys(one[0] for one in named))
+        owners = set(self._keys(one.owner for one in (*changes.puts, *changes.erased, *versions)))
+        owners.update(self._keys(read.owner for read in expected.lookups))
         ledgers = {
             *(one.key for one in changes.appends),
             *changes.erased_ledgers,
@@ -169,9 +169,7 @@ class PostgresStore(IndexedReads):
             writer.commit()
             for owner, id in changes.erased:
                 if state := states.get(key := self._codec.owner_key(owner)):
-                    self._cache.note_erased(key, state, [id])
-            for key in authored:
-                self._cache.drop(key)
+                    self._cache.note_erased(key, state, id)
 
         self._pool.run(work)
 
@@ -213,7 +211,7 @@ class PostgresStore(IndexedReads):
     def close(self) -> None:
         self._uses.wait()
         self._pool.close()
-        self._cache = Cache()
+        self._cache.clear()
 
     def _start_afresh(self) -> None:
         self._pool.reset()
@@ -290,10 +288,10 @@ class PostgresStore(IndexedReads):
 
     def _is_worth_holding(self, owner: str, size: int, passages: int) -> bool:
         """Whether loading costs less than this call's shortlists, or a small owner's so far."""
-        cached, large = self._cache[owner], self._url.large_owner
-        earlier = cached.shortlisted if size <= large else 0
-        cached.shortlisted = earlier + passages * min(_ROWS_PER_SHORTLIST, large)
-        return self._codec.is_sealed or cached.index is not None or cached.shortlisted >= size
+        if self._codec.is_sealed or self._cache.holds(owner):
+            return True
+        cost = passages * min(_ROWS_PER_SHORTLIST, self._url.large_owner)
+        return size <= (cost if size > self._url.large_owner else self._cache.spend(owner, cost))
 
     def _lookup(
         self,
@@ -305,7 +303,7 @@ class PostgresStore(IndexedReads):
     ) -> list[Entry]:
         found: list[Entry] = []
         for owner in filter(states.__contains__, self._keys(owners)):
-            if self._cache[owner].index is not None or (self._codec.is_sealed and by != "id"):
+            if self._cache.holds(owner) or (self._codec.is_sealed and by != "id"):
                 index = self._cache.index(connection, self._codec, owner, states[owner])
                 found += index.lookup(by, keys)
                 continue
