@@ -41,8 +41,10 @@ def mcp(target: Target, tools: list[str] | None, writable_scopes: list[str] | No
     from langmem_tools.mcp.server import create_server, serve_stdio
 
     options = target.tool_options(create_server, tools=tools, writable_scopes=writable_scopes)
-    engine = target.open(**identity_of(target))
-    server = create_server(engine, **options)
+    # The client may name a project, which then goes before the folder that we run in.
+    is_auto = target.has_auto_workspace
+    engine = target.open(**identity_of(target) | ({"workspace_id": None} if is_auto else {}))
+    server = create_server(engine, **options, auto_workspace=is_auto)
 
     def stop(number: int, frame: object) -> None:
         # An exception would not do: the SDK waits for a thread that is blocked on standard input.

@@ -12,7 +12,7 @@ PiiPolicy = Literal["allow", "redact", "reject"]
 Detector = Callable[[str], Iterable[Secret]]
 
 _EMAIL = re.compile(
-    r"(?<![\w.+%-])[\w.+%'-]{1,64}@(?:[^\W_][\w-]{0,62}\.){1,8}[^\W\d_]{2,24}\b(?!:\S)"
+    r"(?<![\w.+%-])\w[\w.+%'-]{0,63}@(?:[^\W_][\w-]{0,62}\.){1,8}[^\W\d_]{2,24}\b(?!:\S)"
 )
 
 _ID = "a national id number"
