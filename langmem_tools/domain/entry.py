@@ -154,7 +154,11 @@ class Version:
 
 def topic_key(record: MemoryRecord) -> str | None:
     """The slot that a memory fills: its topic, for its subject."""
-    return record.topic and f"{fold_topic(record.topic)}\n{fold(record.subject or '')}"
+    return record.topic and slot(record.topic, record.subject)
+
+
+def slot(topic: str, subject: str | None) -> str:
+    return f"{fold_topic(topic)}\n{fold(subject or '')}"
 
 
 def fold_topic(topic: str) -> str:

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
+from langmem_tools.domain.entry import slot
 from langmem_tools.domain.identity import Identity
 from langmem_tools.domain.times import check_zone
 from langmem_tools.domain.validation import Checker
@@ -117,6 +118,15 @@ class View:
     def get_many(self, ids: Collection[str]) -> list[MemoryRecord]:
         """The memories that have these ids, in any order. An unknown id is passed over."""
         return retrieval.get_many(self._actor, ids)
+
+    def topic_holder(
+        self, topic: str, *, subject: str | None = None, scope: Scope | None = None
+    ) -> MemoryRecord | None:
+        """The memory that a save with this topic would replace."""
+        owner, now = self.identity.owner(scope or self.identity.default_scope), self.now()
+        holders = self._actor.store.lookup([owner], "topic", [slot(topic, subject)])
+        live = [entry.record_at(now) for entry in holders if not entry.has_expired(now)]
+        return max(live, key=lambda record: record.updated_at, default=None)
 
     def touch(self, records: Iterable[MemoryRecord]) -> None:
         """Count an access to each, as a search does."""
