@@ -1,6 +1,7 @@
 """Installs the project as a user would, and runs its main job outside the checkout.
 
-No constraints apply, so this meets the newest versions that the declared ranges allow.
+No constraints apply, so this meets the newest versions that the declared ranges allow, and once the
+lowest.
 """
 
 import os
@@ -20,10 +21,12 @@ from langmem_tools import MemoryEngine, export_memories
 
 assert importlib.resources.files("langmem_tools").joinpath("py.typed").is_file()
 # With a counter of its own, the context block needs no download.
-memory = MemoryEngine("memory", user_id="ann", encryption_key="key", token_counter=len)
+options = {"encryption_key": "key", "token_counter": len, "pii": "redact"}
+memory = MemoryEngine("memory", user_id="ann", **options)
 memory.save("Prefers TypeScript strict mode", type="preference")
 assert memory.search("TypeScript") and memory.context("TypeScript").count == 1
 export_memories(memory, "exported")
+assert memory.checker.content("Call +44 7700 900123") == "Call [REDACTED]"
 
 for extra in {"langchain", "llamaindex", "mcp", "server"} - set(sys.argv[1:]):
     try:
@@ -55,6 +58,20 @@ with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
     finally:
         server.terminate()
 """
+# A port that this script holds and does not listen on, so that the driver runs and is refused.
+UNREACHABLE = """
+import socket
+from langmem_tools import StoreError
+with socket.socket() as closed:
+    closed.bind(("127.0.0.1", 0))
+    port = closed.getsockname()[1]
+    try:
+        MemoryEngine({}, session_id="s", timeout=1).count()
+    except StoreError:
+        pass
+    else:
+        raise AssertionError("nothing is there to connect to")
+"""
 FORGET = 'assert memory.forget("my TypeScript preference").deleted and not memory.count()'
 
 # For each extra: the adapters that it brings, and a use of them.
@@ -73,10 +90,19 @@ EXTRAS = {
     "mcp": (["mcp"], USE_MCP),
     "server": (["mcp", "server"], USE_SERVER),
     "pandas": ([], "assert len(memory.list_memories().to_dataframe()) == 1"),
+    "postgres": ([], UNREACHABLE.format("f'postgresql://127.0.0.1:{port}/x'")),
+    "redis": (
+        [],
+        UNREACHABLE.format("':memory:', scope_stores=dict(session=f'redis://127.0.0.1:{port}')"),
+    ),
 }
+EXTRAS["all"] = (
+    ["langchain", "llamaindex", "mcp", "server"],
+    "\n".join(use for _, use in EXTRAS.values()),
+)
 
 
-def check(folder, source, extra):
+def check(folder, source, extra, lowest=False):
     adapters, use = EXTRAS[extra]
     folder.mkdir()
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -86,17 +112,25 @@ def check(folder, source, extra):
 
     python = folder / "venv/bin/python"
     run(*UV, "venv", "--python", sys.executable, "venv")
+    if lowest:
+        # What is installed already satisfies the next step, which leaves it be.
+        declared = ["--requirements", ROOT / "pyproject.toml", "--all-extras"]
+        run(*UV, "pip", "install", "--python", python, "--resolution", "lowest-direct", *declared)
     run(*UV, "pip", "install", "--python", python, f"langmem-tools[{extra}] @ {source}")
     run(python, "-c", "\n".join([MAIN_JOB, use, FORGET]), *adapters)
     run(python.with_name("langmem-tools"), "--store", "other", "save", "Likes tea")
-    print(f"ok: {source.partition(':')[0]} install with [{extra}]", flush=True)
+    run(python.with_name("langmem-tools"), "--help")
+    versions = "lowest" if lowest else "newest"
+    print(f"ok: {source.partition(':')[0]} install with [{extra}], {versions} versions", flush=True)
 
 
 def main():
     with TemporaryDirectory() as scratch:
         subprocess.run([*UV, "build", "--wheel", "--out-dir", scratch, ROOT], check=True)
         (wheel,) = Path(scratch).glob("*.whl")
-        jobs = [(f"git+{ROOT.as_uri()}", ""), *((wheel.as_uri(), extra) for extra in EXTRAS)]
+        # Every extra alone at its newest, and all of them together at their lowest.
+        jobs = [(wheel.as_uri(), extra, extra == "all") for extra in reversed(EXTRAS) if extra]
+        jobs.append((f"git+{ROOT.as_uri()}", "", False))
         folders = [Path(scratch, str(number)) for number in range(len(jobs))]
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(check, folders, *zip(*jobs, strict=True)))
