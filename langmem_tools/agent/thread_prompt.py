@@ -66,12 +66,14 @@ class ThreadPrompt:
         """What goes in each place."""
         return {place: "\n\n".join(texts) for place, texts in self._texts.items()}
 
-    def add(self, place: str, kind: Kind, text: str, records: Sequence[MemoryRecord]) -> None:
-        """Add a rendered block of these records, less those that the thread already shows."""
+    def add(
+        self, place: str, kind: Kind, text: str, records: Sequence[MemoryRecord]
+    ) -> list[MemoryRecord]:
+        """Add a rendered block, less the records that the thread shows. Returns the rest."""
         self._current |= {record.id: record for record in records}
-        waiting, lines = list(records), list[Line | str]()
+        waiting, added, lines = list(records), [], list[Line | str]()
         for row in text.split("\n"):
-            if not row.startswith("- "):
+            if not _is_memory(row):
                 lines.append(row)
                 continue
             record = next(r for r in waiting if kind == "index" or row.endswith(quote(r.content)))
@@ -80,9 +82,11 @@ class ThreadPrompt:
                 form = _labels(record) if kind == "index" else _with_gaps(row, record)
                 version, check = self._version(record), checksum(_filled(form, record))
                 lines.append(Line(id=record.id, version=version, form=form, checksum=check))
-        if any(isinstance(line, dict) for line in lines):
+                added.append(record)
+        if added:
             self.blocks.append(Block(place=place, kind=kind, lines=lines))
             self._show(self.blocks[-1])
+        return added
 
     def add_changes(self, place: str, max_tokens: int) -> None:
         """Tell of what has changed or ended since it was shown. What does not fit waits a turn."""
@@ -112,7 +116,7 @@ class ThreadPrompt:
         )
 
     def _show(self, block: Block) -> None:
-        rows, has_memories = [], False
+        rows = []
         for line in block["lines"]:
             if isinstance(line, str):
                 rows.append(line)
@@ -122,9 +126,8 @@ class ThreadPrompt:
                 version = line["version"] if row else None
                 self._shown[block["kind"]][line["id"]] = self._shown[None][line["id"]] = version
                 rows += [row] if row else []
-                has_memories |= bool(row)
-        if has_memories:
-            self._texts[block["place"]].append("\n".join(rows))
+        if any(map(_is_memory, rows)):
+            self._texts[block["place"]].append("\n".join(_less_idle_headings(rows)))
 
     def _fillings(self, line: Line) -> Iterator[str]:
         yield _filled(line["form"], self._current[line["id"]])
@@ -148,6 +151,21 @@ def still_in_view(blocks: Iterable[Block], places: Sequence[str]) -> list[Block]
     """Less the blocks whose messages were trimmed or summarised. Their memories can come again."""
     kept = {SYSTEM, *places}
     return [block for block in blocks if block["place"] in kept]
+
+
+def _is_memory(row: str) -> bool:
+    return row.startswith("- ")
+
+
+def _less_idle_headings(rows: Sequence[str]) -> list[str]:
+    """Less each heading whose lines have all been left out."""
+    kept, has_lines = [], False
+    for row in reversed(rows):
+        is_heading = row.endswith(":") and not _is_memory(row)
+        if has_lines or not is_heading:
+            kept.append(row)
+        has_lines = _is_memory(row) or (has_lines and not is_heading)
+    return kept[::-1]
 
 
 def _with_gaps(row: str, record: MemoryRecord) -> str:

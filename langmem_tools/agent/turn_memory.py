@@ -15,12 +15,12 @@ from langmem_tools.agent.memory import AgentMemory, scope_to_write
 from langmem_tools.agent.thread_prompt import SYSTEM, ThreadPrompt, checksum, still_in_view
 from langmem_tools.agent.threads import Thread
 from langmem_tools.agent.time_limit import Breakers, Deadline
-from langmem_tools.domain.block import build_block, split_recalled
+from langmem_tools.domain.block import split_recalled
 from langmem_tools.domain.messages import as_query, read_messages, role_and_text
 from langmem_tools.domain.validation import check_count, check_flag
 from langmem_tools.engine import MemoryEngine
-from langmem_tools.errors import ConfigurationError, InvalidInputError, StoreError
-from langmem_tools.models import TURN_TYPE, ContextBlock, MemoryRecord
+from langmem_tools.errors import ConfigurationError, EmbedderError, InvalidInputError, StoreError
+from langmem_tools.models import ContextBlock, MemoryRecord
 
 logger = logging.getLogger("langmem_tools")
 
@@ -126,10 +126,12 @@ class TurnMemory:
                 # Whoever served an unknown thread before had these in its system prompt.
                 self._add_standing(prompt, place if is_known else SYSTEM, engine, query, deadline)
                 if query:
-                    search = partial(self._context, engine, query, conversation.history, touch)
+                    search = partial(self._context, engine, query, conversation.history)
                     timed = partial(deadline.run, "search", search)
                     block = trace(query if self._trace_text else "", timed)
-                    prompt.add(place, "recalled", block.text, block.memories)
+                    added = prompt.add(place, "recalled", block.text, block.memories)
+                    if added and touch:
+                        deadline.run("touch", partial(engine.touch, added))
         if prompt is None:
             return Recalled({}, thread)
         thread["blocks"] = prompt.blocks
@@ -195,32 +197,23 @@ class TurnMemory:
         self, prompt: ThreadPrompt, place: str, engine: MemoryEngine, query: str, deadline: Deadline
     ) -> None:
         """What is shown whatever the message says."""
+        if self._profile:
+            block = deadline.run("profile", partial(_profile, engine, query))
+            prompt.add(place, "profile", block.text, block.memories)
         if self._index:
             records = deadline.run("index", partial(engine.list_memories, limit=None))
             prompt.add(place, "index", render_index(records).strip(), listed(records))
 
-    def _context(
-        self, engine: MemoryEngine, query: str, history: History, touch: bool
-    ) -> ContextBlock:
-        in_view = {message["content"] for message in history}
-        matches = engine.search(
+    def _context(self, engine: MemoryEngine, query: str, history: History) -> ContextBlock:
+        latest = max(number for number, message in enumerate(history) if message["role"] == "user")
+        return engine.context(
             query,
-            limit=min(self._limit + len(in_view), 100),
+            history=[*history[:latest], *history[latest + 1 :]],
+            limit=self._limit,
+            max_tokens=self.memory.max_tokens,
             min_confidence=self.memory.min_confidence,
             touch=False,
         )
-        # A recorded turn that the model can already see would only take a memory's place.
-        records = [
-            match.memory
-            for match in matches
-            if match.memory.type != TURN_TYPE or match.memory.content not in in_view
-        ]
-        block = build_block(
-            records[: self._limit], self.memory.max_tokens, engine.count_tokens, engine.local_now()
-        )
-        if touch:
-            engine.touch(block.memories)
-        return block
 
     def _queue(
         self,
@@ -246,6 +239,14 @@ class TurnMemory:
             scope, source = scope_to_write(engine), source_of(conversation)
             types = self.memory.types
             learner.submit(LearningTask(engine, fresh, quoted_in(exchange), scope, source, types))
+
+
+def _profile(engine: MemoryEngine, query: str) -> ContextBlock:
+    try:
+        return engine.profile(query=query or None)
+    except EmbedderError:
+        # It only chooses among too many. The search that follows reports the fault.
+        return engine.profile()
 
 
 def _carried_over(thread: Thread | None, conversation: Conversation) -> tuple[Thread, bool]:

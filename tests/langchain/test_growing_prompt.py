@@ -176,6 +176,26 @@ def test_an_outdated_memory_is_told_with_its_successor(memory, clock):
     assert chat.rewrites() == []
 
 
+def test_the_profile_is_in_every_turn_once_and_grows_beside_the_next_message(memory):
+    memory.save("Answer in one sentence", type="instruction")
+    memory.save("Is allergic to peanuts", type="constraint")
+    chat = Chat(memory)
+    assert chat.say("Am I allergic to peanuts?").system == f"Be brief.\n\n{memory.profile().text}"
+    assert chat.say("Thanks!").question == "Thanks!"
+    memory.save("Use metric units", type="instruction")
+    told = chat.say("Name a colour.").question
+    assert "standing preferences" in told and "metric" in told
+    assert "one sentence" not in told and "Stored data" not in told and chat.rewrites() == []
+    assert Chat(memory, profile=False).say("Name a colour.").system == "Be brief."
+
+
+def test_a_follow_up_is_read_with_the_messages_before_it(memory):
+    chat = Chat(memory)
+    chat.say("I need to open the gym locker.")
+    memory.save(LOCKER)
+    assert LOCKER in chat.say("What was it again?").question
+
+
 def test_a_new_memory_joins_the_index_beside_the_next_message(memory):
     memory.save(TABS)
     chat = Chat(memory, index=True)

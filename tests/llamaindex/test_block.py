@@ -72,6 +72,13 @@ def test_stored_text_reaches_the_model_as_it_is_in_the_block(memory):
     assert system.count("</long_term_memory>") == 1
 
 
+@pytest.mark.parametrize("profile", [True, False])
+async def test_the_profile_is_shown_whatever_the_message(memory, profile):
+    memory.save("Answer in one sentence", type="instruction")
+    shown = await MemoryBlock(memory, profile=profile).aget([ChatMessage("Name a colour.")])
+    assert shown == (memory.profile().text if profile else "")
+
+
 def test_a_chat_engines_turn_is_taken_up_when_the_next_begins(memory):
     block = MemoryBlock(engine=memory, learn=Parrot())
     engine = SimpleChatEngine.from_defaults(
