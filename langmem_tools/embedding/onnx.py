@@ -1,5 +1,6 @@
 """Sentence models in ONNX form, the built-in one among them. Needs no torch."""
 
+import ctypes
 import os
 import threading
 from collections.abc import Sequence
@@ -149,6 +150,16 @@ def _loaded(files: ModelFiles) -> _Model:
             if key not in _models:
                 _models[key] = _Model(files)
     return _models[key]
+
+
+def _keep_inherited_models() -> None:
+    """Even at exit, where a forked worker would otherwise hang."""
+    for model in _models.values():
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(model))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_inherited_models)
 
 
 def _cores() -> int:
