@@ -109,8 +109,8 @@ class Pool:
         return connection
 
     def _use(self, connection: Connection, work: Callable[[Connection], T]) -> T:
-        # A second more than a lock is waited for, whose error says more.
-        connection.patience = self.timeout + 1
+        # Longer than a lock is waited for, whose error says more.
+        connection.patience = self.timeout + 2
         try:
             return work(connection)
         finally:

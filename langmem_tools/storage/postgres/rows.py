@@ -1,12 +1,12 @@
 """Entries, versions and ledgers as rows of the tables."""
 
 import functools
-import hashlib
 import json
 import re
 import struct
 from collections.abc import Iterable
 from datetime import UTC
+from hashlib import blake2s
 from typing import Any, get_args
 
 import numpy as np
@@ -61,8 +61,9 @@ def storable(value: Any) -> Any:
 
 def hashed(owner: str, kind: str, names: Iterable[str]) -> list[int]:
     """Values for the `keys` column. Each owner has its own, so the index keeps owners apart."""
-    texts = (f"{owner} {kind} {name}".encode(errors="surrogatepass") for name in names)
-    return [int.from_bytes(hashlib.blake2s(t, digest_size=8).digest(), signed=True) for t in texts]
+    mask = int(owner[:15], 16)
+    texts = [f"{kind} {name}".encode(errors="surrogatepass") for name in names]
+    return [int.from_bytes(blake2s(text).digest()[:8], signed=True) ^ mask for text in texts]
 
 
 def halfvec(vector: NDArray[np.floating]) -> bytes:
