@@ -30,8 +30,9 @@ class Transaction:
         self.now = actor.now()
         self.changes = Changes()
         self._expected = Expected()
-        # For each lookup made: its entries by id, with this transaction's puts laid over them.
+        # Entries by id: those that each lookup found, and this transaction's own puts.
         self._found: dict[Lookup, dict[str, Entry]] = {}
+        self._own: defaultdict[Lookup, dict[str, Entry]] = defaultdict(dict)
         self._read: dict[Address, Entry] = {}
         self._kinds: set[By] = set()
         self._ledgers: dict[str, list[Any]] = {}
@@ -43,7 +44,6 @@ class Transaction:
             if key is not None and Lookup(owner, by, key) not in self._found:
                 missing[owner].add(key)
         for owner, keys in missing.items():
-            self._kinds.add(by)
             found: dict[str, dict[str, Entry]] = {key: {} for key in keys}
             for entry in self.store.lookup([owner], by, keys):
                 self._read[entry.address] = entry
@@ -53,13 +53,15 @@ class Transaction:
                 revisions = {id: entry.revision for id, entry in entries.items()}
                 self._expected.lookups.setdefault(Lookup(owner, by, key), revisions)
                 self._found[Lookup(owner, by, key)] = entries
-        if missing:
-            for entry in self.changes.puts.values():
-                self._file(entry, [by])
 
     def lookup(self, owner: Owner, by: By, key: str) -> list[Entry]:
         self.prefetch(by, [(owner, key)])
-        latest = (self.latest(entry) for entry in self._found[Lookup(owner, by, key)].values())
+        if by not in self._kinds:
+            self._kinds.add(by)
+            for entry in self.changes.puts.values():
+                self._file(entry, [by])
+        lookup = Lookup(owner, by, key)
+        latest = map(self.latest, (self._found[lookup] | self._own.get(lookup, {})).values())
         return [
             entry
             for entry in latest
@@ -112,8 +114,7 @@ class Transaction:
     def _file(self, entry: Entry, kinds: Iterable[By]) -> None:
         for by in kinds:
             for key in keys_of(entry, by):
-                if (entries := self._found.get(Lookup(entry.owner, by, key))) is not None:
-                    entries[entry.record.id] = entry
+                self._own[Lookup(entry.owner, by, key)][entry.record.id] = entry
 
 
 def transact(actor: Actor, decide: Callable[[Transaction], T]) -> T:
