@@ -16,6 +16,7 @@ from langmem_tools.domain.validation import check_strings
 from langmem_tools.engine import MemoryEngine, check_engine
 from langmem_tools.errors import ConfigurationError, NotFoundError
 from langmem_tools.server.access import Tokens
+from langmem_tools.server.fairness import Fairness
 from langmem_tools.server.guard import Guard
 from langmem_tools.server.mcp_route import McpRoute
 from langmem_tools.server.problems import HANDLERS
@@ -46,6 +47,7 @@ def create_app(
     app = FastAPI(
         title="langmem-tools",
         summary="Long-term memory for LLM agents. MCP clients connect to /mcp.",
+        description="A `Time-Zone` header, such as Europe/Oslo, says what *yesterday* means.",
         version=version("langmem-tools"),
         # FastAPI's own documentation pages load from a CDN.
         docs_url=None,
@@ -61,6 +63,7 @@ def create_app(
     app.router.add_route("/mcp", mcp)  # type: ignore[arg-type]
     app.add_api_route("/", _index, include_in_schema=False)
     app.add_api_route("/page/{name}", _asset, include_in_schema=False)
+    app.add_middleware(Fairness)
     app.add_middleware(Guard, engine, tokens, check_strings("allowed_hosts", allowed_hosts))
     return app
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterable
 from dataclasses import asdict
+from datetime import tzinfo
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
@@ -11,8 +12,9 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from langmem_tools.domain.times import check_zone
 from langmem_tools.engine import MemoryEngine
-from langmem_tools.errors import StoreError
+from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.server.access import Grant, Tokens
 from langmem_tools.server.problems import MAX_BODY_BYTES, explain
 
@@ -34,7 +36,7 @@ _RESPONSE_HEADERS = {
 
 
 class Guard:
-    """Refuses a request, or passes it on with `state.grant` and `state.engine`. Logs either."""
+    """Refuses a request, or passes it on with `grant`, `engine` and `zone` in its state."""
 
     def __init__(
         self, app: ASGIApp, engine: MemoryEngine, tokens: Tokens, hosts: Iterable[str]
@@ -74,9 +76,10 @@ class Guard:
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         if path not in _OPEN_PATHS and not path.startswith("/page/"):
             grant = self._authenticate(headers)
-            ids, scopes = asdict(grant.identity), grant.writable_scopes
-            engine = self._engine.restricted(ids=ids, writable_scopes=scopes)
-            scope.setdefault("state", {}).update(grant=grant, engine=engine)
+            zone = _time_zone(headers)
+            ids = asdict(grant.identity) | {"timezone": zone}
+            engine = self._engine.restricted(ids=ids, writable_scopes=grant.writable_scopes)
+            scope.setdefault("state", {}).update(grant=grant, engine=engine, zone=zone)
         length = headers.get("content-length", "")
         if length.isdecimal() and int(length) > MAX_BODY_BYTES:
             raise HTTPException(413)
@@ -100,6 +103,13 @@ class Guard:
         else:
             detail = "This token is unknown, revoked or expired."
         raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+
+def _time_zone(headers: Headers) -> tzinfo | None:
+    try:
+        return check_zone(headers.get("time-zone"))
+    except ConfigurationError:
+        raise HTTPException(422, "Time-Zone: Send an IANA name, such as Europe/Oslo.") from None
 
 
 def _host_name(host: str) -> str:

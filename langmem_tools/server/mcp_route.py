@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable
 from dataclasses import asdict
+from datetime import tzinfo
 from typing import cast
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
@@ -28,13 +29,14 @@ class McpRoute:
 
         # Building the tools' schemas takes longer than most calls do.
         @functools.lru_cache(_CACHED_CALLERS)
-        def toolbox_of(grant: Grant) -> Toolbox:
-            view = engine.restricted(ids=asdict(grant.identity))
+        def toolbox_of(grant: Grant, zone: tzinfo | None) -> Toolbox:
+            view = engine.restricted(ids=asdict(grant.identity) | {"timezone": zone})
             return Toolbox(view, tools=names, writable_scopes=grant.writable_scopes)
 
-        server = build_server(
-            names, lambda context: toolbox_of(cast(Request, context.request).state.grant)
-        )
+        def toolbox_for(request: Request) -> Toolbox:
+            return toolbox_of(request.state.grant, request.state.zone)
+
+        server = build_server(names, lambda context: toolbox_for(cast(Request, context.request)))
         # Before protocol 2026-07-28 a client gives its name only once, so it needs a session.
         self.sessions = StreamableHTTPSessionManager(server, json_response=True)
 

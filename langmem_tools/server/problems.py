@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from langmem_tools.domain.identity import ID_NAMES
+from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import (
     ConflictError,
     EmbedderError,
@@ -19,6 +20,7 @@ from langmem_tools.errors import (
     LangmemToolsError,
     NotFoundError,
 )
+from langmem_tools.models import Scope
 from langmem_tools.server.schemas import Problem
 
 logger = logging.getLogger("langmem_tools.server")
@@ -33,6 +35,7 @@ _MEANINGS = {
     403: "The token cannot write to that scope, or the host or origin is not this server's.",
     404: "No memory with that id is the caller's to see.",
     409: "A memory has changed since it was shown. Nothing was erased.",
+    412: "The memory has changed since its ETag was read. Nothing was written.",
     413: f"The body is over {MAX_BODY_BYTES:,} bytes.",
     422: "A field was refused. Nothing was written.",
     503: "The store cannot be used at the moment.",
@@ -40,11 +43,21 @@ _MEANINGS = {
 
 
 _STATUSES = (
-    (ForbiddenError, 403),
     (ConflictError, 409),
     (NotFoundError, 404),
     (InvalidInputError, 422),
 )
+
+
+def writable_scopes(memory: MemoryEngine) -> list[Scope]:
+    return [scope for scope in memory.identity.owners if scope in memory.writable_scopes]
+
+
+def check_bound(memory: MemoryEngine, scope: Scope | None) -> None:
+    """The engine's advice for such a scope, to bind an id, is of no use to a token's bearer."""
+    if scope in memory.writable_scopes and scope not in memory.identity.owners:
+        usable = ", ".join(writable_scopes(memory)) or "none"
+        raise InvalidInputError(f"scope: This token has no {scope}. It can write to: {usable}.")
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -64,7 +77,7 @@ def explain(error: Exception) -> Response:
         return problem(error.status_code, detail, error.headers)
     for kind, status in _STATUSES:
         if isinstance(error, kind):
-            return problem(status, f"scope: {error}" if kind is ForbiddenError else str(error))
+            return problem(status, str(error))
     if not isinstance(error, LangmemToolsError):
         return problem(500, "The server failed. Its log says where.")
     # The cause names paths and hosts, which are the operator's business.
@@ -75,6 +88,9 @@ def explain(error: Exception) -> Response:
 
 
 async def _handle(request: Request, error: Exception) -> Response:
+    if isinstance(error, ForbiddenError):
+        usable = ", ".join(writable_scopes(request.state.engine)) or "none"
+        return problem(403, f"scope: This token cannot write there. It can write to: {usable}.")
     response = explain(error)
     if response.status_code == 405:
         # Starlette names only the methods of the first route that has this path.

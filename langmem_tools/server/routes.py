@@ -4,14 +4,14 @@ import io
 from dataclasses import asdict
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Depends, Query, Request, Response
+from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved
-from langmem_tools.server import preferences, schemas
-from langmem_tools.server.problems import documented
+from langmem_tools.server import etags, preferences, schemas
+from langmem_tools.server.problems import check_bound, documented, writable_scopes
 from langmem_tools.transfer import export_lines, export_user
 
 
@@ -29,13 +29,14 @@ async def _refuse_parameters(request: Request) -> None:
 
 
 Memory = Annotated[MemoryEngine, Depends(_bearers_view)]
+IfMatch = Annotated[str | None, Header(description="The `ETag` that the memory must still have.")]
 
 _NO_PARAMETERS = [Depends(_refuse_parameters)]
 _WITH_BODY = (400, 413)
 _JSON_LINES = "application/x-ndjson"
 _LINKS_TO_SAVED = {
     name: {"operationId": name, "parameters": {"id": "$response.body#/memory/id"}}
-    for name in ("get", "update", "history", "delete")
+    for name in ("get", "update", "history", "timeline", "delete")
 }
 
 open_routes = APIRouter(responses=documented(403))
@@ -77,34 +78,58 @@ def list_memories(
 )
 def save(memory: Memory, body: schemas.NewMemory, response: Response) -> Saved:
     """Remember one statement."""
+    check_bound(memory, body.scope)
     saved = memory.save(**body.given())
+    etags.tagged(saved.memory, response)
     if saved.status != "created":
         response.status_code = 200
     return saved
 
 
 @routes.get("/memory/{id}", dependencies=_NO_PARAMETERS, responses=documented(404))
-def get(memory: Memory, id: str) -> MemoryRecord:
-    """One memory."""
-    return memory.get(id)
+def get(memory: Memory, id: str, response: Response) -> MemoryRecord:
+    """One memory, with its `ETag`."""
+    return etags.tagged(memory.get(id), response)
 
 
-@routes.put("/memory/{id}", dependencies=_NO_PARAMETERS, responses=documented(404, *_WITH_BODY))
-def update(memory: Memory, id: str, body: schemas.Changes) -> MemoryRecord:
+@routes.put(
+    "/memory/{id}", dependencies=_NO_PARAMETERS, responses=documented(404, 412, *_WITH_BODY)
+)
+def update(
+    memory: Memory, id: str, body: schemas.Changes, response: Response, if_match: IfMatch = None
+) -> MemoryRecord:
     """Change the fields given, and leave the others."""
-    return memory.update(id, **body.given())
+    check_bound(memory, body.scope)
+    with etags.matching(memory, id, if_match) as seen:
+        return etags.tagged(memory.update(id, if_unchanged_since=seen, **body.given()), response)
 
 
-@routes.delete("/memory/{id}", dependencies=_NO_PARAMETERS, responses=documented(404))
-def delete(memory: Memory, id: str) -> MemoryRecord:
+@routes.delete("/memory/{id}", dependencies=_NO_PARAMETERS, responses=documented(404, 412))
+def delete(memory: Memory, id: str, if_match: IfMatch = None) -> MemoryRecord:
     """Erase one memory with its history, pinned or not, and return it."""
-    return memory.delete(id)
+    with etags.matching(memory, id, if_match) as seen:
+        return memory.delete_many([id], if_unchanged_since={id: seen} if seen else None)[0]
 
 
 @routes.get("/memory/{id}/history", dependencies=_NO_PARAMETERS, responses=documented(404))
 def history(memory: Memory, id: str) -> list[MemoryRecord]:
     """A memory's earlier versions, oldest first."""
     return memory.history(id)
+
+
+@routes.get("/memory/{id}/timeline", dependencies=_NO_PARAMETERS, responses=documented(404))
+def timeline(memory: Memory, id: str) -> list[MemoryRecord]:
+    """A fact through time, oldest first: what it ended, what ended it, and their versions."""
+    return memory.timeline(id)
+
+
+@routes.get("/topic")
+def get_topic(
+    memory: Memory, slot: Annotated[schemas.TopicParameters, Query()]
+) -> MemoryRecord | None:
+    """The memory that a save with this topic would replace, or null."""
+    check_bound(memory, slot.scope)
+    return memory.topic_holder(slot.topic, subject=slot.subject, scope=slot.scope)
 
 
 @routes.post("/search", dependencies=_NO_PARAMETERS, responses=documented(*_WITH_BODY))
@@ -117,6 +142,14 @@ def search(memory: Memory, body: schemas.SearchRequest) -> list[Match]:
 def context(memory: Memory, body: schemas.ContextRequest) -> ContextBlock:
     """The relevant memories that fit in `max_tokens`, as text for a system message."""
     return memory.context(**body.given())
+
+
+@routes.get("/profile")
+def profile(
+    memory: Memory, parameters: Annotated[schemas.ProfileParameters, Query()]
+) -> ContextBlock:
+    """What holds in every turn: instructions, constraints and pinned memories."""
+    return memory.profile(parameters.max_tokens, query=parameters.query)
 
 
 @routes.post("/forget", dependencies=_NO_PARAMETERS, responses=documented(*_WITH_BODY))
@@ -150,6 +183,7 @@ def set_preferences(
     parameters: Annotated[schemas.PreferenceParameters, Query()],
 ) -> dict[str, str]:
     """Set the topics given, erase those that are null, leave the others, and return them all."""
+    check_bound(memory, parameters.scope)
     preferences.write(memory, body, parameters.scope)
     return preferences.read(memory)
 
@@ -174,7 +208,7 @@ async def get_me(memory: Memory) -> schemas.Me:
     return schemas.Me(
         **asdict(identity) | {"tenant_id": identity.tenant},
         scopes=list(identity.owners),
-        writable_scopes=[scope for scope in identity.owners if scope in memory.writable_scopes],
+        writable_scopes=writable_scopes(memory),
         default_scope=identity.default_scope,
         weights=schemas.ConfidenceWeights(**asdict(weights) | {"half_life": weights._seconds}),
     )

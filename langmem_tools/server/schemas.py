@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, field_validator
 
 from langmem_tools.domain.filters import Filter
-from langmem_tools.domain.validation import MAX_CHARS, MAX_QUERY_CHARS, MAX_TAGS
+from langmem_tools.domain.validation import MAX_CHARS, MAX_QUERY_CHARS, MAX_TAGS, check_time
+from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import MemoryRecord, Scope, Weights
 
 MAX_LIMIT = 1000
@@ -51,6 +52,18 @@ class _Details(_Body):
     tags: Annotated[list[str], Field(max_length=MAX_TAGS)] | None = None
     metadata: dict[str, Any] | None = None
     ttl: Seconds | None = None
+    expires_at: Time | None = Field(None, description="When it expires, in place of `ttl`.")
+    valid_until: Time | None = Field(None, description="When it ends. Null brings it back.")
+    due_at: Time | None = None
+
+    def given(self) -> dict[str, Any]:
+        fields = super().given()
+        if "expires_at" in fields:
+            if fields.get("ttl"):
+                raise InvalidInputError("Send expires_at or ttl, not both.")
+            expiry = fields.pop("expires_at")
+            fields["ttl"] = None if expiry is None else check_time("expires_at", expiry)
+        return fields
 
 
 class NewMemory(_Details):
@@ -62,6 +75,8 @@ class NewMemory(_Details):
     replaces: str | None = None
     pinned: bool | None = None
     created_at: Time | None = None
+    valid_from: Time | None = None
+    supersede: bool | None = Field(None, description="False ends nothing that this outdates.")
 
 
 def _left_alone() -> Any:
@@ -76,6 +91,7 @@ class Changes(_Details):
     type: Type = _left_alone()
     scope: Scope = _left_alone()
     pinned: bool = _left_alone()
+    valid_from: Time = _left_alone()
     keep_history: bool = Field(True, description="False erases every earlier version.")
 
 
@@ -104,6 +120,7 @@ class SearchRequest(_Filtered):
     min_similarity: Fraction | None = None
     min_confidence: Fraction | None = None
     weights: ConfidenceWeights | None = None
+    as_of: Time | None = None
     touch: bool = Field(True, description="False keeps this from counting as a use.")
 
     def given(self) -> dict[str, Any]:
@@ -113,6 +130,12 @@ class SearchRequest(_Filtered):
 class ContextRequest(SearchRequest):
     limit: Limit = 10
     max_tokens: int = Field(800, ge=1)
+    history: list[dict[str, Any]] | None = Field(
+        None,
+        max_length=MAX_LIMIT,
+        description="The messages before the query, in whose light a follow-up is read.",
+        examples=[[{"role": "user", "content": "Help me set up a TypeScript project"}]],
+    )
 
 
 class ForgetRequest(_Filtered):
@@ -145,6 +168,7 @@ class ListParameters(_Parameters):
     tags: list[str] = []
     since: Time = _left_alone()
     until: Time = _left_alone()
+    as_of: Time = _left_alone()
     where: str = Field("{}", description="A test of metadata, as JSON.")
 
     @field_validator("where")
@@ -159,6 +183,17 @@ class ListParameters(_Parameters):
 
     def filters(self) -> dict[str, Any]:
         return self.model_dump(exclude={"limit", "offset"}) | {"where": json.loads(self.where)}
+
+
+class ProfileParameters(_Parameters):
+    max_tokens: int = Field(300, ge=1)
+    query: Query = _left_alone()
+
+
+class TopicParameters(_Parameters):
+    topic: Topic
+    subject: str = _left_alone()
+    scope: Scope = _left_alone()
 
 
 class PreferenceParameters(_Parameters):

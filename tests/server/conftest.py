@@ -2,10 +2,14 @@ import itertools
 from contextlib import ExitStack
 
 import pytest
+from playwright.sync_api import expect
 
 from langmem_tools import MemoryEngine
 from langmem_tools.server import Tokens, create_app
+from tests.server.browser import chromium
 from tests.server.support import client, serving
+
+expect.set_options(timeout=20_000)
 
 
 class Site:
@@ -55,3 +59,33 @@ def api(site):
 def memory(site):
     """Ann's view of the server's engine."""
     return site.memory()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, site):
+    """A page that must raise no error, and ask for nothing but the server's own addresses."""
+    errors, urls = [], []
+    with browser.new_context(locale="en-GB", timezone_id="Asia/Tokyo") as context:
+        page = context.new_page()
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("request", lambda request: urls.append(request.url))
+        yield page
+    assert not errors
+    assert [url for url in urls if site.url not in url or "lmt_" in url] == []
+
+
+@pytest.fixture
+def visit(page, site):
+    def visit(**grant):
+        token = site.token(**grant)
+        page.goto(f"{site.url}/#token={token}")
+        expect(page.locator("#results > *")).to_be_visible()
+        return token
+
+    return visit

@@ -1,7 +1,6 @@
-"""Real servers and a real browser, for the tests, the screenshot and the load test."""
+"""Real servers, for the tests, the screenshot and the load test."""
 
 import re
-import shutil
 import subprocess
 import sys
 import threading
@@ -16,9 +15,6 @@ from mcp.types import Implementation
 from langmem_tools.server.app import create_runner, listen
 
 COMMAND = [sys.executable, "-c", "from langmem_tools.cli import main; main()"]
-CHROMIUM = next(
-    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-)
 
 
 @contextmanager
@@ -73,14 +69,3 @@ async def mcp_client(url, headers, mode="auto"):
         name = Implementation(name="editor", version="1")
         async with Client(transport, mode=mode, client_info=name) as client:
             yield client
-
-
-@contextmanager
-def chromium():
-    from playwright.sync_api import sync_playwright
-
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=CHROMIUM) as browser,
-    ):
-        yield browser

@@ -107,6 +107,19 @@ def test_context_is_the_engines_block(api, memory):
     )
 
 
+def test_context_reads_a_follow_up_with_its_history(api, memory):
+    memory.save_many(["Is allergic to peanuts", "Drives a red car"])
+    history = [{"role": "user", "content": "Which foods am I allergic to?"}]
+    block = api.post("/context", json={"query": "And which others?", "history": history}).json()
+    assert texts(block["memories"]) == ["Is allergic to peanuts"]
+
+
+def test_the_profile_holds_what_is_shown_in_every_turn(api, memory):
+    memory.save_many([{"content": "Answer briefly", "type": "instruction"}, "Drives a red car"])
+    assert texts(api.get("/profile").json()["memories"]) == ["Answer briefly"]
+    assert api.get("/profile?max_tokens=3&query=tea").json()["count"] == 0
+
+
 def test_forget_erases_unless_it_is_a_dry_run(api, memory):
     memory.save_many(["Is allergic to peanuts", "Drives a red car"])
     for dry_run, left in [(True, 2), (False, 1)]:
@@ -207,6 +220,8 @@ NESTED = json.loads('{"a":' * 20 + "1" + "}" * 20)
         ("POST /memory", {"content": "Tea", "ttl": 10**400}, "ttl"),
         ("POST /memory", {"content": "Tea", "ttl": float("inf")}, "ttl"),
         ("POST /memory", {"content": "Tea", "created_at": "soon"}, "created_at"),
+        ("POST /memory", {"content": "Tea", "expires_at": "2001-01-01"}, "expiry"),
+        ("POST /memory", {"content": "Tea", "expires_at": "2099-01-01", "ttl": 5}, "expires_at"),
         ("POST /memory", {"content": "Tea", "metadata": {"a": float("nan")}}, "metadata"),
         ("POST /memory", {"content": "Tea", "metadata": {"\ud800": 1}}, "metadata"),
         ("POST /memory", {"content": "Tea", "metadata": NESTED}, "metadata"),
@@ -260,3 +275,48 @@ def test_a_body_that_is_not_json_is_refused(api, content, kind):
     response = api.post("/memory", content=content, headers={"Content-Type": kind})
     assert response.status_code in (400, 422)
     assert "body" in response.json()["detail"]
+
+
+@pytest.mark.parametrize("method", ["PUT", "DELETE"])
+def test_a_write_with_a_stale_etag_is_a_412(api, memory, method):
+    created = api.post("/memory", json={"content": "Lives in Lisbon"})
+    id, stale = created.json()["memory"]["id"], created.headers["etag"]
+
+    def write(tag):
+        body = {"content": "Lives in Porto"} if method == "PUT" else None
+        return api.request(method, f"/memory/{id}", json=body, headers={"If-Match": tag})
+
+    memory.update(id, "Lives in Faro")
+    assert write(stale).status_code == write("nonsense").status_code == 412
+    read = api.get(f"/memory/{id}")
+    assert read.json()["content"] == "Lives in Faro"
+    assert read.headers["etag"] == f'"{read.json()["updated_at"]}"'
+    assert write(f"{stale}, {read.headers['etag']}").status_code == 200
+    assert write("*").status_code == (200 if method == "PUT" else 404)
+
+
+def test_the_memory_that_a_topic_would_replace_can_be_seen_first(api, memory):
+    memory.save("Lives in Lisbon", topic="home city")
+    assert api.get("/topic?topic=Home_City").json()["content"] == "Lives in Lisbon"
+    for other in ("topic=drink", "topic=", "topic=home city&subject=Bob"):
+        assert api.get(f"/topic?{other}").json() is None
+
+
+def test_an_expiry_can_be_a_time(api):
+    body = {"content": "Parked on level two", "expires_at": "2099-05-01T10:00:00Z"}
+    record = api.post("/memory", json=body).json()["memory"]
+    assert record["expires_at"] == body["expires_at"]
+    assert (
+        api.put(f"/memory/{record['id']}", json={"expires_at": None}).json()["expires_at"] is None
+    )
+
+
+def test_a_scope_that_the_token_lacks_is_refused_in_its_own_terms(api):
+    details = [
+        api.post("/memory", json={"content": "Likes tea", "scope": scope}).json()["detail"]
+        for scope in ("session", "tenant")
+    ]
+    assert details == [
+        "scope: This token has no session. It can write to: user.",
+        "scope: This token cannot write there. It can write to: user.",
+    ]

@@ -4,56 +4,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.server.support import CHROMIUM, chromium
+from tests.server.browser import ask, click, texts
 from tests.support import contents
-
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="There is no Chromium on PATH.")
-
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser, site):
-    """A page that must raise no error, and ask for nothing but the server's own addresses."""
-    errors, urls = [], []
-    with browser.new_context(locale="en-GB") as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: urls.append(request.url))
-        yield page
-    assert not errors
-    assert [url for url in urls if site.url not in url or "lmt_" in url] == []
-
-
-@pytest.fixture
-def visit(page, site):
-    def visit(**grant):
-        token = site.token(**grant)
-        page.goto(f"{site.url}/#token={token}")
-        expect(page.locator("#results > *")).to_be_visible()
-        return token
-
-    return visit
-
-
-def click(within, name, role="button"):
-    within.get_by_role(role, name=name, exact=True).click()
-
-
-def ask(page, tab, query):
-    click(page, tab, "tab")
-    page.get_by_role("tabpanel").get_by_role("textbox").fill(query)
-    page.keyboard.press("Enter")
-
-
-def texts(page):
-    return page.locator(".card .text")
 
 
 def test_a_memory_is_added_edited_pinned_and_deleted(page, visit, memory):
@@ -260,3 +212,67 @@ def test_a_revoked_token_leads_to_signing_in(page, visit, site, memory):
     expect(page.get_by_role("button", name=re.compile("Add|Edit|Delete|Erase"))).to_have_count(0)
     click(page, "Sign out")
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_every_match_of_a_search_can_be_reached(page, visit, memory):
+    memory.save_many({"content": "Likes green tea", "metadata": {"n": n}} for n in range(32))
+    visit()
+    page.get_by_role("searchbox").fill("green tea")
+    expect(page.locator("#summary")).to_contain_text("1–25 of 32 matches")
+    click(page, "Next")
+    expect(texts(page)).to_have_count(7)
+    expect(page.get_by_role("button", name="Next")).to_be_disabled()
+
+
+def test_filters_take_tags_and_dates_as_a_card_shows_them(page, visit, memory):
+    # Already 15 March in Tokyo, where the browser is.
+    cake = memory.save("Likes cake", tags=["food"], created_at="2024-03-14T20:00:00Z").memory
+    memory.update(cake.id, "Likes carrot cake")
+    visit()
+    dialog, filters = page.get_by_role("dialog"), page.locator("#filters")
+    click(page, "Add memory")
+    dialog.get_by_label("Text").fill("Visited the Louvre")
+    dialog.get_by_label("Tags").fill('#art, "Paris, France"')
+    click(dialog, "Save")
+    click(page, "#Paris, France")
+    expect(texts(page)).to_have_text(["Visited the Louvre"])
+    click(page, "Edit")
+    expect(dialog.get_by_label("Tags")).to_have_value('art, "Paris, France"')
+    click(dialog, "Cancel")
+    assert memory.list_memories()[0].tags == ["art", "Paris, France"]
+
+    for typed, found in [
+        ("#food", "Likes carrot cake"),
+        ("#Paris, France", "Visited the Louvre"),
+        ("Food", "Likes carrot cake"),
+        ('#art, "Paris, France"', "Visited the Louvre"),
+    ]:
+        filters.get_by_label("Tags").fill(typed)
+        expect(texts(page)).to_have_text([found])
+    click(page, "Show all")
+    click(page, "15 Mar 2024")
+    expect(filters.get_by_label("From")).to_have_value("2024-03-15")
+    expect(texts(page)).to_have_text(["Likes carrot cake"])
+
+
+def test_a_long_memory_is_folded_everywhere(page, visit, memory):
+    content = "Keeps a long packing list\n" + "socks\n" * 300
+    memory.update(memory.save(f"{content}hat").memory.id, content)
+    visit()
+    click(page, "History")
+    expect(page.get_by_role("button", name="Close")).to_be_in_viewport()
+    click(page, "Close")
+    ask(page, "Forget", content)
+    expect(page.get_by_role("button", name=re.compile(r"Erase \d"))).to_be_in_viewport()
+    choice = page.locator(".choice").first
+    was_ticked = choice.get_by_role("checkbox").is_checked()
+    click(choice, "Show more")
+    expect(choice.locator(".folded")).to_have_count(0)
+    assert choice.get_by_role("checkbox").is_checked() == was_ticked
+
+
+def test_context_shows_the_profile_too(page, visit, memory):
+    memory.save("Answer briefly", type="instruction")
+    visit()
+    ask(page, "Context", "What is the capital of Peru?")
+    expect(page.locator("pre").last).to_have_text(memory.profile().text)

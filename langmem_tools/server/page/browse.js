@@ -1,53 +1,72 @@
 // The Memories view: the newest first, or what a search finds.
 
-import { call, session } from "./api.js";
+import { call, hasEnded, session } from "./api.js";
 import { card } from "./card.js";
-import { $, button, counted, h, loader, notice, splitList } from "./dom.js";
+import { $, button, counted, h, loader, notice } from "./dom.js";
 import { openEditor } from "./editor.js";
+import { known, parseLabels, scopeOption } from "./labels.js";
 
 const PAGE_SIZE = 25;
+// A search looks this far past the page that is shown, up to the most that the server returns.
+const MATCHES = { ahead: 100, most: 1000 };
 const TYPING_PAUSE_MS = 250;
+const POLL_MS = 4000;
 
 const form = $("#search");
 const fields = form.elements;
-const load = loader($("#results"));
-const types = new Set(["fact", "preference", "decision", "goal", "routine", "constraint"]);
+const results = $("#results");
+const load = loader(results);
 let offset = 0;
 let includeWeak = false;
-let typingTimer;
+let typingTimer, pollTimer, drawn;
 
 export function startBrowsing() {
-  fields.scopes.replaceChildren(
-    new Option("Any", ""),
-    ...session.me.scopes.map((scope) => new Option(scope)),
-  );
+  fields.scopes.replaceChildren(new Option("Any", ""), ...session.me.scopes.map(scopeOption));
   showAll();
 }
 
 function filters() {
   const dayAt = (day, clock) => day && new Date(`${day}T${clock}`).toJSON();
   const all = {
-    types: splitList(fields.types.value),
-    scopes: splitList(fields.scopes.value),
-    tags: splitList(fields.tags.value),
+    types: parseLabels(fields.types.value, "types"),
+    scopes: [fields.scopes.value].filter(Boolean),
+    tags: parseLabels(fields.tags.value, "tags"),
     subject: fields.subject.value.trim(),
     since: dayAt(fields.since.value, "00:00"),
     until: dayAt(fields.until.value, "23:59:59.999"),
+    as_of: dayAt(fields.as_of.value, "23:59:59.999"),
   };
   return Object.entries(all).filter(([, value]) => value?.length);
 }
 
-async function refresh() {
+async function refresh(options) {
+  clearTimeout(pollTimer);
   const query = fields.query.value.trim();
   const active = filters();
   $("#filter-count").textContent = active.length || "";
   $("#clear").hidden = !query && !active.length;
   const focused = document.activeElement;
-  await (query
-    ? load(() => search(query, active), showMatches)
-    : load(() => list(active), showPage));
-  if ($("#results .failed")) summarise("");
+  const ask = async () => withEndings(await (query ? search(query, active) : list(active)));
+  await load(ask, query ? showMatches : showPage, options);
+  if ($(".failed", results)) summarise("");
   if (!focused.isConnected && document.activeElement === document.body) refocus(focused);
+  clearTimeout(pollTimer);
+  pollTimer = setTimeout(poll, POLL_MS);
+}
+
+// Confidence drifts by the second, and is no reason to redraw.
+const essence = ({ total, items }) =>
+  JSON.stringify([total, items.map((item) => [item.memory, item.isEnded, item.successor])]);
+
+/** Shows what agents have done meanwhile. If that is nothing, the page is left as it is. */
+function poll() {
+  clearTimeout(pollTimer);
+  const isBusy = results.ariaBusy === "true" || $(".failed", results);
+  if (document.hidden || !results.checkVisibility() || isBusy) {
+    pollTimer = setTimeout(poll, POLL_MS);
+  } else {
+    refresh({ unless: (page) => essence(page) === drawn });
+  }
 }
 
 // Cards are rebuilt after each change, which would otherwise lose a keyboard user's place.
@@ -58,31 +77,57 @@ function refocus(old) {
   });
 }
 
-function search(query, active) {
+async function search(query, active) {
+  const limit = Math.min(offset + MATCHES.ahead, MATCHES.most);
   // Looking is not using: a search from here must not change what an agent recalls.
-  const body = { query, limit: PAGE_SIZE, touch: false, ...Object.fromEntries(active) };
-  return call("POST", "search", includeWeak ? { ...body, min_similarity: 0 } : body);
+  const body = { query, limit, touch: false, ...Object.fromEntries(active) };
+  const matches = await call("POST", "search", includeWeak ? { ...body, min_similarity: 0 } : body);
+  const total = matches.length;
+  const first = Math.min(offset, lastPage(total));
+  return { items: matches.slice(first, first + PAGE_SIZE), first, total, isCut: total === limit };
 }
 
-async function list(active) {
+async function list(active, first = offset) {
   const pairs = active.flatMap(([name, value]) => [value].flat().map((item) => [name, item]));
-  const page = await call(
+  const { memories, total } = await call(
     "GET",
-    `memory?${new URLSearchParams([...pairs, ["limit", PAGE_SIZE], ["offset", offset]])}`,
+    `memory?${new URLSearchParams([...pairs, ["limit", PAGE_SIZE], ["offset", first]])}`,
   );
-  if (page.memories.length || !page.offset) return page;
-  // The last page has been emptied.
-  offset = Math.max(0, Math.ceil(page.total / PAGE_SIZE) - 1) * PAGE_SIZE;
-  return list(active);
+  if (first > lastPage(total)) return list(active, lastPage(total));
+  return { items: memories.map((memory) => ({ memory })), first, total };
 }
 
-function showPage({ memories, total, offset: first }) {
-  const last = first + memories.length;
-  const range = total > PAGE_SIZE ? `${first + 1}–${last} of ` : "";
-  summarise(total ? `${range}${counted(total)}, newest first` : "No memories", total > PAGE_SIZE);
-  $("#newer").disabled = first === 0;
-  $("#older").disabled = last >= total;
-  if (total) return cards(memories.map((memory) => ({ memory })));
+const lastPage = (total) => Math.max(0, Math.ceil(total / PAGE_SIZE) - 1) * PAGE_SIZE;
+
+async function withEndings(page) {
+  const { as_of } = Object.fromEntries(filters());
+  const find = (id) =>
+    page.items.find(({ memory }) => memory.id === id)?.memory ??
+    // It may have been erased.
+    call("GET", `memory/${id}`).catch(() => null);
+  const items = page.items.map(async ({ memory, ...figures }) => {
+    const isEnded = hasEnded(memory, as_of);
+    const successor = isEnded && memory.superseded_by && (await find(memory.superseded_by));
+    return { memory, isEnded, successor, ...figures };
+  });
+  return { ...page, items: await Promise.all(items) };
+}
+
+/** Sets the summary and the paging buttons. */
+function place(page, what, [back, forth]) {
+  const { items, first, total, isCut } = page;
+  const last = first + items.length;
+  const range = total > PAGE_SIZE ? `${first + 1}–${last} of ${isCut ? "at least " : ""}` : "";
+  summarise(range + what, total > PAGE_SIZE);
+  Object.assign($("#back"), { textContent: back, disabled: first === 0 });
+  Object.assign($("#forth"), { textContent: forth, disabled: last >= total });
+  [offset, drawn] = [first, essence(page)];
+}
+
+function showPage(page) {
+  const { total, items } = page;
+  place(page, total ? `${counted(total)}, newest first` : "No memories", ["Newer", "Older"]);
+  if (total) return cards(items);
   if (filters().length) {
     return notice(
       "Nothing passes these filters",
@@ -99,13 +144,11 @@ function showPage({ memories, total, offset: first }) {
   );
 }
 
-function showMatches(matches) {
-  summarise(
-    matches.length
-      ? `${counted(matches.length, "match", "matches")}, most confident first`
-      : "No matches",
-  );
-  if (matches.length) return cards(matches);
+function showMatches(page) {
+  const { total, items } = page;
+  const what = `${counted(total, "match", "matches")}, most confident first`;
+  place(page, total ? what : "No matches", ["Previous", "Next"]);
+  if (total) return cards(items);
   const showWeak = () => {
     includeWeak = true;
     refresh();
@@ -117,13 +160,16 @@ function showMatches(matches) {
   );
 }
 
-function cards(results) {
-  for (const { memory } of results) types.add(memory.type);
-  $("#types").replaceChildren(...[...types].map((type) => new Option(type)));
+function cards(items) {
+  for (const { memory } of items) {
+    known.types.add(memory.type);
+    for (const tag of memory.tags) known.tags.add(tag);
+  }
+  $("#types").replaceChildren(...[...known.types].map((type) => new Option(type)));
   return h(
     "ul",
     { className: "cards" },
-    results.map((result) => card(result.memory, filterBy, "confidence" in result && result)),
+    items.map((item) => card(item, filterBy, { isPast: Boolean(fields.as_of.value) })),
   );
 }
 
@@ -148,8 +194,8 @@ function showFilters(shown) {
   $("#toggle-filters").ariaExpanded = String(shown);
 }
 
-function filterBy(name, value) {
-  fields[name].value = value;
+function filterBy(values) {
+  for (const [name, value] of Object.entries(values)) fields[name].value = value;
   showFilters(true);
   restart();
 }
@@ -174,6 +220,7 @@ $("#clear").onclick = () => {
   showAll();
   fields.query.focus();
 };
-$("#newer").onclick = () => turnPage(-1);
-$("#older").onclick = () => turnPage(1);
-session.events.addEventListener("change", refresh);
+$("#back").onclick = () => turnPage(-1);
+$("#forth").onclick = () => turnPage(1);
+session.events.addEventListener("change", () => session.token && refresh());
+document.addEventListener("visibilitychange", poll);

@@ -1,25 +1,29 @@
 // One memory as a card, and what can be done to it.
 
-import { announceChange, call, canWrite, session } from "./api.js";
-import { $, attempt, button, confirmed, counted, h, icon, loader, time, toast } from "./dom.js";
+import { canWrite, session } from "./api.js";
+import { bringBack, remove, togglePin } from "./changes.js";
+import { attempt, button, day, h, icon, localTime, moment, times } from "./dom.js";
 import { openEditor } from "./editor.js";
+import { showHistory } from "./history.js";
+import { formatLabels } from "./labels.js";
+import { excerpt, text } from "./text.js";
 
 const PARTS = { similarity: "Similarity", recency: "Recency", frequency: "Frequency" };
-const LONG_TEXT = { characters: 500, lines: 6 };
 
-const times = (count) => (count === 1 ? "once" : counted(count, "time", "times"));
+const unfolded = new Set();
 
-export const text = (memory) => h("p", { className: "text", dir: "auto" }, memory.content);
-
-/** `filterBy(name, value)` narrows the list, and `match` is the search result, if any. */
-export function card(memory, filterBy, match) {
+/** `result` has a `memory` and `isEnded`, and may have a `successor` and a search's figures. */
+export function card(result, filterBy, { isPast }) {
+  const { memory, isEnded, successor } = result;
+  const writable = canWrite(memory) && !isPast;
   const chip = (filter, value, label) =>
-    button(label, () => filterBy(filter, value), `chip ${filter}`);
+    button(label, () => filterBy({ [filter]: value }), `chip ${filter}`);
   const labels = h(
     "div",
     { className: "labels" },
     memory.pinned && h("span", { className: "chip pinned" }, "Pinned"),
-    chip("types", memory.type, memory.type),
+    memory.due_at && h("span", { className: "chip due" }, "Due ", moment(memory.due_at)),
+    chip("types", formatLabels([memory.type]), memory.type),
     memory.scope !== "user" && chip("scopes", memory.scope, `${memory.scope} scope`),
     memory.subject &&
       chip(
@@ -27,48 +31,53 @@ export function card(memory, filterBy, match) {
         memory.subject,
         `${memory.type === "message" ? "by" : "about"} ${memory.subject}`,
       ),
-    memory.tags.map((tag) => chip("tags", tag, `#${tag}`)),
-    facts(memory),
+    memory.tags.map((tag) => chip("tags", formatLabels([tag]), `#${tag}`)),
+    facts(result, filterBy),
   );
   const element = h(
     "li",
-    { className: "card" },
+    { className: isEnded ? "card ended" : "card" },
     h(
       "div",
       { className: "body" },
       memory.topic && h("p", { className: "topic", dir: "auto" }, memory.topic),
-      foldedText(memory),
+      text(memory, unfolded),
       memory.description && h("p", { className: "description", dir: "auto" }, memory.description),
     ),
     labels,
-    actions(memory),
-    match && confidence(match),
+    actions(memory, writable),
+    isEnded && ending(memory, successor, writable),
+    "confidence" in result && confidence(result),
   );
   element.dataset.id = memory.id;
   return element;
 }
 
-function foldedText(memory) {
-  const paragraph = text(memory);
-  const { content } = memory;
-  if (content.length <= LONG_TEXT.characters && content.split("\n").length <= LONG_TEXT.lines) {
-    return paragraph;
-  }
-  const toggle = button("", fold, "link");
-  function fold() {
-    toggle.textContent = paragraph.classList.toggle("folded") ? "Show more" : "Show less";
-  }
-  fold();
-  return [paragraph, toggle];
+function ending(memory, successor, writable) {
+  const undo = attempt(() => bringBack(memory));
+  return h(
+    "div",
+    { className: "ending" },
+    h(
+      "p",
+      {},
+      h("b", {}, "Ended ", day(memory.valid_until)),
+      successor && [", followed by ", h("bdi", {}, excerpt(successor.content))],
+    ),
+    writable && button("This is still true", undo, "link"),
+  );
 }
 
-function facts(memory) {
+function facts({ memory, isEnded }, filterBy) {
+  // The date that the list is ordered and filtered by.
+  const created = localTime(memory.created_at).slice(0, -6);
   const all = [
-    time(memory.updated_at),
+    button(day(memory.created_at), () => filterBy({ since: created, until: created }), "link"),
     memory.created_by !== session.me.user_id && `saved by ${memory.created_by}`,
     memory.source && `from ${memory.source}`,
     memory.access_count && `recalled ${times(memory.access_count)}`,
-    memory.expires_at && ["expires ", time(memory.expires_at)],
+    memory.valid_until && !isEnded && ["true until ", moment(memory.valid_until)],
+    memory.expires_at && ["expires ", moment(memory.expires_at)],
   ];
   return h(
     "span",
@@ -101,7 +110,7 @@ function confidence(match) {
   return h("div", { className: "confidence" }, total, bar, h("div", { className: "parts" }, parts));
 }
 
-function actions(memory) {
+function actions(memory, writable) {
   const action = (name, label, run) =>
     h(
       "button",
@@ -114,7 +123,6 @@ function actions(memory) {
       },
       icon(name),
     );
-  const writable = canWrite(memory);
   const pin = writable && action("pin", memory.pinned ? "Unpin" : "Pin", togglePin);
   if (pin) pin.classList.toggle("on", memory.pinned);
   return h(
@@ -125,68 +133,4 @@ function actions(memory) {
     action("history", "History", showHistory),
     writable && action("delete", "Delete", remove),
   );
-}
-
-async function togglePin(memory) {
-  await call("PUT", `memory/${memory.id}`, { pinned: !memory.pinned });
-  toast(memory.pinned ? "Unpinned." : "Pinned. Agents cannot change or forget it.");
-  announceChange();
-}
-
-async function remove(memory) {
-  const warning = h("p", {}, "Its history goes with it. This cannot be undone.");
-  if (
-    !(await confirmed("Delete this memory?", "Delete", h("blockquote", {}, text(memory)), warning))
-  )
-    return;
-  try {
-    await call("POST", "erase", { memories: [{ id: memory.id, updated_at: memory.updated_at }] });
-    toast("Deleted.");
-  } finally {
-    announceChange();
-  }
-}
-
-const loadHistory = loader($("#history .output"));
-
-async function showHistory(memory) {
-  const path = `memory/${memory.id}`;
-  await loadHistory(
-    () => Promise.all([call("GET", path), call("GET", `${path}/history`)]),
-    timeline,
-  );
-  $("#history").showModal();
-}
-
-function timeline([current, earlier]) {
-  const version = (record) =>
-    h(
-      "li",
-      {},
-      h(
-        "p",
-        { className: "facts" },
-        record === current ? "Current" : "Earlier",
-        " · ",
-        time(record.updated_at),
-        ` · by ${record.created_by}`,
-      ),
-      text(record),
-    );
-  const details = {
-    Id: current.id,
-    Created: new Date(current.created_at).toLocaleString(),
-    Confirmed: current.confirmations && times(current.confirmations),
-    Metadata: Object.keys(current.metadata).length && JSON.stringify(current.metadata, null, 2),
-  };
-  const rows = Object.entries(details).filter(([, value]) => value);
-  return [
-    h("ol", { className: "timeline" }, [current, ...earlier.reverse()].map(version)),
-    !earlier.length && h("p", {}, "There are no earlier versions."),
-    h(
-      "dl",
-      {},
-      rows.flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
-    ),
-  ];
 }

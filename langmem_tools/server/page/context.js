@@ -8,8 +8,18 @@ const load = loader($("#context .output"));
 let asked;
 
 function refresh() {
-  if (asked) load(() => call("POST", "context", asked), show);
+  if (!asked) return;
+  load(
+    () => Promise.all([call("POST", "context", asked), call("GET", "profile")]),
+    ([block, profile]) => [show(block), showProfile(profile)].flat(),
+  );
 }
+
+const showProfile = ({ count, text }) =>
+  count && [
+    h("p", { className: "summary" }, `${counted(count)} in every turn, whatever the message`),
+    h("pre", { className: "panel" }, text),
+  ];
 
 function show({ text, count, tokens }) {
   if (!count) {

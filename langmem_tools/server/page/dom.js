@@ -23,17 +23,20 @@ export const button = (label, onclick, className = "") =>
 export const notice = (title, advice, action) =>
   h("div", { className: "notice" }, h("h2", {}, title), h("p", {}, advice), action);
 
-/** Fills an element from the server. An answer is dropped if a later one has been asked for. */
+/**
+ * Fills an element from the server. An answer is dropped if a later one has been asked for.
+ * With `unless`, the load is silent: it shows no wait or failure, nor an answer that passes that test.
+ */
 export function loader(element) {
   let latest = 0;
-  return async function load(ask, render) {
+  return async function load(ask, render, { unless } = {}) {
     const turn = ++latest;
-    element.ariaBusy = "true";
+    if (!unless) element.ariaBusy = "true";
     const outcome = await ask().then(
-      (answer) => () => render(answer),
-      (error) => () => failure(error, () => load(ask, render)),
+      (answer) => !unless?.(answer) && (() => render(answer)),
+      (error) => !unless && (() => failure(error, () => load(ask, render))),
     );
-    if (turn !== latest) return;
+    if (turn !== latest || !outcome) return;
     element.ariaBusy = "false";
     element.replaceChildren(...[outcome()].flat().filter(Boolean));
   };
@@ -52,23 +55,29 @@ export function toast(message, { failed = false } = {}) {
   const element = $("#toast");
   element.textContent = message;
   element.classList.toggle("failed", failed);
+  // Shown afresh, it lies above any dialog that has opened since.
+  element.togglePopover(false);
+  element.togglePopover(true);
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => element.replaceChildren(), failed ? 10000 : 5000);
 }
 
-/** An event handler that runs once at a time, and shows its error. */
-export function attempt(action, report = (message) => toast(message, { failed: true })) {
+/** An event handler that runs once at a time, and shows its wait and its error. */
+export function attempt(action) {
   let running = false;
   return async (event) => {
-    event?.preventDefault();
+    event.preventDefault();
     if (running) return;
     running = true;
+    const control = event.currentTarget;
+    control.ariaBusy = "true";
     try {
       await action();
     } catch (error) {
-      report(error.message);
+      toast(error.message, { failed: true });
     } finally {
       running = false;
+      control.ariaBusy = "false";
     }
   };
 }
@@ -88,18 +97,20 @@ export function confirmed(title, verb, ...detail) {
 export const counted = (count, one = "memory", many = "memories") =>
   `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
 
-export const splitList = (text) =>
-  text
-    .split(",")
-    .map((item) => item.trim())
-    .filter(Boolean);
+export const times = (count) => (count === 1 ? "once" : counted(count, "time", "times"));
 
-const UNITS = { year: 31557600, month: 2629800, day: 86400, hour: 3600, minute: 60 };
-const relative = new Intl.RelativeTimeFormat("en");
-
-export function time(iso) {
-  const seconds = (new Date(iso) - Date.now()) / 1000;
-  const [unit, size] = Object.entries(UNITS).find(([, size]) => Math.abs(seconds) >= size) ?? [];
-  const text = unit ? relative.format(Math.round(seconds / size), unit) : "just now";
-  return h("time", { dateTime: iso, title: new Date(iso).toLocaleString() }, text);
+/** A time as a date field holds it: in this zone, to the minute. */
+export function localTime(iso) {
+  const time = new Date(iso);
+  return new Date(time - time.getTimezoneOffset() * 60000).toISOString().slice(0, -8);
 }
+
+export const day = (iso, options) =>
+  h(
+    "time",
+    { dateTime: iso, title: new Date(iso).toLocaleString() },
+    new Date(iso).toLocaleString(undefined, { dateStyle: "medium", ...options }),
+  );
+
+/** The day, and the hour unless that is midnight. */
+export const moment = (iso) => day(iso, !localTime(iso).endsWith("T00:00") && { timeStyle: "short" });

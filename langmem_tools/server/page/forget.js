@@ -1,8 +1,9 @@
 // The Forget view: a dry run, and then erasing exactly the memories that are ticked.
 
-import { announceChange, call, session } from "./api.js";
-import { text } from "./card.js";
+import { call, hasEnded, session } from "./api.js";
+import { erase } from "./changes.js";
 import { $, attempt, counted, h, loader, notice, toast } from "./dom.js";
+import { text } from "./text.js";
 
 const form = $("#forget form");
 const output = $("#forget .output");
@@ -34,7 +35,8 @@ function show({ deleted, near_misses }) {
         matches.map((match) => choice(match, checked)),
       ),
     );
-  const confirm = h("button", { className: "danger", onclick: attempt(() => erase(ticked())) });
+  const onclick = attempt(() => eraseTicked(ticked()));
+  const confirm = h("button", { className: "danger", onclick });
   function recount() {
     confirm.textContent = `Erase ${counted(ticked().length)}`;
     confirm.disabled = !ticked().length;
@@ -54,6 +56,7 @@ function describe(memory, score) {
   const facts = [
     `Match ${score.toFixed(2)}`,
     memory.pinned && "pinned",
+    memory.id.includes(".") ? "an earlier version" : hasEnded(memory) && "ended",
     memory.topic,
     memory.subject && `about ${memory.subject}`,
     `${memory.scope} scope`,
@@ -62,14 +65,11 @@ function describe(memory, score) {
   return h("div", {}, text(memory), line);
 }
 
-async function erase(memories) {
+async function eraseTicked(memories) {
   try {
-    const shown = memories.map(({ id, updated_at }) => ({ id, updated_at }));
-    const { erased } = await call("POST", "erase", { memories: shown });
-    toast(`Erased ${counted(erased)}.`);
+    toast(`Erased ${counted(await erase(memories))}.`);
     form.reset();
   } finally {
-    announceChange();
     form.elements.query.focus();
   }
 }

@@ -1,10 +1,11 @@
 // Signing in, the tabs, and what acts on all of a person's memories.
 
-import { announceChange, call, request, session } from "./api.js";
+import { announceChange, announceErasure, call, request, session } from "./api.js";
 import { startBrowsing } from "./browse.js";
 import "./context.js";
 import { $, attempt, confirmed, counted, h, toast } from "./dom.js";
-import { openEditor } from "./editor.js";
+import { dropAllDrafts } from "./drafts.js";
+import { openEditor, resumeEditing } from "./editor.js";
 import "./forget.js";
 
 const signInForm = $("#sign-in");
@@ -24,7 +25,10 @@ async function start() {
   try {
     session.me = await call("GET", "me");
   } catch (error) {
-    return showSignedIn(false, error.message);
+    if (error.status !== 422 || !session.zone) return showSignedIn(false, error.message);
+    // The server does not know this browser's time zone, and so keeps to its own.
+    session.zone = null;
+    return start();
   }
   const { me } = session;
   const others = ["workspace", "session", "team", "agent", "domain", "tenant"]
@@ -35,6 +39,7 @@ async function start() {
   $("#add").hidden = !me.writable_scopes.length;
   $("#erase-user").hidden = !me.writable_scopes.includes("user");
   startBrowsing();
+  resumeEditing();
 }
 
 // Reloading leaves nothing of the last person on the page.
@@ -43,9 +48,11 @@ function switchTo(token) {
   location.reload();
 }
 
+const tokenIn = (link) => link.match(/[#&]token=(\w+)/)?.[1];
+
 // The link's token comes in the fragment, which is never sent, and is taken out of the address.
 function tokenInLink() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  const token = tokenIn(location.hash);
   if (token) history.replaceState(null, "", location.pathname);
   return token;
 }
@@ -81,7 +88,10 @@ for (const close of document.querySelectorAll("[data-close]")) {
 }
 
 $("#add").onclick = () => openEditor();
-$("#sign-out").onclick = () => switchTo(null);
+$("#sign-out").onclick = () => {
+  dropAllDrafts();
+  switchTo(null);
+};
 
 $("#export").onclick = attempt(async () => {
   const href = URL.createObjectURL(await (await request("GET", "export")).blob());
@@ -90,18 +100,22 @@ $("#export").onclick = attempt(async () => {
 });
 
 $("#erase-user").onclick = attempt(async () => {
-  const warning = `This erases all that ${session.me.user_id} has saved, in every scope and workspace, pinned memories too. It cannot be undone.`;
+  const warning = `This erases all that is by or about ${session.me.user_id}, in every scope and workspace, pinned memories too. It cannot be undone.`;
   if (!(await confirmed("Erase everything?", "Erase everything", h("p", {}, warning)))) return;
   toast(`Erased ${counted((await call("DELETE", "me")).erased)}.`);
+  dropAllDrafts();
+  announceErasure();
   announceChange();
 });
 
 signInForm.onsubmit = (event) => {
   event.preventDefault();
-  switchTo(signInForm.elements.token.value.trim());
+  const pasted = signInForm.elements.token.value.trim();
+  switchTo(tokenIn(pasted) ?? pasted);
 };
 
 session.events.addEventListener("refused", ({ detail }) => {
+  if (!session.token) return;
   session.token = null;
   showSignedIn(false, detail);
 });

@@ -1,0 +1,57 @@
+// The changes that one click makes. Each applies to the memory as it was shown, or asks.
+
+import { announceChange, announceErasure, call } from "./api.js";
+import { confirmed, h, toast } from "./dom.js";
+import { dropDrafts } from "./drafts.js";
+import { quote } from "./text.js";
+
+/** Resolves to whether the change was made. */
+async function change(memory, fields, verb, done) {
+  const path = `memory/${memory.id}`;
+  try {
+    await call("PUT", path, fields, { unchanged: memory });
+    toast(done);
+    return true;
+  } catch (error) {
+    if (error.status !== 412) throw error;
+    const current = await call("GET", path);
+    const both = [quote("You saw", memory), quote("It now says", current)];
+    const isWanted =
+      current.content === memory.content ||
+      (await confirmed("This memory has just been changed", `${verb} anyway`, ...both));
+    return isWanted && (await change(current, fields, verb, done));
+  } finally {
+    announceChange();
+  }
+}
+
+export const togglePin = (memory) =>
+  memory.pinned
+    ? change(memory, { pinned: false }, "Unpin", "Unpinned.")
+    : change(memory, { pinned: true }, "Pin", "Pinned. Agents cannot change or forget it.");
+
+export const bringBack = (memory) =>
+  change(memory, { valid_until: null }, "Keep it true", "Kept as true.");
+
+export const end = (memory, successor) =>
+  change(memory, { valid_until: successor.valid_from }, "End it", "Ended. It stays in the list.");
+
+/** Erases all of these, or none if one has changed since it was shown. */
+export async function erase(memories) {
+  try {
+    const shown = memories.map(({ id, updated_at }) => ({ id, updated_at }));
+    const { erased } = await call("POST", "erase", { memories: shown });
+    dropDrafts(...memories.map(({ id }) => id));
+    announceErasure();
+    return erased;
+  } finally {
+    announceChange();
+  }
+}
+
+export async function remove(memory) {
+  const warning = h("p", {}, "Its history goes with it. This cannot be undone.");
+  if (!(await confirmed("Delete this memory?", "Delete", quote("", memory), warning))) return;
+  await erase([memory]);
+  toast("Deleted.");
+}
