@@ -1,16 +1,12 @@
-"""Fit ranking's constants and write them to langmem_tools/ranking/fitted.py.
+"""Fit search's constants and write them to langmem_tools/ranking/fitted.py.
 
 python -m benchmarks.fit --locomo locomo10.json --cases FOLDER
 """
 
 import argparse
-import json
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.data import OWN_CASES, read_cases, read_locomo
-from benchmarks.fit_forget import Store, fit_forget, left_out_verdicts
 from benchmarks.fit_search import case_searches, fit_threshold, fit_weights, locomo_searches
 from langmem_tools.embedding import resolve_embedder
 from langmem_tools.ranking import fitted
@@ -36,30 +32,17 @@ def main() -> None:
     if arguments.locomo:
         conversations = read_locomo(arguments.locomo)[:FITTED_CONVERSATIONS]
         weights = fit_weights([*searches, *locomo_searches(conversations, embedder)])
-    stores = [Store(store, embedder) for store in cases]
-    first, second = fit_forget(stores)
     constants = {
         "SEARCH": _call(weights),
         "THRESHOLD": _call(fit_threshold(searches, weights)),
-        "FIRST": _mapping(first),
-        "SECOND": _mapping(second),
     }
     body = "".join(f"\n{name} = {source}\n" for name, source in constants.items())
     Path(fitted.__file__).write_text(HEADER + body)
-
-    print("Forget, on each store when it is left out of the fit:")
-    for name, verdicts in left_out_verdicts(stores).items():
-        right, wrongful = np.sum(verdicts, axis=0)
-        print(f"  {name}: {right} right and {wrongful} wrongful of {len(verdicts)}")
 
 
 def _call(values: SearchWeights | Threshold) -> str:
     fields = "".join(f"    {name}={value},\n" for name, value in values._asdict().items())
     return f"{type(values).__name__}(\n{fields})"
-
-
-def _mapping(weights: dict[str, float]) -> str:
-    return json.dumps(weights, indent=4).replace("\n}", ",\n}")
 
 
 if __name__ == "__main__":

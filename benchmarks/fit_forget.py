@@ -1,126 +1,218 @@
-"""Fitting the forget matcher's two logistic scores."""
+"""Fit forget's judge on benchmarks/cases, and write its weights into the package.
 
+python -m benchmarks.fit_forget
+"""
+
+import argparse
 import math
+import warnings
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
 
-from benchmarks.data import Cases, judge_forget
+from benchmarks.data import OWN_CASES, Cases, judge_forget, read_cases
 from benchmarks.shelves import NOW, shelve_texts
-from langmem_tools.embedding import Embedder
-from langmem_tools.ranking import fitted
-from langmem_tools.ranking.candidates import Candidates
+from langmem_tools.embedding import Calibration, Embedder, Encoded, resolve_embedder
 from langmem_tools.ranking.forget import Request, match_request, parse_request
-from langmem_tools.ranking.forget.judge import SURE
-from langmem_tools.ranking.forget.shortlist import (
-    Evidence,
-    evidence_for_first,
-    evidence_for_second,
-    may_restate,
-    shortlist,
+from langmem_tools.ranking.forget.conflicts import conflicts
+from langmem_tools.ranking.forget.evidence import Evidence
+from langmem_tools.ranking.forget.judge import CONTENDERS, SURE
+from langmem_tools.ranking.forget.model import (
+    Model,
+    Network,
+    WordModel,
+    describe_words,
+    weights_file,
 )
+from langmem_tools.ranking.forget.shortlist import Search
+from langmem_tools.ranking.forget.wording import Wording
+from langmem_tools.ranking.indexes import Floats
 from langmem_tools.ranking.table import Mask
 
-# The fitted probabilities that are scaled to the default threshold. They were chosen to keep
-# wrongful deletes under 2% on stores left out of the fit. A second also needs a sure first.
-SURE_OF_FIRST = 0.64
-SURE_OF_SECOND = 0.5
-VARIANT_WEIGHT = 0.3
-
-Weights = dict[str, float]
+FOLDS = 5
+NETWORKS_AVERAGED = 5
+MIN_STORES_OF_A_STEM = 4
+# The fitted probabilities that are scaled to the default threshold, chosen from the figures on
+# stores left out. Other embedders get a higher bar, since the fit has seen none of their vectors.
+SURE_OF_FIRST = {True: 0.7, False: 0.78}
+SURE_OF_SECOND = 0.55
+LIMIT = 3
 
 
 class Example(NamedTuple):
-    evidence: Evidence
+    evidence: Floats
     named: bool
-    weight: float = 1.0
+    weight: float
+
+
+class Remembering(Embedder):
+    """The built-in model, run once for each text. Without `tokens` it stands for any other."""
+
+    def __init__(self, *, tokens: bool) -> None:
+        super().__init__("remembering")
+        self._model, self._tokens = resolve_embedder(None), tokens
+        self._known: dict[str, Encoded] = {}
+
+    def encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded]:
+        # One at a time, because the int8 model's output depends a little on its batch.
+        for text in texts:
+            if text not in self._known:
+                (self._known[text],) = self._model.encode([text], query=self._tokens)
+        return [self._known[text] for text in texts]
+
+    def calibration(self) -> Calibration:
+        return Calibration()
 
 
 class Store:
-    """A store of cases, shelved, with its requests parsed and turned into examples."""
+    """A store of cases, with its requests parsed."""
 
     def __init__(self, cases: Cases, embedder: Embedder) -> None:
-        self.cases = cases
-        self.ids = np.array(list(cases.memories))
-        self.selections = shelve_texts(cases.memories.values(), embedder)
-        self.requests = [parse_request(case["query"], embedder, NOW) for case in cases.forget]
+        self.memories, self.ids = cases.memories, np.array(list(cases.memories))
+        (self.candidates,) = shelve_texts(cases.memories.values(), embedder)
+        self.cases = [(case, parse_request(case["query"], embedder, NOW)) for case in cases.forget]
+        # Exact texts and lists never reach the networks whole.
+        self.judged = [
+            (case, request)
+            for case, request in self.cases
+            if case["kind"] != "exact" and request.whole.wording.words
+            if not (request.parts and len(case["delete"]) > 1)
+        ]
         self.firsts: list[Example] = []
         self.seconds: list[Example] = []
+
+    def collect_examples(self, words: WordModel) -> None:
         random = np.random.default_rng(0)
-        for case, request in zip(cases.forget, self.requests, strict=True):
-            by_rule = case["kind"] == "exact" or request.phrasing.sweeping or request.parts
-            if request.whole.key_words and not by_rule:
-                self._add_examples(case, request, random.random(len(self.ids)) < 0.1)
+        for case, request in self.judged:
+            for mask, weight in self._variants(case, request, random):
+                among = [self.candidates.where(mask)]
+                search = Search(request.whole, words(request.whole), request.embedder, among)
+                self._add_examples(case, search, weight)
 
-    def _add_examples(self, case: dict[str, Any], request: Request, few: Mask) -> None:
-        target, calibration, shelf = request.whole, request.calibration, self.selections[0].table
+    def _variants(
+        self, case: dict[str, Any], request: Request, random: np.random.Generator
+    ) -> Iterator[tuple[Mask, float]]:
+        """The whole store; a few of its memories; and the store once the named ones are gone."""
         named = np.isin(self.ids, case["delete"] + case["either"])
-        few[shortlist(target, calibration, self.selections)[0].slot] = True
-        for mask, weight in _variants(case, named, few):
-            candidates = shortlist(target, calibration, [Candidates(shelf, mask)])
-            first = next((c for c in candidates if not c.ruled_out), None)
-            if first is None:
-                continue
-            right = bool(named[first.slot])
-            rivals = [c for c in candidates if c is not first and not (right and named[c.slot])]
-            self.firsts.append(Example(evidence_for_first(target, first, rivals), right, weight))
-            if weight == 1 and (right or case["kind"] == "vague") and not target.generic:
-                others = [c for c in candidates if c is not first and not c.contradicts]
-                self.seconds += [
-                    Example(
-                        evidence_for_second(target, first, c, candidates, calibration),
-                        named[c.slot],
-                    )
-                    for c in others[:3]
-                    if self.ids[c.slot] not in case["either"] and may_restate(first, c)
-                ]
+        yield np.ones_like(named), 1
+        if case["kind"] != "vague":
+            few = named | (random.random(len(named)) < random.choice([0, 0.1, 0.25]))
+            look_alike = np.argmax(self.candidates.cosines(request.whole.named) - 2 * named)
+            few[look_alike] |= not named.any() or random.random() < 0.5
+            yield few, 0.3
+        if named.any():
+            yield ~named, 0.2
 
-    def deletions(self, first: Weights, second: Weights) -> Iterator[set[str]]:
-        """The ids that each request would erase with these weights."""
-        for request in self.requests:
-            with patch.multiple(fitted, FIRST=first, SECOND=second):
-                matches = match_request(request, self.selections)[:3]
-            yield {self.ids[int(match.entry.record.id)] for match in matches if match.score > SURE}
+    def _add_examples(self, case: dict[str, Any], search: Search, weight: float) -> None:
+        memories = search.shortlist()
+        ids = [self.ids[int(memory.close.entry.record.id)] for memory in memories]
+        named = {
+            at: ids[at] in case["delete"]
+            for at, memory in enumerate(memories)
+            if ids[at] not in case["either"] and not conflicts(search.target, memory)
+        }
+        if not named:
+            return
+        evidence, contenders = Evidence(search, memories), list(named)[:CONTENDERS]
+        self.firsts += [Example(evidence.for_first(at), named[at], weight) for at in contenders]
+        firsts = [at for at in contenders if named[at]]
+        self.seconds += [
+            Example(evidence.for_second(at, first), named[at], weight / len(firsts))
+            for first in firsts
+            for at in list(named)[:5]
+            if at != first
+        ]
+
+    def verdicts(self, model: Model, threshold: float) -> Iterator[tuple[str, tuple[bool, bool]]]:
+        """Each request's kind, and whether it comes out right and wrongful."""
+        for case, request in self.cases:
+            found = match_request(request, [self.candidates], model)[:LIMIT]
+            deleted = {self.ids[int(n.entry.record.id)] for n in found if n.score > threshold}
+            yield case["kind"], judge_forget(case, deleted)
 
 
-def _variants(case: dict[str, Any], named: Mask, few: Mask) -> Iterator[tuple[Mask, float]]:
-    """The whole store; a few of its memories; and the store once the named ones are gone."""
-    yield np.ones_like(named), 1
-    if case["kind"] != "vague":
-        yield few | named, VARIANT_WEIGHT
-    if named.any():
-        yield ~named, VARIANT_WEIGHT
-
-
-def fit_forget(stores: Sequence[Store]) -> tuple[Weights, Weights]:
-    return (
-        _fit([example for store in stores for example in store.firsts], SURE_OF_FIRST),
-        _fit([example for store in stores for example in store.seconds], SURE_OF_SECOND),
+def fit_words(stores: Sequence[Store]) -> WordModel:
+    counts = Counter(
+        stem
+        for store in stores
+        for stem in {w.terms[0] for _, request in store.judged for w in request.whole.wording.words}
     )
-
-
-def left_out_verdicts(stores: Sequence[Store]) -> dict[str, list[tuple[bool, bool]]]:
-    """For each store, whether each request is right and wrongful under a fit on the others."""
-    verdicts = {}
+    stems = np.array(sorted(stem for stem, n in counts.items() if n >= MIN_STORES_OF_A_STEM))
+    rows, held = [], []
     for store in stores:
-        weights = fit_forget([other for other in stores if other is not store])
-        deletions = store.deletions(*weights)
-        verdicts[store.cases.name] = list(map(judge_forget, store.cases.forget, deletions))
-    return verdicts
+        for case, request in store.judged:
+            wording = request.whole.wording
+            named = [Wording(store.memories[id], wording.passage.encoded) for id in case["delete"]]
+            if named:
+                rows.append(describe_words(request.whole, stems))
+                held.append(np.mean([wording.held_by(one) for one in named], axis=0) > 0.5)
+    fit = LogisticRegression(max_iter=500).fit(np.vstack(rows), np.concatenate(held))
+    return WordModel(stems, np.append(fit.coef_, fit.intercept_).astype(np.float32))
 
 
-def _fit(examples: Sequence[Example], sure: float) -> Weights:
-    evidence, named, weights = zip(*examples, strict=True)
-    table = np.array([list(row.values()) for row in evidence], float)
-    spread = table.std(axis=0)
-    model = LogisticRegression(max_iter=1000).fit(table / spread, named, sample_weight=weights)
-    bias = model.intercept_[0] + _logit(SURE) - _logit(sure)
-    fit = {"bias": bias, **dict(zip(evidence[0], model.coef_[0] / spread, strict=True))}
-    return {name: round(float(weight), 2) for name, weight in fit.items()}
+def fit_network(examples: Sequence[Example], sure: float) -> Network:
+    """Several small networks as one wide one, which gives `SURE` where they give `sure`."""
+    evidence, named, weights = map(np.array, zip(*examples, strict=True))
+    mean, spread = evidence.mean(axis=0), evidence.std(axis=0)
+    spread[spread < 1e-6] = np.inf
+    fits = [
+        MLPClassifier((32,), alpha=0.3, learning_rate_init=0.004, max_iter=30, random_state=seed)
+        for seed in range(NETWORKS_AVERAGED)
+    ]
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Stopped early.
+        for fit in fits:
+            fit.fit((evidence - mean) / spread, named, sample_weight=weights)
+    hidden = np.hstack([fit.coefs_[0] for fit in fits]) / spread[:, None]
+    hidden_bias = np.concatenate([fit.intercepts_[0] for fit in fits]) - mean @ hidden
+    output = np.vstack([fit.coefs_[1] for fit in fits]) / len(fits)
+    bias = np.mean([fit.intercepts_[1] for fit in fits]) + _logit(SURE) - _logit(sure)
+    layers = np.vstack([hidden, hidden_bias]), np.append(output, bias)
+    return Network(*(layer.astype(np.float32) for layer in layers))
+
+
+def fit_model(stores: Sequence[Store], words: WordModel, *, built_in: bool) -> Model:
+    first = fit_network([e for store in stores for e in store.firsts], SURE_OF_FIRST[built_in])
+    second = fit_network([e for store in stores for e in store.seconds], SURE_OF_SECOND)
+    return Model(words, first, second)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--validate", action="store_true", help="also score stores left out")
+    arguments = parser.parse_args()
+    for built_in in (True, False):
+        embedder = Remembering(tokens=built_in)
+        stores = [Store(cases, embedder) for cases in read_cases(OWN_CASES)]
+        folds = [stores[start::FOLDS] for start in range(FOLDS)]
+        others = [[store for store in stores if store not in fold] for fold in folds]
+        # The networks learn from word weights as poor as those of a request never seen.
+        word_models = [fit_words(rest) for rest in others]
+        for fold, words in zip(folds, word_models, strict=True):
+            for store in fold:
+                store.collect_examples(words)
+        model = fit_model(stores, fit_words(stores), built_in=built_in)
+        np.savez_compressed(weights_file(built_in=built_in), *chain(*model))
+        print(f"Wrote {weights_file(built_in=built_in).name}")
+        if arguments.validate:
+            verdicts = defaultdict(list)
+            for fold, rest, words in zip(folds, others, word_models, strict=True):
+                left_out = fit_model(rest, words, built_in=built_in)
+                for kind, verdict in chain(*(store.verdicts(left_out, SURE) for store in fold)):
+                    verdicts[kind].append(verdict)
+            for kind, some in (verdicts | {"all": [*chain(*verdicts.values())]}).items():
+                right, wrongful = np.mean(some, axis=0)
+                print(f"  {kind}: {right:.1%} right and {wrongful:.1%} wrongful of {len(some)}")
 
 
 def _logit(probability: float) -> float:
     return math.log(probability / (1 - probability))
+
+
+if __name__ == "__main__":
+    main()

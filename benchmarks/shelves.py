@@ -35,4 +35,4 @@ def shelve(items: Sequence[Item], embedder: Embedder, *, turns: bool = False) ->
         Entry(Owner("", "user", ()), record, embedding, Turn("", slot) if turns else None)
         for slot, (record, embedding) in enumerate(zip(records, embeddings, strict=True))
     )
-    return [Candidates(shelf, shelf.live(NOW))]
+    return [Candidates(shelf, shelf.alive())]

@@ -1,37 +1,13 @@
-"""How people phrase a forget request in English: the command, the reasons, and what is named."""
+"""How people phrase a request to forget, in English: the command, the reason and what is named."""
 
 import re
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from langmem_tools.language.dates import Period, find_period
 from langmem_tools.language.words import terms
 
-# Words about the memory or its being out of date, which the memory itself will not hold.
-ABOUT_THE_MEMORY = terms("""
-    note memory fact entry record info information detail stuff thing one ones bit everything
-    whatever old outdated obsolete stale wrong previous earlier former current last latest recent
-    saved stored said told know remember mention related regarding now longer anymore already still
-    never mind ok okay thanks sorry actually really get got special usual existing particular
-    every always usually often rather around
-""")
-# Words that tell of a change: "Kim has left", "we dropped it".
-CHANGE = terms("""
-    stop quit left gone move switch change cancel retire finish done end drop gave give given lost
-    fix resolve settle migrate away replace upgrade sold close complete decide new use company
-    team true apply relevant need want taken turn
-""")
-# Words for a kind of fact. "The meeting time" names "We meet at 9" though it lacks "time".
-# The vague ones name nothing by themselves.
-VAGUE_KINDS = terms("""
-    time date day amount figure number setting value limit rule policy convention requirement
-    restriction ban preference favourite favorite choice plan idea habit routine arrangement issue
-    goal target threshold cap penalty allowance count total length level type kind
-    bug problem ticket reminder status like love enjoy hate dislike want use
-""")
-KINDS = VAGUE_KINDS | terms(
-    "name address url location version size schedule deadline price cost rate fee"
-)
+_MAX_PARTS = 4
 
 
 def _pattern(verbose: str) -> re.Pattern[str]:
@@ -49,94 +25,94 @@ _COMMAND = _pattern(r"""
         |you should|(?:can|could|would|will) you|I(?:'d like| want| need) (?:you )?to)\s+)*
     (?:(?:forget|delete|remove|erase|drop|wipe|scrap|scratch|discard|purge|clear|ditch|bin|strike
         |disregard|ignore|unlearn|get rid of|throw (?:out|away)|stop (?:remember|stor|keep)ing
-        |take(?=.* (?:out|off)\b)|(?:no need to|don't|do not|I'd rather you didn't)\s
-        (?:need to )?(?:remember|keep|store)
+        |take(?=.* (?:out|off)\b)
+        |(?:no need to|(?:you |I )?(?:don't|do not)|I'd (?:rather|prefer) you (?:didn't|not to))\s
+        (?:need to |want you to )?(?:remember|keep|store)
         |vergiss|lösche|olvida|borra|oublie|supprime|dimentica|esqueça|забудь|удали)
         (?:\s+(?:out|away))?(?=\s|$|[.!?:,])|请?(?:忘记|忘掉|删除|删掉)(?:关于)?)
 """)
 _NOTE = r"(?:notes?|memory|memories|facts?|entry|entries|records?|info|information|details?|stuff)"
+_TOLD = r"(?:said|told you|mentioned|saved|stored|noted)"
 # What stands between a command and the thing it names.
 _LEAD_IN = _pattern(rf"""
     ^(?:\W*(?:(?:all|any|both|every)(?: of)?\b|everything|anything|whatever
         |(?:the |my |your |that |this )?(?:old |saved |stored )?(?:{_NOTE}|things?|bit|part|one)
             (?= (?:about|on|of|that|saying|for|with|where|re|mention|concern|involv|you))
-        |(?:what )?(?:you|I|we)(?:'ve)? (?:have )?
-            (?:know|have|hold|saved|stored|remember|said|told you|got)
+        |(?:what )?(?:you|I|we)(?:'ve)? (?:have |ever )?(?:know|have|hold|remember|got|{_TOLD})
             (?= (?:about|on|of|regarding)\b)
-        |from (?:your )?memory|(?:where )?I (?:ever )?(?:said|mentioned|told you)
+        |from (?:your )?memory|(?:where )?I (?:ever )?{_TOLD}
         |about|regarding|concerning|involving|mentioning|mentions?|saying|says|related to
         |relating to|to do with|that|on|of)(?=\s|$))*\W*?(?=\w|\s|$)
 """)
 _TAIL = _pattern(r"(?:\s*(?:(?:from|out of|off) (?:your |the )?(?:memory|list|notes)|please))*\W*$")
 _SWEEP = _pattern(rf"""
     ^\s*(?:about )?(?:everything|anything|whatever|all|both|every {_NOTE}|any {_NOTE}
-    |what (?:you|we) (?:know|have|hold|remember)
-    |(?:the |my |your )?(?:notes|memories) (?:about|on))\b
+    |what (?:you|we) (?:know|have|hold|remember)|(?:the |my |your )?(?:notes|memories) (?:about|on)
+    |(?:him|her|them)(?=\W*$)|the whole|(?:his|her|their) (?:data|{_NOTE}))\b
 """)
-# "Kim has left, forget her": all there is on what the reason names.
-_ALL_OF_THAT = _pattern(rf"""
-    ^\s*(?:about )?(?:him|her|them|the whole (?:thing|lot)|(?:his|her|their) (?:data|{_NOTE})
-    |(?:the )?(?:data|{_NOTE}) (?:you|we) (?:have|hold) (?:on|about) (?:him|her|them|it))
-    (?: (?:out|off|from)\b.*)?\W*$
-""")
-_POINTS_BACK = _pattern(
-    r"^\s*(?:about )?(?:(?:that|this|those|these)(?: \w+){0,2}\W*$|(?:him|her) as)"
-)
-_TOLD = _pattern(r"\b(?:said|told you|mentioned|saved|stored|noted) ((?:\S+ ){1,5}?)(?=about\b)")
 _SPARES = _pattern(r"""
     \b(?:(?:don't|do not|never) (?:forget|delete|remove|erase) |except\b|apart from|other than
     |(?:but|,) (?:not|keep|leave)\b)|, not the\b
 """)
-_NO_LONGER = _pattern(r"\b(?:no longer|any ?more|stopped)\b")
-_MINE = _pattern(r"(?:my|our) (?!old|previous)")
+_NO_LONGER = _pattern(r"\b(?:no longer|any ?more)\b")
 _AND = _pattern(r",? (?:and also|and|as well as|plus) |, ")
 _OWN_PHRASE = _pattern(r"(?:the|my|our|that|about)\s|\S*\d\S*$")
-
 _NEW_STATE = _pattern(r"""
-    \b(?:(?:moved|switched|upgraded|migrated|changed|bumped|rose)\b[^,]*?(?P<to> to )|now (?=\w))
-    (?P<state>[^,]+)
+    \b(?:(?:mov|switch|upgrad|migrat|chang)ed\b[^,]*? to|now(?= \w)) (?P<state>[^,]+)
+    |(?:'m|'re|'s|\b(?:am|are|is)) (?:on|in|at) (?P<place>[^,]+) now\b
 """)
+# "Old" in lower case only: "the Old Mill" is a name.
+_OLD = re.compile(
+    r"(?P<lead>^|\b(?:[Tt]he|(?P<owner>[Mm]y|[Oo]ur|[Hh]is|[Hh]er|[Tt]heir|\w+'s)) )"
+    r"(?:old|previous|former|earlier|outdated) "
+)
+# Here nothing but a time can stand: "what I told you before June about ...".
+_TIME_TOLD = _pattern(rf"\b{_TOLD} (?!about\b|that\b)(?P<time>(?:\S+ ){{1,8}}?)(?=about\b)")
+_MAYBE_TIMES = (
+    _pattern(rf"\b{_NOTE} (?P<time>(?:\S+ ){{1,8}}?)(?=about\b)"),
+    _pattern(r"\b(?P<time>(?:before|after|prior to) .*?)(?=[,;]|\W*$)"),
+    _pattern(rf"""
+        \b{_TOLD} about .*?\b
+        (?P<time>(?:since|until|between|yesterday|today|earlier|last|this|\w+ \w+ ago)\b.*)
+    """),
+)
+_ANY_TIME = {"earlier", "before", "previously", "once", "to you"}
 
 
 class Phrasing(NamedTuple):
-    # The request without its command, and without its reason where it has no need of one.
+    # What follows the command: "the version", for "the old version". Empty for "forget that".
     named: str
-    # The things that it may list: "the gym code and my shoe size".
-    parts: list[str]
-    # Whether each of the parts reads as a request of its own.
-    parts_stand_alone: bool
+    # The other clauses: "we upgraded to React 18".
+    reason: str = ""
     # "Everything about ...".
-    sweeping: bool
-    # Whether `named` is the reason given: "Kim has left, forget that".
-    inferred: bool
-    # The terms of what is true now: "we moved to Oslo, forget the old address".
-    successor: frozenset[str]
-    # "Don't forget ...", or "... except the gym code".
-    spares: bool
+    sweeping: bool = False
+    # "Don't forget ...", "... except the gym code", or a time that could not be read.
+    spares: bool = False
     # When the memory was saved: "what I told you yesterday about ...".
-    period: Period | None
+    period: Period | None = None
+    # "The old number" may be stored as if it still held. "My old number" is known to be past.
+    old: Literal["said", "owned"] | None = None
+
+    @property
+    def parts(self) -> list[str]:
+        """The things that it may list: "the gym code and my shoe size"."""
+        parts = _AND.split(self.named)
+        return parts if 2 <= len(parts) <= _MAX_PARTS and all(map(terms, parts)) else []
+
+    @property
+    def is_list(self) -> bool:
+        """Whether each of the parts reads as a request of its own."""
+        return bool(self.parts) and all(map(_OWN_PHRASE.match, self.parts[1:]))
+
+    @property
+    def new_state(self) -> str:
+        """What the reason says is true now: "Oslo", in "we moved to Oslo"."""
+        found = _NEW_STATE.search(self.reason)
+        return found["state"] or found["place"] if found else ""
 
 
 def read_phrasing(text: str, now: datetime) -> Phrasing:
-    text, period = _without_time_of_saving(text.replace("’", "'"), now)
-    named, sweeping, inferred = _named(text)
-    named, successor = _without_new_state(named) if inferred else (named, frozenset())
-    parts = _AND.split(named)
-    parts = parts if 2 <= len(parts) <= 4 and all(map(terms, parts)) else []
-    stand_alone = not inferred and all(_OWN_PHRASE.match(part) for part in parts[1:])
-    spares = bool(_SPARES.search(text))
-    return Phrasing(named, parts, stand_alone, sweeping, inferred, successor, spares, period)
-
-
-def _without_time_of_saving(text: str, now: datetime) -> tuple[str, Period | None]:
-    told = _TOLD.search(text)
-    if told and (named := find_period(told[1], now)):
-        return text[: told.start(1)] + text[told.end(1) :], named.period
-    return text, None
-
-
-def _named(text: str) -> tuple[str, bool, bool]:
-    """What the text names, whether it wants all on that, and whether a reason had to tell."""
+    text, period, unread = _without_time_of_saving(text.replace("’", "'"), now)
     objects, reasons = [], []
     for clause in _CLAUSE_BREAK.split(text):
         if command := _COMMAND.match(clause):
@@ -145,29 +121,31 @@ def _named(text: str) -> tuple[str, bool, bool]:
             objects[-1] += ", " + clause
         else:
             reasons.append(clause)
-    if not objects:
-        return _bare(text), bool(_SWEEP.match(text)), bool(_NO_LONGER.search(text))
-    sweeping = any(map(_SWEEP.match, objects))
+    if not objects and not _NO_LONGER.search(text):
+        objects, reasons = [text], []
     named = " and ".join(filter(terms, map(_bare, objects)))
-    # "The deadline" needs the reason to say which one, and "my address" does not.
-    empty_words = ABOUT_THE_MEMORY | (VAGUE_KINDS if _MINE.match(named) else KINDS)
-    says_little = terms(named) <= empty_words or _POINTS_BACK.match(objects[0])
-    all_of_that = bool(_ALL_OF_THAT.match(objects[0]))
-    if reasons and (says_little or all_of_that):
-        return ", ".join(filter(terms, reasons)), sweeping or all_of_that, True
-    return named, sweeping, False
+    old = _OLD.search(named)
+    return Phrasing(
+        named=_OLD.sub(r"\g<lead>", named),
+        reason=", ".join(filter(terms, reasons)),
+        sweeping=any(map(_SWEEP.match, objects)),
+        spares=unread or bool(_SPARES.search(text)),
+        period=period,
+        old=("owned" if old["owner"] else "said") if old else None,
+    )
 
 
-def _without_new_state(reason: str) -> tuple[str, frozenset[str]]:
-    """A reason without what it says is true now, and the terms of that."""
-    found = _NEW_STATE.search(reason)
-    if not found:
-        return reason, frozenset()
-    before, state = reason[: found.start("to" if found["to"] else "state")], found["state"]
-    successor = frozenset(terms(state) - CHANGE - ABOUT_THE_MEMORY)
-    if terms(before) <= CHANGE | ABOUT_THE_MEMORY:  # "We upgraded to React 18" is about React.
-        before += " " + re.sub(r"\S*\d\S*", "", state)
-    return before.strip(), successor
+def _without_time_of_saving(text: str, now: datetime) -> tuple[str, Period | None, bool]:
+    """The rest of the text, the time, and whether there is one that could not be read."""
+    for pattern in (_TIME_TOLD, *_MAYBE_TIMES):
+        if found := pattern.search(text):
+            rest = text[: found.start("time")] + text[found.end("time") :]
+            time = find_period(found["time"], now)
+            if time and not terms(time.rest) and not re.search("before|after", time.rest):
+                return rest, time.period, False
+            if pattern is _TIME_TOLD:
+                return rest, None, found["time"].strip().lower() not in _ANY_TIME
+    return text, None, False
 
 
 def _continues_a_list(clause: str, text: str) -> bool:

@@ -19,24 +19,3 @@ THRESHOLD = Threshold(
     rest=0.19,
     share_of_best=0.35,
 )
-
-FIRST = {
-    "bias": -3.8,
-    "meaning": 5.11,
-    "lead": 8.52,
-    "clear_lead": 11.18,
-    "only_holder": 1.74,
-    "part_of_phrase": -1.07,
-    "lacks_qualifier": -1.34,
-    "word_belongs_elsewhere": -1.55,
-}
-
-SECOND = {
-    "bias": -5.48,
-    "alike": 7.35,
-    "most_alike": 7.59,
-    "same_number": 4.16,
-    "behind": 0.11,
-    "same_opening": -1.52,
-    "names_a_rule": 2.53,
-}

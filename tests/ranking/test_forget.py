@@ -1,3 +1,5 @@
+from datetime import UTC, datetime, timedelta, timezone
+
 import pytest
 
 from tests.support import contents
@@ -128,3 +130,92 @@ def test_two_facts_in_one_template_are_not_one_fact_told_twice(memory):
     trains = "User prefers window seats on trains."
     memory.save_many(["User prefers aisle seats on long flights.", trains, "User has a dog."])
     assert trains not in contents(memory.forget("seat preference on planes").deleted)
+
+
+def test_one_text_in_two_scopes_goes_from_both(memory):
+    in_session = memory.bind(session_id="s1")
+    for scope in ("user", "session"):
+        in_session.save("User plays the accordion", scope=scope)
+    assert len(in_session.forget("that I play the accordion").deleted) == 2
+
+
+def test_everything_about_someone_reaches_as_far_as_the_limit(memory):
+    hobbies = ["chess", "golf", "the oboe", "tennis", "bridge", "darts", "the harp", "squash"]
+    memory.save_many([*(f"Kim plays {hobby}" for hobby in hobbies), "Lou plays polo"])
+    assert len(memory.forget("everything about Kim", limit=20).deleted) == len(hobbies)
+    assert contents(memory.list_memories()) == ["Lou plays polo"]
+
+
+LUNCHES = {
+    3: "Team lunch at the pizzeria",
+    6: "Team lunch at the harbour",
+    8: "Team lunch in a pub",
+}
+
+
+@pytest.mark.parametrize(
+    ("request_", "months"),
+    [
+        ("what I told you before June 2026 about team lunch", [3]),
+        ("what I told you after June 2026 about team lunch", [8]),
+        ("what I told you in June about team lunch", [6]),
+        ("what I told you between 1 May and 1 July about team lunch", [6]),
+        ("forget what I said about team lunch before June 2026", [3]),
+        ("the notes from March about team lunch", [3]),
+        ("the team lunch after June 2026", [8]),
+        ("what I told you in April about team lunch", []),
+    ],
+)
+def test_only_what_was_saved_in_the_time_named_is_erased(timed, clock, request_, months):
+    for month, text in LUNCHES.items():
+        clock.now = datetime(2026, month, 10, tzinfo=UTC)
+        timed.save(text)
+    assert contents(timed.forget(request_).deleted) == [LUNCHES[month] for month in months]
+
+
+@pytest.mark.parametrize(
+    "time", ["before the wedding", "on 31 June", "around Easter", "the week before my birthday"]
+)
+def test_a_time_that_cannot_be_read_erases_nothing(timed, time):
+    timed.save(LUNCHES[3])
+    forgotten = timed.forget(f"what I told you {time} about team lunch")
+    assert (forgotten.deleted, contents(forgotten.near_misses)) == ([], [LUNCHES[3]])
+
+
+def test_yesterday_is_the_users_yesterday(timed, clock):
+    zone = timezone(timedelta(hours=-7))
+    for day, text in ((11, "Had pizza for lunch"), (12, "Had sushi for lunch")):
+        clock.now = datetime(2026, 8, day, 10, tzinfo=zone)
+        timed.save(text)
+    clock.advance(hours=8)
+    forgotten = timed.forget("what I said yesterday about lunch")
+    assert contents(forgotten.deleted) == ["Had pizza for lunch"]
+
+
+@pytest.mark.parametrize("current", ["Phone number is 555-0199", "New phone number is 555-0199"])
+def test_my_old_number_is_never_the_current_one(memory, current):
+    memory.save(current)
+    forgotten = memory.forget("my old phone number")
+    assert (forgotten.deleted, contents(forgotten.near_misses)) == ([], [current])
+
+
+@pytest.mark.parametrize("request_", ["my old phone number", "forget the previous phone number"])
+def test_the_old_number_is_the_earlier_version(memory, request_):
+    saved = memory.save("Phone number is 555-0100")
+    memory.update(saved.memory.id, content="Phone number is 555-0199")
+    assert contents(memory.forget(request_).deleted) == ["Phone number is 555-0100"]
+    assert memory.forget(request_).deleted == []
+    assert contents(memory.list_memories()) == ["Phone number is 555-0199"]
+
+
+def test_an_earlier_version_is_no_rival_to_the_current_one(memory):
+    saved = memory.save("Phone number is 555-0100")
+    memory.update(saved.memory.id, content="Phone number is 555-0199")
+    assert contents(memory.forget("my phone number").deleted) == ["Phone number is 555-0199"]
+
+
+def test_my_old_address_is_the_one_that_has_ended(timed, clock):
+    timed.save("Address is 4 Elm Road", valid_until=clock.now + timedelta(days=1))
+    clock.advance(days=2)
+    timed.save("Address is 9 Quay Street")
+    assert contents(timed.forget("my old address").deleted) == ["Address is 4 Elm Road"]

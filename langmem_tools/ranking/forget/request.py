@@ -1,94 +1,74 @@
-"""A forget request as the matcher needs it: what it names, word by word and as vectors."""
+"""A request to forget, read and embedded."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from langmem_tools.embedding import Calibration, Embedder, Encoded
+import numpy as np
+
+from langmem_tools.embedding import Embedder
 from langmem_tools.embedding.windows import windows
-from langmem_tools.language.phrasing import (
-    ABOUT_THE_MEMORY,
-    CHANGE,
-    KINDS,
-    VAGUE_KINDS,
-    Phrasing,
-    read_phrasing,
-)
-from langmem_tools.language.words import Word, words
-from langmem_tools.ranking.query import Passage, Query
+from langmem_tools.language.phrasing import Phrasing, read_phrasing
+from langmem_tools.language.words import terms
+from langmem_tools.ranking.forget.wording import Wording, read
+from langmem_tools.ranking.indexes import Floats
+from langmem_tools.ranking.query import Query
 
 
 @dataclass(frozen=True)
 class Target:
-    """Something that a request names."""
+    """Something that a request names, followed by the reason given."""
 
-    text: str
-    passage: Passage
-    # The words that a memory is expected to hold, or to say in other words.
-    key_words: Sequence[Word]
-    # The words that say what kind of fact is meant.
-    kind_words: Sequence[Word]
-    # True if it names only a kind of fact: "my address".
-    generic: bool
-    # As in `Phrasing`.
-    inferred: bool
-    successor: frozenset[str]
+    phrasing: Phrasing
+    wording: Wording
+    # The vector of what is named, without the reason.
+    named: Floats
+    # For each word, 1 if it belongs to the reason.
+    in_reason: Floats
 
-    def emphasis(self, term: str) -> float:
-        """How much a term of the passage counts. A name finds the owner and not yet the fact."""
-        for word in (*self.key_words, *self.kind_words):
-            if term in word.terms:
-                return 0.6 if word.is_capitalised else 1.0
-        return 0.01
-
-    def is_successor(self, memory: set[str]) -> bool:
-        return bool(self.successor) and self.successor <= memory
+    @property
+    def in_new_state(self) -> Floats:
+        """For each word, 1 if it tells what is true now."""
+        state = terms(self.phrasing.new_state)
+        return self.in_reason * [word.terms[0] in state for word in self.wording.words]
 
 
 @dataclass(frozen=True)
 class Request:
-    """A forget request, ready to be matched without the embedder."""
-
     text: str
-    phrasing: Phrasing
-    calibration: Calibration
+    now: datetime
+    embedder: Embedder
     whole: Target
+    # The things that it may list.
     parts: Sequence[Target]
 
     @property
     def query(self) -> Query:
         """What a store finds the candidates by."""
-        return Query([target.passage for target in (self.whole, *self.parts)], self.calibration)
+        passages = [target.wording.passage for target in (self.whole, *self.parts)]
+        return Query(passages, self.embedder.calibration())
 
 
 def parse_request(text: str, embedder: Embedder, now: datetime) -> Request:
-    """Embed and read a forget request."""
+    """Embed and read a request. `now` is in the user's time zone."""
     phrasing = read_phrasing(windows(text.strip())[0], now)
-    texts = [phrasing.named, *phrasing.parts]
+    parts = [Phrasing(part, sweeping=phrasing.sweeping) for part in phrasing.parts]
+    whole, *targets = (_target(one, embedder) for one in (phrasing, *parts))
+    embedder.calibration()  # Measured on first use, which should not be while a store is held.
+    return Request(text, now, embedder, whole, targets)
+
+
+def _target(phrasing: Phrasing, embedder: Embedder) -> Target:
+    named = _in_third_person(phrasing.named)
     # Some services refuse an empty text.
-    encoded = embedder.encode([_in_third_person(part) or "?" for part in texts], query=True)
-    whole, *parts = (_target(*pair, phrasing) for pair in zip(texts, encoded, strict=True))
-    return Request(text, phrasing, embedder.calibration(), whole, parts)
+    text = ". ".join(filter(None, [named, _in_third_person(phrasing.reason)])) or "?"
+    encoded = embedder.encode(list(dict.fromkeys([text, named or text])), query=True)
+    (wording,) = read([text], encoded[:1], embedder)
+    in_reason = np.array([word.start >= len(named) for word in wording.words], np.float32)
+    return Target(phrasing, wording, encoded[-1].vector, in_reason)
 
 
 def _in_third_person(text: str) -> str:
     """Memories say "user" where a request says "I"."""
     return re.sub(r"\bI\b(?!')", "user", re.sub(r"\b[Mm]y\b", "user's", text))
-
-
-def _target(text: str, encoded: Encoded, phrasing: Phrasing) -> Target:
-    passage, inferred = Passage(words(_in_third_person(text)), encoded), phrasing.inferred
-    ignored = ABOUT_THE_MEMORY | CHANGE if inferred else ABOUT_THE_MEMORY
-    key_words: list[Word] = []
-    kind_words: list[Word] = []
-    for word in passage.words:
-        # "Old" is no filler in "the Old Mill", nor is "1" in "Room 1".
-        if word.terms and (word.text[0].isdigit() or (word.start and word.is_capitalised)):
-            key_words.append(word)
-        elif word.terms and word.terms[0] not in ignored:
-            (kind_words if word.terms[0] in KINDS else key_words).append(word)
-    generic = not key_words
-    if generic and not inferred and any(w.terms[0] not in VAGUE_KINDS for w in kind_words):
-        key_words, kind_words = kind_words, []
-    return Target(text, passage, key_words, kind_words, generic, inferred, phrasing.successor)

@@ -1,0 +1,81 @@
+"""Forget's fitted parts. `python -m benchmarks.fit_forget` writes the files that hold them."""
+
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from langmem_tools.ranking.forget.request import Target
+from langmem_tools.ranking.indexes import Floats
+
+
+class Network(NamedTuple):
+    """One hidden layer of rectified units. The last row of each array is its bias."""
+
+    hidden: Floats
+    output: Floats
+
+    def __call__(self, evidence: Floats) -> Floats:
+        units = np.maximum(evidence @ self.hidden[:-1] + self.hidden[-1], 0)
+        return _logistic(units @ self.output[:-1] + self.output[-1])
+
+
+class WordModel(NamedTuple):
+    """How likely the memory meant is to hold each word of a request.
+
+    In "we upgraded to React 18, forget the old version", that is likely for "React" alone.
+    """
+
+    # The stems that are common in requests, whatever their subject.
+    stems: NDArray[np.str_]
+    weights: Floats
+
+    def __call__(self, target: Target) -> Floats:
+        return _logistic(describe_words(target, self.stems) @ self.weights[:-1] + self.weights[-1])
+
+
+class Model(NamedTuple):
+    words: WordModel
+    # Whether a memory is the one named, or only the nearest look-alike.
+    first: Network
+    # Given the one named, whether another is named with it.
+    second: Network
+
+
+def weights_file(*, built_in: bool) -> Path:
+    return Path(__file__).with_name("built_in.npz" if built_in else "other_embedders.npz")
+
+
+@functools.cache
+def shipped_model(*, built_in: bool) -> Model:
+    with np.load(weights_file(built_in=built_in)) as file:
+        arrays = list(file.values())
+    return Model(WordModel(*arrays[:2]), Network(*arrays[2:4]), Network(*arrays[4:]))
+
+
+def describe_words(target: Target, stems: NDArray[np.str_]) -> Floats:
+    """A row for each word: its stem, its form, its place in the request and its meaning."""
+    wording, reason, new = target.wording, target.in_reason, target.in_new_state
+    count, named = len(wording.words), (1 - reason).sum()
+    of_request = [
+        np.log1p(count),
+        1 - count / max(len(wording.sequence), 1),
+        target.phrasing.sweeping,
+        bool(target.phrasing.reason),
+    ]
+    columns = [
+        np.equal.outer(np.array([word.terms[0] for word in wording.words], np.str_), stems),
+        *(wording.name, wording.capital, wording.number, new, new * wording.number),
+        *(reason, reason * (named == 0), reason * min(named / 4, 1), np.arange(count) == named - 1),
+        np.tile(of_request, (count, 1)),
+        2 * wording.in_context,
+        1.5 * wording.alone,
+    ]
+    return np.column_stack(columns).astype(np.float32)
+
+
+def _logistic(logits: Floats) -> Floats:
+    chances: Floats = (1 + np.tanh(logits / 2)) / 2
+    return chances
