@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo servers test browser lint format installs langgraph-server stress constraints
+.PHONY: demo servers test browser lint format notebooks installs langgraph-server stress constraints
 
 demo: $(READY)
 	$(BIN)/python integrations/demo.py
@@ -31,6 +31,9 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+notebooks: $(READY)
+	PATH=$(CURDIR)/$(BIN):$$PATH jupyter execute --inplace notebooks/*.ipynb
 
 installs: $(READY)
 	$(BIN)/python -m tests.installs

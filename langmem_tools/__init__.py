@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from langmem_tools.agent.evaluation import Evaluation, evaluate
     from langmem_tools.agent.learning import learn
     from langmem_tools.domain.log_filter import RedactingFilter
     from langmem_tools.embedding import OnnxEmbedder
@@ -42,6 +43,7 @@ __all__ = [
     "ConflictError",
     "ContextBlock",
     "EmbedderError",
+    "Evaluation",
     "ForgetMatch",
     "Forgotten",
     "Imported",
@@ -57,6 +59,7 @@ __all__ = [
     "Saved",
     "StoreError",
     "Weights",
+    "evaluate",
     "export_memories",
     "export_user",
     "import_memories",
@@ -73,6 +76,7 @@ _MODULES = (
     "engine",
     "transfer",
     "agent.learning",
+    "agent.evaluation",
 )
 
 if not TYPE_CHECKING:

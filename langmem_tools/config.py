@@ -91,6 +91,7 @@ class Settings(BaseSettings):
     timezone: str | tzinfo | None = None
     supersede: bool = True
     change_judge: Any = Field(None, repr=False)
+    reranker: ImportString[Any] | None = Field(None, repr=False)
     max_chars: int = Field(MAX_CONTENT_CHARS, gt=0)
     token_counter: _Function | None = None
     timeout: float | None = Field(None, ge=0, le=1e6)

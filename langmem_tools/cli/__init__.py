@@ -8,6 +8,7 @@ import click
 from langmem_tools.cli import (
     administering,
     erasing,
+    evaluating,
     moving,
     reading,
     serving,
@@ -40,7 +41,7 @@ for _command in (
     *(writing.save, writing.update),
     *(erasing.forget, erasing.delete, erasing.clear, erasing.erase_user),
     *(moving.export, moving.export_user, moving.import_),
-    *(upkeep.stats, upkeep.doctor, upkeep.reembed),
+    *(upkeep.stats, upkeep.doctor, upkeep.reembed, evaluating.evaluate),
     *(administering.copy, administering.tenants, administering.users),
     *(serving.mcp, serving.serve, tokens.token),
 ):

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from langmem_tools.display.rows import table_of
+from langmem_tools.display.rows import case_rows, table_of
 from langmem_tools.errors import needs_extra
 
 
@@ -14,6 +14,8 @@ def to_dataframe(result: object, fields: Mapping[str, FieldInfo]) -> Any:
     """A row for each memory, with a column for each of its `fields` even if there is no row."""
     with needs_extra("pandas"):
         import pandas
+    if hasattr(result, "pass_rate"):
+        return pandas.DataFrame(case_rows(result))
     table = table_of(result)
     # What is read first comes first.
     columns = dict.fromkeys(["content", *table.columns, *fields])

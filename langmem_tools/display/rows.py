@@ -40,6 +40,18 @@ def table_of(result: Any) -> Table:
     return Table(list(columns), rows)
 
 
+def case_rows(evaluation: Any) -> list[dict[str, Any]]:
+    return [
+        {
+            "message": case.message,
+            "passed": case.passed,
+            "why": "\n".join(f"{miss.expected}: {miss.reason}" for miss in case.misses),
+            "noise": case.noise,
+        }
+        for case in evaluation.cases
+    ]
+
+
 def _row(item: Any) -> Row:
     memory = getattr(item, "memory", item)
     if not hasattr(memory, "confirmations"):

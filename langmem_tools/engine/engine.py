@@ -97,6 +97,8 @@ class MemoryEngine(View):
         timezone: An IANA name, which says what "yesterday" means. By default, the clock's zone.
         supersede: Whether a save ends the memories that it outdates.
         change_judge: A chat model that decides when the engine is unsure of that.
+        reranker: Reorders what is recalled: a LangChain or LlamaIndex reranker, or a function from
+            a query and texts to their scores.
     """
 
     def __init__(
@@ -127,6 +129,7 @@ class MemoryEngine(View):
         timezone: str | tzinfo | None = None,
         supersede: bool = True,
         change_judge: object = None,
+        reranker: object = None,
     ) -> None:
         settings = Settings.of({k: v for k, v in locals().items() if k in Settings.model_fields})
         identity = Identity().filled({name: getattr(settings, name) for name in ID_NAMES})

@@ -1,11 +1,12 @@
 """Reads memories: by relevance, or newest first."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Self
 
-from langmem_tools.domain.entry import Address
+from langmem_tools.domain.entry import Address, Entry
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.validation import MAX_QUERY_CHARS, check_count, check_fraction, check_text
 from langmem_tools.engine import past
@@ -13,10 +14,104 @@ from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.arranging import Arranger, cut
 from langmem_tools.errors import InvalidInputError, NotFoundError
 from langmem_tools.models import MemoryRecord, Weights
-from langmem_tools.ranking.query import parse_query
-from langmem_tools.ranking.search import Scored, rank
+from langmem_tools.ranking.candidates import Candidates
+from langmem_tools.ranking.query import Query, parse_query
+from langmem_tools.ranking.search import Scored, rank, score
 
-_VERSIONS_SHOWN = 2
+
+@dataclass(frozen=True)
+class Search:
+    """One call's arguments, checked, and the steps that `search` and `context` share."""
+
+    actor: Actor
+    filter: Filter
+    # More than is asked for, since some of it may step back or drop out.
+    wanted: int
+    min_similarity: float | None
+    min_confidence: float
+    weights: Weights
+    # The time that is asked about, in the user's zone.
+    now: datetime
+
+    @classmethod
+    def checked(
+        cls,
+        actor: Actor,
+        filter: Filter,
+        limit: int,
+        min_similarity: float | None = None,
+        min_confidence: float | None = None,
+        weights: Weights | None = None,
+    ) -> Self:
+        wanted = 2 * check_count("limit", limit, 1) + 5
+        if min_similarity is not None:
+            min_similarity = check_fraction("min_similarity", min_similarity)
+        least = 0.0 if min_confidence is None else check_fraction("min_confidence", min_confidence)
+        if not isinstance(weights, Weights | None):
+            raise InvalidInputError("weights must be a langmem_tools.Weights.")
+        now, weights = actor.now(), weights or actor.services.weights
+        then = (filter.valid_by or now).astimezone(actor.zone)
+        return cls(actor, replace(filter, now=now), wanted, min_similarity, least, weights, then)
+
+    def candidates(self, query: Query) -> list[Candidates]:
+        store, owners = self.actor.store, self.actor.owners(self.filter)
+        found = store.candidates(owners, query, self.filter, self.wanted)
+        if self.filter.valid_by:
+            versions = past.versions_at(store, owners, self.filter, self.now)
+            found.append(past.as_candidates(self.actor, versions, query))
+        return found
+
+    def ranked(self, query: Query, candidates: Sequence[Candidates]) -> list[Scored]:
+        return rank(
+            query,
+            candidates,
+            weights=self.weights,
+            now=self.now,
+            limit=self.wanted,
+            min_similarity=self.min_similarity,
+            min_confidence=self.min_confidence,
+        )
+
+    def score(self, entry: Entry, similarity: float) -> Scored:
+        return score(entry, similarity, self.weights, self.now)
+
+    def reranked(
+        self, text: str, matches: list[Scored], runners_up: Sequence[Scored] = ()
+    ) -> list[Scored]:
+        """The reranker's choice among all of these, in the matches' places and with their scores.
+
+        Rerankers' own scores are on no common scale, so only their order is used.
+        """
+        reranker = self.actor.services.reranker
+        if reranker is None or not matches:
+            return matches
+        entries = [scored.entry for scored in (*matches, *runners_up)]
+        order = reranker.order(text, [entry.record for entry in entries])
+        places = sorted((scored.confidence for scored in matches), reverse=True)
+        return [
+            self._with_confidence(entries[at], place)
+            for at, place in zip(order, places, strict=False)
+        ]
+
+    def arranged(
+        self, query: Query, matches: Sequence[Scored], *, keep_ended: bool
+    ) -> list[Scored]:
+        """The matches with those that time brings along or takes away, best first."""
+        if self.filter.valid_by:
+            matches = [_under_own_id(scored) for scored in matches]
+        owners = self.actor.owners(self.filter)
+        arranger = Arranger(self.actor.store, owners, self.filter, self.weights, self.now)
+        return arranger.arrange(query, matches, keep_ended=keep_ended)
+
+    def passes(self, scored: Scored) -> bool:
+        is_confident = scored.confidence >= self.min_confidence
+        return is_confident and scored.similarity >= (self.min_similarity or 0)
+
+    def _with_confidence(self, entry: Entry, confidence: float) -> Scored:
+        bare = self.score(entry, 0)
+        similarity = (confidence - bare.confidence) / (self.weights.similarity or 1)
+        least = self.min_similarity or 0
+        return bare._replace(similarity=min(max(similarity, least), 1), confidence=confidence)
 
 
 def search(
@@ -28,71 +123,17 @@ def search(
     min_similarity: float | None = None,
     min_confidence: float | None = None,
     weights: Weights | None = None,
-    for_prompt: bool = False,
 ) -> list[Scored]:
-    """`for_prompt` leaves out what has ended, and gives a fact and its restatements one place."""
     check_text("query", query, MAX_QUERY_CHARS)
-    limit = check_count("limit", limit, 1)
-    if min_similarity is not None:
-        min_similarity = check_fraction("min_similarity", min_similarity)
-    least = 0.0 if min_confidence is None else check_fraction("min_confidence", min_confidence)
-    if not isinstance(weights, Weights | None):
-        raise InvalidInputError("weights must be a langmem_tools.Weights.")
-    store, owners, weights = actor.store, actor.owners(filter), weights or actor.services.weights
-    filter = replace(filter, now=actor.now())
-    then = filter.valid_by or actor.now()
-    parsed = parse_query(query, actor.services.embedder, then.astimezone(actor.zone))
-    # More than is asked for, since some of it may step back or drop out.
-    wanted = 2 * limit + 5
-    candidates = store.candidates(owners, parsed, filter, wanted)
-    if filter.valid_by:
-        candidates.append(
-            past.as_candidates(actor, past.versions_at(store, owners, filter, then), parsed)
-        )
-    ranked = rank(
-        parsed,
-        candidates,
-        weights=weights,
-        now=then,
-        limit=wanted,
-        min_similarity=min_similarity,
-        min_confidence=least,
-    )
-    if filter.valid_by:
-        ranked = [_under_own_id(scored) for scored in ranked]
-    arranger = Arranger(store, owners, filter, weights, then)
-    arranged = arranger.arrange(parsed, ranked, keep_ended=not for_prompt)
-    passing = [
-        s for s in arranged if s.confidence >= least and s.similarity >= (min_similarity or 0)
-    ]
-    if for_prompt:
-        passing = _one_for_each_fact(passing)
-        if parsed.about_past:
-            passing = _with_versions(actor, passing, then)
-    return cut(passing, limit)
+    search = Search.checked(actor, filter, limit, min_similarity, min_confidence, weights)
+    parsed = parse_query(query, actor.services.embedder, search.now)
+    matches = search.reranked(query, search.ranked(parsed, search.candidates(parsed)))
+    arranged = search.arranged(parsed, matches, keep_ended=True)
+    return cut([scored for scored in arranged if search.passes(scored)], limit)
 
 
 def _under_own_id(scored: Scored) -> Scored:
     return scored._replace(entry=scored.entry.changed(id=scored.entry.record.id.partition(".")[0]))
-
-
-def _one_for_each_fact(matches: Iterable[Scored]) -> list[Scored]:
-    best: dict[Address, Scored] = {}
-    for scored in matches:
-        best.setdefault(Address(scored.entry.owner, scored.entry.fact_id), scored)
-    return list(best.values())
-
-
-def _with_versions(actor: Actor, matches: list[Scored], now: datetime) -> list[Scored]:
-    """Each match, followed by the texts that it replaced, the latest first."""
-    versions = past.earlier_versions(actor.store, [scored.entry for scored in matches])[::-1]
-    result = []
-    for scored in matches:
-        own = [v.record for v in versions if v.address == scored.entry.address]
-        ended = [record for record in own if record.valid_until and record.valid_until <= now]
-        earlier = (replace(scored.entry, record=record) for record in ended[:_VERSIONS_SHOWN])
-        result += [scored, *(scored._replace(entry=entry) for entry in earlier)]
-    return result
 
 
 def touch(actor: Actor, records: Iterable[MemoryRecord]) -> None:

@@ -14,6 +14,7 @@ from langmem_tools.engine.judge import ModelJudge
 from langmem_tools.engine.token_count import count_tokens
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.models import MemoryRecord, Weights
+from langmem_tools.ranking.reranker import Reranker
 from langmem_tools.storage import Store, StoreOptions
 from langmem_tools.storage.routing import open_stores
 
@@ -30,6 +31,7 @@ class Services:
         self.weights = settings.weights or Weights()
         self.count_tokens = settings.token_counter or count_tokens
         self.judge = None if settings.change_judge is None else ModelJudge(settings.change_judge)
+        self.reranker = None if settings.reranker is None else Reranker(settings.reranker)
         self._system_zone = tz.tzlocal()
         # The ids of new memories in writes that failed but may still arrive, by what they say.
         self.unconfirmed_ids: dict[object, str] = {}

@@ -1,0 +1,199 @@
+"""Fit the model that chooses a prompt's memories, and write ranking/recall/weights.npz.
+
+python -m benchmarks.fit_recall
+"""
+
+import random
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+
+from benchmarks.change_data import ASIDE, read_blocks, voiced
+from benchmarks.data import OWN_CASES, read_cases
+from benchmarks.fit_changes import Embed, remembering_embedder
+from benchmarks.scenario import SCENARIOS, Scenario, read_scenarios
+from langmem_tools import MemoryEngine
+from langmem_tools.domain.entry import Entry
+from langmem_tools.domain.filters import Filter
+from langmem_tools.embedding import resolve_embedder
+from langmem_tools.engine.arranging import follows
+from langmem_tools.ranking.candidates import Candidates
+from langmem_tools.ranking.recall.evidence import gather
+from langmem_tools.ranking.recall.message import Message, read_message
+from langmem_tools.ranking.recall.model import WEIGHTS, Needs, Selector
+
+NEEDS = Path(__file__).parent / "needs"
+
+NETWORKS, UNITS = 5, 12
+SMALL_STORES = (1, 3, 8, 25)
+
+
+class Turn(NamedTuple):
+    """A message, a store, and which memories it needs. Those that may go either way are None."""
+
+    message: Message
+    store: Candidates
+    labels: Mapping[str, bool | None]
+
+
+def main() -> None:
+    needs = fit_needs(remembering_embedder())
+    rng = random.Random(0)
+    turns = [turn for one in read_scenarios(SCENARIOS) for turn in scenario_turns(one, rng)]
+    turns += case_turns()
+    turns += [in_small_store(turn, rng) for turn in turns[::2]]
+    parts = {
+        "needs": needs,
+        "built_in": fit_selector(*examples(turns, needs)),
+        "any": fit_selector(*examples(turns, None)),
+    }
+    arrays = {
+        f"{name}.{field}": array.astype(np.float16)
+        for name, part in parts.items()
+        for field, array in part._asdict().items()
+    }
+    np.savez_compressed(WEIGHTS, **arrays)
+    print(f"Wrote {WEIGHTS}")
+
+
+def read_needs() -> list[tuple[list[str], list[str]]]:
+    """Each need's facts and messages. The last has the messages that need nothing."""
+    blocks, needs = read_blocks(), []
+    for path in sorted(NEEDS.glob("*.txt")):
+        for paragraph in path.read_text(encoding="utf-8").strip().split("\n\n"):
+            title, *rows = paragraph.splitlines()
+            kinds = set(title.strip("[]").split(", "))
+            facts = [
+                wording
+                for block in blocks
+                if kinds & {block.kind, f"{block.source}/{block.kind}"}
+                for line in block.lines
+                if line.role != ASIDE
+                for wording in line.wordings
+            ]
+            facts += [fact for row in rows if row[0] == "=" for fact in row[2:].split(" | ")]
+            messages = [text for row in rows if row[0] != "=" for text in row.split(" | ")]
+            needs.append(([voiced(fact, "terse") for fact in facts], messages))
+    return sorted(needs, key=lambda need: not need[0])
+
+
+def fit_needs(embed: Embed) -> Needs:
+    facts, messages = zip(*read_needs(), strict=True)
+
+    def classifier(*groups: Sequence[Sequence[str]]) -> list[np.ndarray]:
+        rows = [(text, need) for by in groups for need, texts in enumerate(by) for text in texts]
+        texts, labels = zip(*rows, strict=True)
+        model = LogisticRegression(C=20, max_iter=200, class_weight="balanced")
+        model.fit(embed(texts), labels)
+        return [model.coef_.astype(np.float32), model.intercept_.astype(np.float32)]
+
+    # A message that speaks of a kind of fact has that need too, so some facts stand in as messages.
+    return Needs(*classifier(messages, [some[::6] for some in facts]), *classifier(facts))
+
+
+def scenario_turns(scenario: Scenario, rng: random.Random) -> Iterator[Turn]:
+    with scenario.engine() as engine:
+        entries = _entries(engine)
+    store = Candidates.of(entries)
+    others = [message["history"] for message in scenario.messages if message["history"]]
+    others += [
+        [{"content": message["message"]}, {"content": scenario.memories[id]["content"]}]
+        for message in scenario.messages[::4]
+        for id in message["must"][:1]
+    ]
+    for message in scenario.messages:
+        labels = _labels(scenario, message, entries)
+        # People change the subject, so a message is also seen after talk of something else.
+        histories = [message["history"]] * 3 if message["history"] else [[], rng.choice(others)]
+        for history in histories:
+            earlier = [turn["content"] for turn in history]
+            read = read_message(message["message"], earlier, resolve_embedder(None), scenario.now)
+            yield Turn(read, store, labels)
+
+
+def _labels(
+    scenario: Scenario, message: Mapping[str, Any], entries: Sequence[Entry]
+) -> dict[str, bool | None]:
+    ids = {memory["content"]: id for id, memory in scenario.memories.items()}
+    must, fine = (scenario.with_twins(message[name]) for name in ("must", "acceptable"))
+    needed = [entry for entry in entries if ids[entry.record.content] in must]
+    labels: dict[str, bool | None] = {}
+    for entry in entries:
+        id = ids[entry.record.content]
+        brings_one = scenario.holding(id) in must and any(follows(n, entry) for n in needed)
+        if id in must or brings_one:
+            labels[entry.record.content] = True
+        elif id in fine or scenario.holding(id) in must:
+            labels[entry.record.content] = None
+    return labels
+
+
+def case_turns() -> Iterator[Turn]:
+    for cases in read_cases(OWN_CASES):
+        if not cases.recall:
+            continue
+        with MemoryEngine(":memory:", supersede=False) as engine:
+            engine.save_many(cases.memories.values())
+            store, now = Candidates.of(_entries(engine)), engine.now()
+        for case in cases.recall:
+            labels = {cases.memories[id]: True for id in case["relevant"]}
+            yield Turn(read_message(case["query"], [], resolve_embedder(None), now), store, labels)
+
+
+def _entries(engine: MemoryEngine) -> list[Entry]:
+    actor = engine._actor
+    return actor.store.select(actor.owners(), Filter())[::-1]
+
+
+def in_small_store(turn: Turn, rng: random.Random) -> Turn:
+    """The same message to a store of a few memories, which may or may not hold its answer."""
+    entries = turn.store.entries
+    kept = set(rng.sample(range(len(entries)), rng.choice(SMALL_STORES)))
+    if rng.random() < 0.6:
+        kept |= {at for at, entry in enumerate(entries) if turn.labels.get(entry.record.content)}
+    return turn._replace(store=turn.store.where(np.isin(np.arange(len(entries)), list(kept))))
+
+
+def examples(turns: Sequence[Turn], needs: Needs | None) -> tuple[np.ndarray, np.ndarray]:
+    rows = []
+    for message, store, labels in turns:
+        pool = gather(message, [store], needs)
+        for entry, evidence in zip(pool.entries, pool.evidence, strict=True):
+            if (label := labels.get(entry.record.content, False)) is not None:
+                rows.append((evidence, label))
+    evidence, labels = zip(*rows, strict=True)
+    return np.array(evidence), np.array(labels)
+
+
+def fit_selector(evidence: np.ndarray, labels: np.ndarray) -> Selector:
+    """Several small networks side by side, as one that averages their scores."""
+    mean, spread = evidence.mean(axis=0), np.maximum(evidence.std(axis=0), 0.1)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        networks = [
+            MLPClassifier(
+                (UNITS,),
+                alpha=0.3,
+                batch_size=512,
+                max_iter=25,
+                learning_rate_init=0.004,
+                random_state=seed,
+            ).fit((evidence - mean) / spread, labels)
+            for seed in range(NETWORKS)
+        ]
+    hidden = np.hstack([network.coefs_[0] for network in networks]) / spread[:, None]
+    return Selector(
+        hidden,
+        np.hstack([network.intercepts_[0] for network in networks]) - mean @ hidden,
+        np.vstack([network.coefs_[1] for network in networks])[:, 0] / NETWORKS,
+        np.mean([network.intercepts_[1] for network in networks], axis=0),
+    )
+
+
+if __name__ == "__main__":
+    main()

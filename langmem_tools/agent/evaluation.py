@@ -1,0 +1,206 @@
+"""Scores a user's own cases: does the prompt for each message hold what it must?"""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from langmem_tools.agent.cases import Case, check_cases
+from langmem_tools.domain.validation import check_flag, fold
+from langmem_tools.engine import MemoryEngine, check_engine
+from langmem_tools.models import ContextBlock, MemoryRecord
+from langmem_tools.results import Tabular
+
+Reason = Literal["not stored", "ended", "below the threshold", "outranked", "over budget", "shown"]
+
+_THRESHOLDS = (None, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
+# Room for all that passes the threshold, to see what a limit or a budget kept out.
+_NO_LIMIT, _NO_BUDGET = 100, 1_000_000
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Miss(_Frozen):
+    """An item of `must` that was not in the prompt, or one of `must_not` that was `shown`."""
+
+    expected: str
+    reason: Reason
+
+
+class CaseResult(_Frozen):
+    """`noise` counts the recalled memories that the case does not list."""
+
+    message: str
+    passed: bool
+    misses: list[Miss]
+    noise: int
+    shown: list[MemoryRecord]
+
+
+class Threshold(_Frozen):
+    """How the cases fare with one `min_confidence`. `recall` is the share of `must` shown."""
+
+    min_confidence: float | None
+    pass_rate: float
+    recall: float
+    noise: float
+
+
+class Evaluation(_Frozen, Tabular):
+    """`suggested` holds the settings that would pass more cases, or as many with less noise."""
+
+    pass_rate: float
+    recall: float
+    noise: float
+    cases: list[CaseResult]
+    thresholds: list[Threshold]
+    suggested: dict[str, int | float | None]
+
+    @property
+    def summary(self) -> str:
+        passed = sum(case.passed for case in self.cases)
+        settings = ", ".join(f"{name}={value}" for name, value in self.suggested.items())
+        return (
+            f"Passed {passed:,} of {len(self.cases):,} ({self.pass_rate:.0%}). "
+            f"Noise: {self.noise:.1f} lines a turn. Suggested settings: {settings or 'no change'}."
+        )
+
+
+def evaluate(
+    engine: MemoryEngine,
+    cases: Iterable[Mapping[str, Any]],
+    *,
+    limit: int = 10,
+    max_tokens: int = 800,
+    min_confidence: float | None = None,
+    profile: bool = True,
+) -> Evaluation:
+    """Build each case's prompt as the middleware would with these options. It changes nothing.
+
+    A case is a dict of `message` and `must`, and perhaps `must_not`, `acceptable` and `history`.
+    The lists name memories by id, or by words that they hold.
+    """
+    checked = check_cases(cases)
+    names = _Names(check_engine(engine).list_memories(limit=None))
+    trial = _Trial(engine, names, check_flag("profile", profile), limit, max_tokens, min_confidence)
+    results = [trial.run(case, explain=True) for case in checked]
+    own = _summary(min_confidence, checked, results)
+    thresholds = [
+        _summary(least, checked, [replace(trial, min_confidence=least).run(c) for c in checked])
+        for least in _THRESHOLDS
+        if least != min_confidence
+    ]
+    best = max([own, *thresholds], key=lambda one: (one.pass_rate, one.recall, -one.noise))
+    suggested = {} if best is own else {"min_confidence": best.min_confidence}
+    return Evaluation(
+        **own.model_dump(exclude={"min_confidence"}),
+        cases=results,
+        thresholds=sorted([own, *thresholds], key=lambda one: one.min_confidence or 0),
+        suggested={**suggested, **trial.room_for(checked, results)},
+    )
+
+
+class _Names:
+    """Finds the memories that a case names: by id, else by their whole text, else by a part."""
+
+    def __init__(self, records: Sequence[MemoryRecord]) -> None:
+        self._texts = [(record, fold(record.content)) for record in records]
+        self.find = functools.cache(self._find)
+
+    def among(self, name: str, records: Iterable[MemoryRecord]) -> list[MemoryRecord]:
+        """Those of these that it names. An earlier version is named by its own text."""
+        named = {(record.id, record.content) for record in self.find(name)}
+        if not named:
+            return [record for record in records if fold(name) in fold(record.content)]
+        return [record for record in records if (record.id, record.content) in named]
+
+    def _find(self, name: str) -> list[MemoryRecord]:
+        folded = fold(name)
+        whole = [record for record, text in self._texts if name == record.id or folded == text]
+        return whole or [record for record, text in self._texts if folded in text]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    engine: MemoryEngine
+    names: _Names
+    profile: bool
+    limit: int
+    max_tokens: int
+    min_confidence: float | None
+
+    def run(self, case: Case, *, explain: bool = False) -> CaseResult:
+        standing = self.engine.profile(query=case.message).memories if self.profile else []
+        recalled = [r for r in self._context(case).memories if r not in standing]
+        shown = [*standing, *recalled]
+        current = [record for record in shown if not self._has_ended(record)]
+        misses = [
+            Miss(expected=name, reason=self._why(case, name) if explain else "below the threshold")
+            for name in case.must
+            if not self.names.among(name, shown)
+        ]
+        unwanted = [name for name in case.must_not if self.names.among(name, current)]
+        misses += [Miss(expected=name, reason="shown") for name in unwanted]
+        lists = (*case.must, *case.must_not, *case.acceptable)
+        listed = [record for name in lists for record in self.names.among(name, recalled)]
+        noise = sum(record not in listed for record in recalled)
+        return CaseResult(
+            message=case.message, passed=not misses, misses=misses, noise=noise, shown=shown
+        )
+
+    def room_for(self, cases: Sequence[Case], results: Sequence[CaseResult]) -> dict[str, int]:
+        """The `limit` and `max_tokens` that would let in what was outranked or over budget."""
+        limit, max_tokens = self.limit, self.max_tokens
+        for case, result in zip(cases, results, strict=True):
+            for miss in result.misses:
+                if miss.reason in ("outranked", "over budget"):
+                    records = self._context(case, _NO_LIMIT, _NO_BUDGET).memories
+                    places = map(records.index, self.names.among(miss.expected, records))
+                    place = 1 + min(places, default=0)
+                    limit = max(limit, place)
+                    max_tokens = max(max_tokens, self._context(case, place, _NO_BUDGET).tokens)
+        room = {"limit": limit, "max_tokens": max_tokens}
+        return {name: value for name, value in room.items() if value != getattr(self, name)}
+
+    def _why(self, case: Case, name: str) -> Reason:
+        if self.names.among(name, self._context(case, max_tokens=_NO_BUDGET).memories):
+            return "over budget"
+        if self.names.among(name, self._context(case, _NO_LIMIT, _NO_BUDGET).memories):
+            return "outranked"
+        if not (records := self.names.find(name)):
+            return "not stored"
+        if all(map(self._has_ended, records)):
+            return "ended"
+        is_standing = self.profile and self.names.among(name, self.engine.profile(10_000).memories)
+        return "over budget" if is_standing else "below the threshold"
+
+    def _context(self, case: Case, limit: int = 0, max_tokens: int = 0) -> ContextBlock:
+        return self.engine.context(
+            case.message,
+            history=case.history,
+            limit=limit or self.limit,
+            max_tokens=max_tokens or self.max_tokens,
+            min_confidence=self.min_confidence,
+            touch=False,
+        )
+
+    def _has_ended(self, record: MemoryRecord) -> bool:
+        return record.valid_until is not None and record.valid_until <= self.engine.now()
+
+
+def _summary(
+    min_confidence: float | None, cases: Sequence[Case], results: Sequence[CaseResult]
+) -> Threshold:
+    wanted = sum(len(case.must) for case in cases)
+    missed = sum(miss.reason != "shown" for result in results for miss in result.misses)
+    return Threshold(
+        min_confidence=min_confidence,
+        pass_rate=fmean(result.passed for result in results),
+        recall=1 - missed / wanted if wanted else 1,
+        noise=fmean(result.noise for result in results),
+    )

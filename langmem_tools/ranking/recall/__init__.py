@@ -1,0 +1,1 @@
+"""Which memories a message needs, including those that it only implies."""
