@@ -78,6 +78,8 @@ MIGRATIONS = [
     CREATE INDEX ON {schema}.memories (owner, created_at, sequence);
     CREATE INDEX ON {schema}.memories (owner) WHERE NOT in_graph;
     CREATE INDEX ON {schema}.memories (owner) WHERE pinned;
+    CREATE INDEX ON {schema}.memories (owner) WHERE version > 0;
+    CREATE INDEX ON {schema}.memories (owner, due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX ON {schema}.memories (owner, hashtext(conversation), position)
         WHERE conversation IS NOT NULL;
     CREATE INDEX ON {schema}.memories (author);
