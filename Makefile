@@ -47,6 +47,7 @@ langgraph-server: $(READY)
 
 stress: servers
 	$(BIN)/python -m tests.storage.stress
+	$(BIN)/python -m tests.storage.postgres.crashes
 
 constraints: $(BIN)/uv
 	$(UV) pip compile pyproject.toml --extra all --group dev --universal --python-version 3.11 \
