@@ -36,16 +36,28 @@ class _User:
 
 
 class _Meter:
-    """The processor time that a request would have had by now, if all that run share alike."""
+    """Divides the process's processor time evenly between the requests that are running."""
 
     def __init__(self) -> None:
-        self._running, self._share, self._read_at = 0, 0.0, 0.0
+        self._share, self._read_at = 0.0, 0.0
+        # The share at which each running request started, oldest first.
+        self._starts: list[float] = []
 
-    def read(self, joining: int) -> float:
+    def start(self) -> float:
+        self._starts.append(self._read())
+        return self._share
+
+    def stop(self, started: float) -> tuple[float, bool]:
+        """A request's cost, and whether it had run for longer than any other."""
+        cost, was_oldest = self._read() - started, started == self._starts[0]
+        self._starts.remove(started)
+        return cost, was_oldest
+
+    def _read(self) -> float:
         now = time.process_time()
-        if self._running:
-            self._share += (now - self._read_at) / self._running
-        self._running, self._read_at = self._running + joining, now
+        if self._starts:
+            self._share += (now - self._read_at) / len(self._starts)
+        self._read_at = now
         return self._share
 
 
@@ -73,7 +85,7 @@ class Fairness:
             await turn.enter_async_context(user.slots)
             while (wait := user.waits_until - time.monotonic()) > 0 and self._has_company(user):
                 await asyncio.sleep(min(wait, _PRESENT_SECONDS))
-            turn.callback(self._charge, user, self._meter.read(+1))
+            turn.callback(self._charge, user, self._meter.start())
 
             async def end_turn_and_send(message: Message) -> None:
                 await turn.aclose()
@@ -82,8 +94,10 @@ class Fairness:
             await self._app(scope, receive, end_turn_and_send)
 
     def _charge(self, user: _User, started: float) -> None:
-        cost = self._meter.read(-1) - started
-        if self._has_company(user) and (cost > _FREE_SECONDS or user.pending > 1):
+        cost, was_oldest = self._meter.stop(started)
+        # A request that ran beside a longer one may only have been slowed by it.
+        is_heavy = (cost > _FREE_SECONDS and was_oldest) or user.pending > 1
+        if self._has_company(user) and is_heavy:
             user.waits_until = max(user.waits_until, time.monotonic()) + _WAIT_FACTOR * cost
 
     def _has_company(self, user: _User) -> bool:
