@@ -149,7 +149,7 @@ def profile(
     memory: Memory, parameters: Annotated[schemas.ProfileParameters, Query()]
 ) -> ContextBlock:
     """What holds in every turn: instructions, constraints and pinned memories."""
-    return memory.profile(parameters.max_tokens, query=parameters.query)
+    return memory.profile(parameters.max_tokens)
 
 
 @routes.post("/forget", dependencies=_NO_PARAMETERS, responses=documented(*_WITH_BODY))

@@ -187,7 +187,6 @@ class ListParameters(_Parameters):
 
 class ProfileParameters(_Parameters):
     max_tokens: int = Field(300, ge=1)
-    query: Query = _left_alone()
 
 
 class TopicParameters(_Parameters):

@@ -117,7 +117,7 @@ def test_context_reads_a_follow_up_with_its_history(api, memory):
 def test_the_profile_holds_what_is_shown_in_every_turn(api, memory):
     memory.save_many([{"content": "Answer briefly", "type": "instruction"}, "Drives a red car"])
     assert texts(api.get("/profile").json()["memories"]) == ["Answer briefly"]
-    assert api.get("/profile?max_tokens=3&query=tea").json()["count"] == 0
+    assert api.get("/profile?max_tokens=3").json()["count"] == 0
 
 
 def test_forget_erases_unless_it_is_a_dry_run(api, memory):
