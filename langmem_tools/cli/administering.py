@@ -37,7 +37,7 @@ def copy(
     if decrypt and target_key is not None:
         raise click.UsageError("Pass either --target-key or --decrypt.")
     *_, source, destination = (target.settings.location, *locations)
-    key = {"target_key": target_key} if decrypt or target_key is not None else {}
+    key: dict[str, Any] = {"target_key": target_key} if decrypt or target_key is not None else {}
     report = admin.copy(source, destination, **store_arguments(target) | key)
     if as_json:
         say_json(asdict(report))

@@ -18,6 +18,10 @@ from langmem_tools.storage.protocol import StoreInfo, StoreOptions
 
 FORMAT = 2
 MANIFEST_ID = "manifest"
+DAMAGED_ADVICE = (
+    "Restore the store from a backup. Copying its files while it is in use can do this: "
+    "back it up with `langmem-tools copy`."
+)
 
 # Re-embedding fills the field that is not in use, then switches to it in one write.
 EMBEDDING_FIELDS = ("embedding_a", "embedding_b")
@@ -66,7 +70,7 @@ class Manifest:
             )
         except (KeyError, TypeError):
             raise StoreError(
-                "The store's manifest is missing or damaged. Restore the store from a backup."
+                f"There is no store here, or its manifest is damaged. {DAMAGED_ADVICE}"
             ) from None
 
     def to_row(self) -> dict[str, Any]:

@@ -70,8 +70,12 @@ def unpack_embedding(data: bytes) -> Embedding:
     return Embedding(vectors, data[_SHAPE.size + vectors.nbytes :])
 
 
-def damaged(row_id: str) -> StoreError:
-    return StoreError(
+class DamagedError(StoreError):
+    """A row cannot be read."""
+
+
+def damaged(row_id: str) -> DamagedError:
+    return DamagedError(
         f"Row {row_id} is damaged or was tampered with. Run `langmem-tools doctor`, "
         "or langmem_tools.admin.repair, on this store."
     )

@@ -94,7 +94,7 @@ class Crashes:
             self._wait(worker, lambda: pickle.stat().st_mtime_ns != written)
         elif aim == "in a VACUUM":
             journal = self.folder / "chroma.sqlite3-journal"
-            self._wait(worker, lambda: journal.exists() and not self._state()["busy"])
+            self._wait(worker, lambda: journal.exists() and any(self.folder.glob("*.snapshot-*")))
         else:
             if aim == "in an erase":
                 self._wait(worker, lambda: self._state()["unscrubbed"])

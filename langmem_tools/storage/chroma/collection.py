@@ -1,29 +1,33 @@
 """Flat rows in one Chroma collection, found by id or by one field.
 
-Everything lives in a row's metadata, vectors included, and Chroma's own index gets a placeholder:
-whatever entered that index's files could be neither encrypted nor reliably erased.
+Everything lives in a row's metadata, vectors included. Chroma's own index gets a placeholder,
+since what enters its files can be neither encrypted nor reliably erased. Only a server without a
+key, which promises neither, gets real vectors as well: see shortlist.py.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
 
-import httpx
 import numpy as np
 from chromadb.api.models.Collection import Collection as ChromaCollection
-from chromadb.errors import ChromaError
 from numpy.typing import NDArray
 
-from langmem_tools.errors import LangmemToolsError, StoreError
+from langmem_tools.embedding import unit
+from langmem_tools.errors import StoreError
 from langmem_tools.storage.chroma.clients import Connection
+from langmem_tools.storage.chroma.failures import BusyError, call
 
-# Values are strings and integers. In a write, None removes the field.
+T = TypeVar("T")
+
+# Values are strings and integers, and on a server lists. In a write, None removes the field.
 Row = dict[str, Any]
 Rows = Mapping[str, Row]
 
-
-class BusyError(StoreError):
-    """Someone else has held the lock for too long."""
+# In a row to be written: what goes to Chroma as its vector and its document, not as fields.
+VECTOR, DOCUMENT = "#embedding", "#document"
 
 
 def batches(items: Sequence[str], size: int) -> Iterator[list[str]]:
@@ -31,50 +35,42 @@ def batches(items: Sequence[str], size: int) -> Iterator[list[str]]:
         yield list(items[start : start + size])
 
 
-@contextmanager
-def store_errors() -> Iterator[None]:
-    """Turn whatever Chroma or the system raises into a `StoreError`."""
-    try:
-        yield
-    except LangmemToolsError:
-        raise
-    except Exception as error:  # noqa: BLE001 - Chroma's HTTP client raises bare Exceptions
-        raise StoreError(_explain(error)) from None
-
-
-def _explain(error: Exception) -> str:
-    retry = "A write may or may not have arrived; it is safe to repeat the call."
-    if isinstance(error, httpx.TimeoutException):
-        return f"The Chroma server did not answer in time. Check it, or raise `timeout`. {retry}"
-    if isinstance(error, httpx.TransportError):
-        return f"The Chroma server cannot be reached ({error}). Check that it is running. {retry}"
-    if isinstance(error, ChromaError | OSError):
-        return f"The store failed: {error}"
-    # Any other message might quote the row.
-    return f"The store failed with {type(error).__name__}. Check that its location is Chroma's."
-
-
 class Collection:
-    """A collection that only this process can reach. Subclasses add folders and servers."""
+    """A collection that only this process can reach. Subclasses add folders and servers.
 
-    # Whether `exclusive` really keeps other writers out.
-    has_lock = True
+    Reads need no lock, and each sees a write whole or not at all. Writes are made in `exclusive`.
+    """
+
+    is_remote = False
     # The most rows that one `put` or `update` takes. It writes all of them or none.
     batch_size = 5000
-    default_timeout = 120.0
-    _filter_size = 1000
+    # That of the index, which its first row fixes for good.
+    dimension = 1
+    # Seconds that a call waits, unless it says otherwise.
+    timeout = 120.0
+    filter_size = 1000
     _list_size = 30_000
 
     def __init__(self, connection: Connection | None) -> None:
         self._connection = connection
+        self._mutex = threading.RLock()
 
-    def exclusive(self, timeout: float) -> AbstractContextManager[object]:
-        """Hold the collection. Every call but `revision` and `close` is made inside."""
-        return nullcontext()
+    @contextmanager
+    def exclusive(self, timeout: float, keys: Iterable[str] = ()) -> Iterator[None]:
+        """Keep other writers away, at least from the owners and ledgers that have these keys."""
+        if not self._mutex.acquire(timeout=timeout):
+            raise BusyError(
+                f"Another thread has held the store's lock for {timeout:g} s. "
+                "Try again, or raise `timeout`."
+            )
+        try:
+            yield
+        finally:
+            self._mutex.release()
 
-    def revision(self) -> bytes | None:
-        """A cheap value that changes when someone else writes; None if there is no telling."""
-        return b""
+    def revision(self) -> str | None:
+        """A cheap value that changes when another process writes; None if there is no telling."""
+        return ""
 
     def get(self, ids: Sequence[str]) -> dict[str, Row]:
         found: dict[str, Row] = {}
@@ -83,15 +79,16 @@ class Collection:
         return found
 
     def find(self, field: str, values: Sequence[str]) -> Iterator[tuple[str, Row]]:
-        for batch in batches(values, self._filter_size):
-            offset = 0
-            while page := self._fetch(
-                where={field: {"$in": batch}}, limit=self.batch_size, offset=offset
-            ):
-                yield from page.items()
-                if len(page) < self.batch_size:
-                    break
-                offset += len(page)
+        for batch in batches(values, self.filter_size):
+            yield from self.matching({field: {"$in": batch}})
+
+    def matching(self, where: Any) -> Iterator[tuple[str, Row]]:
+        offset = 0
+        while page := self._fetch(where=where, limit=self.batch_size, offset=offset):
+            yield from page.items()
+            if len(page) < self.batch_size:
+                break
+            offset += len(page)
 
     def find_ids(self, field: str, value: str) -> list[str]:
         return self._list({field: value})
@@ -102,31 +99,41 @@ class Collection:
     def all_ids(self) -> list[str]:
         return self._list(None)
 
+    def page_of_ids(self, where: Any, limit: int, offset: int = 0) -> list[str]:
+        page = self._call(
+            lambda rows: rows.get(where=where, include=[], limit=limit, offset=offset)
+        )
+        return page["ids"]
+
+    def nearest_ids(self, vectors: NDArray[np.float32], where: Any, count: int) -> set[str]:
+        found = self._call(
+            lambda rows: rows.query(vectors, n_results=count, where=where, include=[])
+        )
+        return {id for ids in found["ids"] for id in ids}
+
     def check(self, row: Row) -> None:
         """Raise `InvalidInputError` if the row is more than the collection accepts."""
 
     def create(self, id: str, row: Row) -> None:
         """Add a row unless it exists."""
-        metadatas = self._outgoing({id: row})
-        with self._writing(metadatas) as collection:
-            collection.add([id], placeholders(1), metadatas)
+        vectors, metadatas = placeholders(1, self.dimension), self._outgoing({id: row})
+        self._write(metadatas, lambda collection: collection.add([id], vectors, metadatas))
 
     def put(self, rows: Rows) -> None:
         """Add rows, or merge the fields into those that exist."""
-        metadatas = self._outgoing(rows)
-        with self._writing(metadatas) as collection:
-            collection.upsert(list(rows), placeholders(len(rows)), metadatas)
+        spare, metadatas = placeholders(len(rows), self.dimension), self._outgoing(rows)
+        vectors = np.array([row.get(VECTOR, spare[at]) for at, row in enumerate(rows.values())])
+        texts: Any = [row.get(DOCUMENT) for row in rows.values()] if self.is_remote else None
+        self._write(metadatas, lambda to: to.upsert(list(rows), vectors, metadatas, texts))
 
     def update(self, rows: Rows) -> None:
         """Merge the fields into the rows that exist, and skip the others."""
         metadatas = self._outgoing(rows)
-        with self._writing(metadatas) as collection:
-            collection.update(list(rows), metadatas=metadatas)
+        self._write(metadatas, lambda to: to.update(list(rows), metadatas=metadatas))
 
     def delete(self, ids: Sequence[str]) -> None:
         for batch in batches(ids, self.batch_size):
-            with self._writing([]) as collection:
-                collection.delete(batch)
+            self._write([], partial(ChromaCollection.delete, ids=batch))
 
     def mark_format(self) -> None:
         """Record this release's format wherever one is read before the collection opens."""
@@ -134,46 +141,47 @@ class Collection:
     def owe_scrub(self, *, deferred: bool) -> None:
         """Record, before erasing, that the files will need a scrub."""
 
+    def unscrubbed(self) -> int:
+        """How many erasures there have been since the last scrub."""
+        return 0
+
     def scrub(self) -> None:
-        """If a scrub is owed, remove from the files all that is no longer in a row."""
+        """Remove from the files all that is no longer in a row."""
 
     def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            connection.close()
+        with self._mutex:
+            connection, self._connection = self._connection, None
+            if connection is not None:
+                connection.close()
 
-    @property
-    def _collection(self) -> ChromaCollection:
-        if self._connection is None:
+    def _call(self, request: Callable[[ChromaCollection], T]) -> T:
+        if (connection := self._connection) is None:
             raise StoreError("The store is closed. Create a new MemoryEngine.")
-        return self._connection.collection
+        return call(lambda: request(connection.collection), self.timeout)
 
-    @contextmanager
-    def _writing(self, rows: Sequence[Row]) -> Iterator[ChromaCollection]:
-        with store_errors():
-            yield self._collection
+    def _write(self, rows: Sequence[Row], request: Callable[[ChromaCollection], object]) -> None:
+        self._call(request)
 
     def _outgoing(self, rows: Rows) -> list[Any]:
         return list(rows.values())
 
     def _fetch(self, **query: Any) -> dict[str, Row]:
-        with store_errors():
-            page = self._collection.get(include=["metadatas"], **query)
+        page = self._call(lambda rows: rows.get(include=["metadatas"], **query))
         rows: Any = page["metadatas"]
         return {id: row or {} for id, row in zip(page["ids"], rows, strict=True)}
 
     def _list(self, where: Any) -> list[str]:
         ids: list[str] = []
         while True:
-            with store_errors():
-                page = self._collection.get(
-                    where=where, include=[], limit=self._list_size, offset=len(ids)
-                )["ids"]
-            ids += page
+            ids += (page := self.page_of_ids(where, self._list_size, len(ids)))
             if len(page) < self._list_size:
                 return ids
 
 
-def placeholders(count: int) -> NDArray[np.float32]:
-    # Spread out, since an index that clusters its points cannot split identical ones.
-    return 1 + np.random.default_rng().random((count, 1), np.float32)
+def placeholders(count: int, dimension: int = 1) -> NDArray[np.float32]:
+    """Spread out, since an index that clusters its points cannot split identical ones."""
+    random = np.random.default_rng()
+    if dimension == 1:
+        return 1 + random.random((count, 1), np.float32)
+    # Among real vectors, a random one is close to no query.
+    return unit(random.standard_normal((count, dimension), np.float32))

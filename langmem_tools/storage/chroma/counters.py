@@ -45,12 +45,12 @@ class Missed(NamedTuple):
 
 
 def new_writer(collection: Collection) -> str:
-    return _LOCKED_WRITER if collection.has_lock else secrets.token_hex(6)
+    return secrets.token_hex(6) if collection.is_remote else _LOCKED_WRITER
 
 
 def read(collection: Collection, owners: Sequence[str]) -> tuple[Row, dict[str, Counters]]:
     """The manifest's row and the owners' counters, in one call."""
-    if collection.has_lock:
+    if not collection.is_remote:
         found = collection.get([MANIFEST_ID, *(row_id(owner, _LOCKED_WRITER) for owner in owners)])
     else:
         found = dict(collection.find(_FIELD, [MANIFEST_ID, *owners]))

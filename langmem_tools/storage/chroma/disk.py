@@ -17,9 +17,10 @@ from langmem_tools.storage.manifest import FORMAT, check_format
 LOCK = "langmem-tools.lock"
 STATE = "langmem-tools.state"
 DATABASE = "chroma.sqlite3"
+_SNAPSHOT = "langmem-tools.snapshot"
 
 _HARMLESS = {".DS_Store", ".gitignore", ".gitkeep", ".keep", "Thumbs.db", "lost+found"}
-STATE_BYTES = 128
+_STATE_BYTES = 128
 # Room for SQLite's journal and an index flush, beyond what a write itself takes.
 _HEADROOM = 1 << 20
 
@@ -34,12 +35,12 @@ class State:
 
     # Changes with every write.
     revision: str = ""
-    # The client that opened the folder last.
+    # Changes whenever a client opens Chroma.
     holder: str = ""
     # Set while Chroma may be writing, so whoever else finds it set has found a crash.
     busy: bool = True
-    # Set from before an erase until the scrub after it has finished.
-    unscrubbed: bool = True
+    # Counts up before each erase, and is 0 again once a scrub has finished.
+    unscrubbed: int = 1
 
     @classmethod
     def read(cls, folder: Path) -> "State":
@@ -48,11 +49,15 @@ class State:
         except (FileNotFoundError, ValueError, TypeError):
             return cls()
 
+    def snapshot(self, folder: Path) -> Path:
+        """Where the database as of this revision is, while a scrub rewrites it."""
+        return folder / f"{_SNAPSHOT}-{self.revision}"
+
     def write(self, folder: Path, *, durable: bool = False) -> None:
         # One small write in place: a kill cannot tear it, and it needs no free space.
         descriptor = os.open(folder / STATE, os.O_WRONLY | os.O_CREAT, 0o666)
         try:
-            os.write(descriptor, json.dumps(asdict(self)).encode().ljust(STATE_BYTES))
+            os.write(descriptor, json.dumps(asdict(self)).encode().ljust(_STATE_BYTES))
             if durable:
                 os.fsync(descriptor)
         finally:
@@ -110,6 +115,22 @@ def require_space(folder: Path, needed: int, advice: str = "") -> None:
                 f"There is no space in {folder}: its database is full up to this process's "
                 "file size limit. Nothing was changed. Raise `ulimit -f`."
             )
+
+
+@contextmanager
+def snapshot(folder: Path, state: State) -> Iterator[None]:
+    """A copy of the database for readers, if there is room. It holds erased text too."""
+    draft = folder / _SNAPSHOT
+    try:
+        # Windows could not delete it while it is being read.
+        if sys.platform != "win32" and shutil.disk_usage(folder).free > 4 * database_size(folder):
+            shutil.copy(folder / DATABASE, draft)
+            draft.replace(state.snapshot(folder))
+        yield
+    finally:
+        # With any that a crash has left.
+        for path in folder.glob(f"{_SNAPSHOT}*"):
+            path.unlink()
 
 
 def database_size(folder: Path) -> int:

@@ -28,7 +28,7 @@ def migrate(database: Database) -> None:
         database.writer.put(dict(map(database.codec.entry_row, dated.values())), dated)
     manifest = replace(database.manifest, format=FORMAT)
     database.collection.put({MANIFEST_ID: manifest.to_row()})
-    database.adopt(manifest)
+    database.get()
 
 
 def _dated(entry: Entry) -> Entry | None:

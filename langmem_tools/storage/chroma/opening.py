@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, cast
 
 from langmem_tools.errors import StoreError
 from langmem_tools.storage.chroma import clients, disk, forks
-from langmem_tools.storage.chroma.collection import Collection, store_errors
+from langmem_tools.storage.chroma.collection import Collection
 from langmem_tools.storage.chroma.database import Database
+from langmem_tools.storage.chroma.failures import call
 from langmem_tools.storage.chroma.folder import FolderCollection
 from langmem_tools.storage.chroma.remote import CloudCollection, ServerCollection
 from langmem_tools.storage.chroma.store import ChromaStore
@@ -27,7 +28,7 @@ def open_chroma(place: "Path | str | ClientAPI", options: StoreOptions) -> Chrom
     must_exist = not (options.embedder or options.manifest)
     if must_exist and isinstance(place, Path) and not (place / MARKER).exists():
         raise StoreError(f"There is no store at {place}. Check the path.")
-    database = _connect(place, options.timeout)
+    database = _connect(place, options)
     try:
         return ChromaStore(database, options)
     except BaseException:
@@ -35,17 +36,24 @@ def open_chroma(place: "Path | str | ClientAPI", options: StoreOptions) -> Chrom
         raise
 
 
-def _connect(place: "Path | str | ClientAPI", timeout: float | None) -> Database:
+def _connect(place: "Path | str | ClientAPI", options: StoreOptions) -> Database:
     if isinstance(place, Path):
-        return _open_folder(place)
-    timeout = ServerCollection.default_timeout if timeout is None else timeout
-    with store_errors():
-        if not isinstance(place, str):
-            return Database(CloudCollection(clients.borrowed(place, timeout)))
-        if "://" in place:
-            return Database(ServerCollection(clients.over_http(place, timeout)))
-        forks.refuse_embedded_after_fork()
-        return Database(Collection(clients.embedded(None)))
+        database = _open_folder(place)
+        # Reads do not say whose they are, so they wait as long as the latest engine would.
+        database.collection.timeout = (
+            Collection.timeout if options.timeout is None else options.timeout
+        )
+        return database
+    timeout = ServerCollection.timeout if options.timeout is None else options.timeout
+    if not isinstance(place, str):
+        connection = call(lambda: clients.borrowed(place, timeout), timeout)
+        return Database(CloudCollection(connection, timeout))
+    if "://" in place:
+        new = {"is_searched": options.key is None, "make_database": options.manifest is not None}
+        connection = call(lambda: clients.over_http(place, timeout, **new), timeout)
+        return Database(ServerCollection(connection, timeout))
+    forks.refuse_embedded_after_fork()
+    return Database(Collection(call(lambda: clients.embedded(None), timeout)))
 
 
 def _open_folder(folder: Path) -> Database:

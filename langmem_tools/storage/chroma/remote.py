@@ -1,9 +1,13 @@
 """Chroma on a server: our own connection to a URL, or the user's client within Cloud's quotas."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.storage.chroma.collection import Collection, Row, Rows
+from langmem_tools.storage.chroma.clients import Connection
+from langmem_tools.storage.chroma.collection import DOCUMENT, VECTOR, Collection, Row, Rows
+from langmem_tools.storage.chroma.leases import Leases
 
 
 class ServerCollection(Collection):
@@ -12,13 +16,23 @@ class ServerCollection(Collection):
     A value over `_value_bytes` is stored in pieces: `name`, `name+1`, `name+2` and so on.
     """
 
-    has_lock = False
+    is_remote = True
     # Keeps a batch of the largest rows under the server's 40 MB limit on a request.
     batch_size = 200
-    default_timeout = 20.0
+    timeout = 20.0
     _value_bytes = 1 << 24
 
-    def revision(self) -> bytes | None:
+    def __init__(self, connection: Connection, timeout: float) -> None:
+        super().__init__(connection)
+        assert connection.leases is not None
+        self.timeout, self._leases = timeout, Leases(connection.leases, timeout)
+
+    @contextmanager
+    def exclusive(self, timeout: float, keys: Iterable[str] = ()) -> Iterator[None]:
+        with self._leases.held(keys, timeout):
+            yield
+
+    def revision(self) -> str | None:
         return None
 
     def _outgoing(self, rows: Rows) -> list[Any]:
@@ -39,7 +53,7 @@ class CloudCollection(ServerCollection):
     """Keeps within Chroma Cloud's quotas."""
 
     _value_bytes = 4096
-    _filter_size = 8
+    filter_size = 8
     _list_size = 300
     # Of 32. A row may later gain two more, for its use.
     _max_fields = 30
@@ -48,13 +62,15 @@ class CloudCollection(ServerCollection):
         if len(_split(row, self._value_bytes)) > self._max_fields:
             raise InvalidInputError(
                 "This memory with its vectors is over Chroma Cloud's quota for one record, "
-                "about 100 KB. Shorten its text or metadata."
+                "about 90 KB. Shorten its text or metadata."
             )
 
 
 def _split(row: Row, size: int) -> Row:
     pieces: Row = {}
     for name, value in row.items():
+        if name in (VECTOR, DOCUMENT):
+            continue
         if isinstance(value, str):
             rest, number = value.encode(), 0
             while rest:

@@ -1,14 +1,21 @@
 """Entries, versions and ledgers as Chroma's flat rows: see docs/storage-format.md."""
 
 import functools
+import hashlib
 import json
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, get_args
 
-from langmem_tools.domain.entry import Address, Embedding, Entry, Owner, Version
+import numpy as np
+
+from langmem_tools.domain.entry import Address, Embedding, Entry, Owner, Version, searchable_text
+from langmem_tools.domain.validation import fold
+from langmem_tools.embedding import unit
+from langmem_tools.language.words import terms
 from langmem_tools.storage.changes import Append
-from langmem_tools.storage.chroma.collection import Row
+from langmem_tools.storage.chroma.collection import DOCUMENT, VECTOR, Row
 from langmem_tools.storage.cipher import Cipher
+from langmem_tools.storage.lookups import By, keys_of
 from langmem_tools.storage.manifest import EMBEDDING_FIELDS
 from langmem_tools.storage.payload import Payload, damaged, pack_embedding, unpack_embedding
 
@@ -19,6 +26,12 @@ ROW_FIELDS = (
     *EMBEDDING_FIELDS,
     *(OWNER, "record", "parent", "author", "stamp", "expires", "uses", "used"),
 )
+# Those that an entry has besides, where Chroma's own indexes are used.
+INDEX_FIELDS = ("tenant", "scope", "owner", "created", "keys")
+
+# Both within Chroma Cloud's quotas, of 4,096 bytes for a value and 16,384 for a document.
+_MAX_KEYS = 280
+_MAX_DOCUMENT_CHARS = 4096
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -37,13 +50,44 @@ def memory_id_of(row_id: str) -> str:
     return row_id.partition(".")[2]
 
 
+def search_key(owner_key: str, kind: str, value: str) -> str:
+    """A value of the field `keys`. It includes the owner, so that one index look-up will do."""
+    text = f"{owner_key} {kind} {value}".encode(errors="surrogatepass")
+    return hashlib.sha256(text).hexdigest()[:10]
+
+
+def index_fields(owner_key: str, entry: Entry) -> Row:
+    """What Chroma indexes of an entry: for shortlist.py, and for other programs to query."""
+    record, turn = entry.record, entry.turn
+    flags = {"pinned": record.pinned, "due": record.due_at, "turn": turn, "fact": not turn}
+    keys = [
+        *((by, key) for by in get_args(By) if by != "id" for key in keys_of(entry, by)),
+        *(("flag", name) for name, is_set in flags.items() if is_set),
+        *([("turn", f"{turn.conversation} {turn.position}")] if turn else []),
+        ("type", fold(record.type)),
+        *([("subject", fold(record.subject))] if record.subject else []),
+        *(("tag", fold(tag)) for tag in record.tags),
+        *(("term", term) for term in sorted(terms(searchable_text(record)), key=len, reverse=True)),
+    ]
+    return {
+        "tenant": entry.owner.tenant,
+        "scope": entry.owner.scope,
+        "owner": "/".join(entry.owner.ids) or None,
+        "created": microseconds(record.created_at),
+        "keys": [search_key(owner_key, *key) for key in keys[:_MAX_KEYS]],
+        VECTOR: unit(entry.embedding.vectors.astype(np.float32).sum(axis=0)),
+        DOCUMENT: record.content[:_MAX_DOCUMENT_CHARS],
+    }
+
+
 @functools.lru_cache(maxsize=10_000)
 def _owner_key(cipher: Cipher, owner: Owner) -> str:
     return cipher.digest(OWNER, *owner)
 
 
 class Codec:
-    def __init__(self, cipher: Cipher, embedding_field: str) -> None:
+    def __init__(self, cipher: Cipher, embedding_field: str, *, is_indexed: bool = False) -> None:
+        self.is_indexed = is_indexed
         self.cipher = cipher
         self.embedding_field = embedding_field
 
@@ -65,6 +109,7 @@ class Codec:
         return row_id, {
             **dict.fromkeys(EMBEDDING_FIELDS),
             **self._payload_fields(row_id, Payload.of(entry)),
+            **(index_fields(owner_key_of(row_id), entry) if self.is_indexed else {}),
             OWNER: owner_key_of(row_id),
             "expires": record.expires_at and microseconds(record.expires_at),
             "uses": record.access_count or None,

@@ -7,7 +7,7 @@ from langmem_tools.errors import StoreError
 from langmem_tools.progress import progress
 from langmem_tools.storage.chroma.collection import Row, batches
 from langmem_tools.storage.chroma.database import Database
-from langmem_tools.storage.chroma.rows import OWNER, owner_key_of
+from langmem_tools.storage.chroma.rows import OWNER, index_fields, owner_key_of
 from langmem_tools.storage.manifest import MANIFEST_ID
 from langmem_tools.storage.protocol import RepairReport
 
@@ -21,10 +21,16 @@ def reembed(database: Database, embedder: Embedder) -> int:
         _write_embeddings(database, memories, embedder, new)
         done += memories
     manifest = database.manifest.switched_to(embedder.signature())
-    database.collection.put({MANIFEST_ID: manifest.to_row()})
-    database.adopt(manifest)
-    for batch in batches(done, database.collection.batch_size):
-        database.collection.update({row_id: {old: None} for row_id in batch})
+    # A server's index holds the old vectors until the end, and is not used meanwhile.
+    ready = database.manifest_row(manifest)
+    _write_manifest(database, ready | {"indexed": 0} if "indexed" in ready else ready)
+    collection, codec = database.collection, database.codec
+    for batch in batches(done, collection.batch_size):
+        if ready.get("indexed"):
+            entries = {id: codec.entry(id, row) for id, row in collection.get(batch).items()}
+            collection.put({id: index_fields(owner_key_of(id), e) for id, e in entries.items()})
+        collection.update({row_id: {old: None} for row_id in batch})
+    _write_manifest(database, ready)
     return len(done)
 
 
@@ -57,6 +63,11 @@ def repair(database: Database, embedder: Embedder, *, dry_run: bool) -> RepairRe
             database.collection.update({id: {OWNER: None, "parent": None} for id in batch})
         database.writer.reset(sorted(owners))
     return RepairReport(memories, versions, list(unembedded), unreadable)
+
+
+def _write_manifest(database: Database, row: Row) -> None:
+    database.collection.put({MANIFEST_ID: row})
+    database.adopt(row)
 
 
 def pages(database: Database, label: str) -> Iterator[dict[str, Row]]:

@@ -43,7 +43,8 @@ class Connection:
         """Run commands, each on one of this store's keys, at one moment."""
         with _errors(), self._client.pipeline() as pipeline:
             for name, key, *arguments in commands:
-                pipeline.execute_command(name, f"{self.prefix}{key}", *arguments)
+                command: Any = (name, f"{self.prefix}{key}", *arguments)
+                pipeline.execute_command(*command)  # type: ignore[no-untyped-call]
             return list(pipeline.execute())
 
     def write(self, **job: object) -> bool:

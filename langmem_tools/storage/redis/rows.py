@@ -78,6 +78,6 @@ class Codec:
 
     def _payload(self, sealed: str, label: str) -> Payload:
         try:
-            return Payload.model_validate_json(self._cipher.open_text(sealed, label))
+            return Payload.from_json(self._cipher.open_text(sealed, label))
         except ValueError:
             raise damaged(label) from None

@@ -58,6 +58,7 @@ def test_reading_the_tables_gives_what_chroma_gives(folder):
             ours = list(store._collection.find("author", authors))
             assert len(ours) == 151
             assert ours == list(Collection.find(store._collection, "author", authors))
+            assert store._collection.all_ids() == Collection.all_ids(store._collection)
 
 
 def test_a_clients_timeout_can_be_set(shared_server):

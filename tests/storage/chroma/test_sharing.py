@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock
 
 from langmem_tools import StoreError
-from langmem_tools.storage.chroma import cache
+from langmem_tools.storage import owner_cache
 from langmem_tools.storage.chroma import folder as folder_backend
 from tests.storage.crashes import PROCESSES, open_engine
 from tests.storage.crowd import run_crowd
@@ -119,7 +119,7 @@ def test_a_removed_folder_is_never_written_to_in_vain(folder):
 
 
 def test_owners_that_left_the_cache_come_back_whole(folder, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_OWNERS", 8)
+    monkeypatch.setattr(owner_cache, "MAX_OWNERS", 8)
     with open_engine(folder) as memory:
         users = [memory.bind(user_id=number) for number in range(20)]
         for number, user in enumerate(users):
