@@ -52,7 +52,7 @@ def copy(
         if target_key is _SAME_KEY:
             target_key = settings.encryption_key if store.info().is_sealed else None
         check_key(target_key)
-        return copy_store(store, target, target_key, timeout)
+        return copy_store(store, settings.location, target, target_key, timeout)
 
 
 def tenants(

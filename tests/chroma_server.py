@@ -36,8 +36,13 @@ class ChromaServer:
         self.process.kill()
         self.process.wait()
 
-    def cloud_like_client(self):
-        client = chromadb.HttpClient("127.0.0.1", self.port)
+    def new_database(self, name):
+        """The URL of an empty store."""
+        httpx.post(f"{self.url}/api/v2/tenants/default_tenant/databases", json={"name": name})
+        return f"{self.url}?database={name}"
+
+    def cloud_like_client(self, **place):
+        client = chromadb.HttpClient("127.0.0.1", self.port, **place)
         client._server._session.event_hooks["request"].append(_enforce_quotas)
         return client
 

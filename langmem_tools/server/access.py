@@ -23,8 +23,8 @@ from langmem_tools.engine import MemoryEngine
 from langmem_tools.engine.registry import Registry
 from langmem_tools.errors import ConfigurationError, NotFoundError, StoreError
 from langmem_tools.models import PRIVATE_SCOPES, SCOPES, Scope
-from langmem_tools.storage import Location, resolve_location
-from langmem_tools.storage.locations import IN_MEMORY, data_folder
+from langmem_tools.storage.token_files import FILE_PATTERN
+from langmem_tools.storage.token_files import default_folder as default_folder
 from langmem_tools.transfer.files import write_atomically
 
 FORMAT = 1
@@ -32,7 +32,6 @@ FORMAT = 1
 _PREFIX = "lmt_"
 _ID_CHARS = 12
 _MAX_NAME_CHARS = 100
-_FILE_PATTERN = "[0-9a-f]" * 64 + ".json"
 
 
 class Grant(BaseModel):
@@ -57,7 +56,7 @@ class Tokens:
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.folder = None if folder is None else Path(folder).expanduser().resolve()
-        self._kept: _Folder | Registry | None = self.folder and _Folder(self.folder)
+        self._kept: _Folder | Registry | None = _Folder(self.folder) if self.folder else None
         self._temporary: dict[str, Grant] = {}
 
     @classmethod
@@ -153,7 +152,7 @@ class _Folder:
         return None
 
     def keys(self) -> list[str]:
-        return [file.stem for file in self._path.glob(_FILE_PATTERN)]
+        return [file.stem for file in self._path.glob(FILE_PATTERN)]
 
     def put(self, key: str, value: object) -> None:
         with self._file(key) as file:
@@ -170,16 +169,6 @@ class _Folder:
             yield self._path / f"{key}.json"
         except OSError as error:
             raise StoreError(f"Tokens cannot be kept in {self._path}: {error.strerror}.") from error
-
-
-def default_folder(location: Location) -> Path | None:
-    """Where a store's token files are: inside a folder, or on this machine for Chroma's URL."""
-    place = resolve_location(location)
-    if isinstance(place, Path):
-        return place / "tokens"
-    if not isinstance(place, str) or place == IN_MEMORY:
-        return None
-    return data_folder() / "tokens" / _digest(place.rstrip("/"))[:16]
 
 
 def _digest(text: str) -> str:

@@ -9,15 +9,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from langmem_tools.domain.entry import CATALOGUE_SCOPE, ITEMS_SCOPE, Entry, Owner, Version
 from langmem_tools.domain.filters import Filter
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.progress import progress
+from langmem_tools.storage import token_files
 from langmem_tools.storage.changes import Append, Changes, Expected
 from langmem_tools.storage.cipher import Key
-from langmem_tools.storage.locations import Location, open_store
+from langmem_tools.storage.locations import Location, is_postgres, open_store
 from langmem_tools.storage.payload import Payload, pack_embedding
 from langmem_tools.storage.protocol import Store, StoreOptions
 
@@ -55,21 +57,24 @@ class _Held(NamedTuple):
 
 
 def copy_store(
-    source: Store, location: Location, key: Key | None, timeout: float | None
+    source: Store, origin: Location, location: Location, key: Key | None, timeout: float | None
 ) -> CopyReport:
+    """Copy `source`, which is open at `origin`, to a location that is sealed with `key`."""
     manifest = source.manifest.for_copy(source.cipher, key)
     options = StoreOptions(key, timeout=timeout, defer_scrub=True)
     with closing(open_store(location, replace(options, manifest=manifest))) as target:
         if target.manifest.salt == source.manifest.salt:
             raise ConfigurationError("The target is the source itself. Name another location.")
         if target.digest() != source.digest() or target.manifest.probe != manifest.probe:
-            if target.owners() or target.ledger_keys():
+            if target.owners() or target.ledger_keys() or token_files.read(_token_folder(location)):
                 raise _not_a_copy()
             target.replace_manifest(manifest)
     with closing(open_store(location, options)) as target:
         run = _Run(source, target)
         run.refuse_other_work()
-        is_current = any(not run.synchronise() for _ in range(_PASSES))
+        is_current = any(
+            not run.synchronise(_ledgers_for(source, origin, location)) for _ in range(_PASSES)
+        )
         target.scrub()
     if source.manifest.probe != manifest.probe:
         raise StoreError("The source was re-embedded meanwhile. Copy it again, to a new location.")
@@ -95,11 +100,12 @@ class _Run:
             if not all(entry.revision.startswith(self._mark) for entry in entries):
                 raise _not_a_copy()
 
-    def synchronise(self) -> bool:
-        """Make one pass over the source. Returns whether the target had to change."""
+    def synchronise(self, ledgers: dict[str, list[Any]]) -> bool:
+        """Make one pass over the source. Returns whether the target had to change.
+
+        The ledgers are read before it: one that ran ahead of its turns would keep them out.
+        """
         self._has_written = False
-        # Ledgers are read first: one that ran ahead of its turns would keep them out for good.
-        ledgers = {key: self._source.ledger(key) for key in self._source.ledger_keys()}
         owners = sorted({*self._source.owners(), *self._target.owners()})
         total = sum(self._source.count([owner], Filter()) for owner in owners)
         with progress("Catching up" if self._owners else "Copying", total, "rows") as advance:
@@ -161,6 +167,23 @@ class _Run:
         if self._changes and len(self._changes.puts) + len(self._changes.appends) >= at_least:
             self._target.apply(self._changes, Expected())
             self._changes, self._has_written = Changes(), True
+
+
+def _ledgers_for(source: Store, origin: Location, location: Location) -> dict[str, list[Any]]:
+    """The ledgers that the target should hold. Tokens that it keeps as files are written here."""
+    ledgers = {key: values for key in source.ledger_keys() if (values := source.ledger(key))}
+    tokens = token_files.read(_token_folder(origin))
+    if (folder := _token_folder(location)) is None:
+        return ledgers | tokens
+    if is_postgres(origin):
+        keys = [key for key in ledgers if key.startswith(token_files.LEDGER_PREFIX)]
+        tokens = {key: ledgers.pop(key) for key in keys}
+    token_files.write(folder, tokens)
+    return ledgers
+
+
+def _token_folder(location: Location) -> Path | None:
+    return None if is_postgres(location) else token_files.default_folder(location)
 
 
 def _read(store: Store, owner: Owner) -> Iterator[_Held]:

@@ -13,6 +13,7 @@ from langmem_tools.embedding import Embedder
 from langmem_tools.ranking import search
 from langmem_tools.storage.chroma import tables
 from langmem_tools.storage.chroma.collection import Collection
+from langmem_tools.storage.chroma.folder import FolderCollection
 from tests.support import cheap_embedder, contents
 
 
@@ -94,7 +95,7 @@ def test_get_loads_no_owner(folder, monkeypatch):
     with MemoryEngine(folder, embedder=cheap_embedder) as memory:
         id = memory.save_many(["likes tea", "has a dog"])[0].memory.id
     with MemoryEngine(folder, embedder=cheap_embedder) as memory:
-        monkeypatch.delattr(tables, "find")
+        monkeypatch.delattr(FolderCollection, "find")
         monkeypatch.delattr(Collection, "find")
         assert memory.get(id).content == "likes tea"
 

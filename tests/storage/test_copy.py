@@ -6,6 +6,7 @@ import pytest
 
 from langmem_tools import ConfigurationError, MemoryEngine, StoreError, admin
 from langmem_tools.langchain import MemoryStore
+from langmem_tools.server import Tokens
 from langmem_tools.storage import StoreOptions, copying, open_store
 from langmem_tools.storage.chroma.store import ChromaStore
 from tests.storage.crashes import open_engine
@@ -71,6 +72,20 @@ def test_scopes_in_redis_are_copied_too(folder, target, redis_url):
     fill(folder, **routed)
     assert admin.copy(folder, target, **routed).memories == 9
     assert everything(target) == everything(target, **routed) == everything(folder, **routed)
+
+
+def test_through_postgres_and_back_with_the_servers_tokens(folder, target, postgres):
+    fill(folder)
+    tokens, url = Tokens(folder / "tokens"), postgres.new_store()
+    kept, revoked = tokens.create(user_id="ann"), tokens.create(user_id="bob")
+    admin.copy(folder, url)
+    tokens.revoke(revoked)
+    admin.copy(folder, url)
+    admin.copy(url, target, target_key="key")
+    assert everything(url) == everything(target, encryption_key="key") == everything(folder)
+    with open_engine(url) as memory:
+        for copied in (Tokens.in_store(memory), Tokens(target / "tokens")):
+            assert copied.grants() == [tokens.find(kept)]
 
 
 def test_an_interrupted_copy_resumes_where_it_stopped(folder, target, monkeypatch):

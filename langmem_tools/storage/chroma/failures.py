@@ -72,6 +72,8 @@ def _explained(error: Exception, status: int | None) -> StoreError:
         message = f"The Chroma server cannot be reached ({error}). Check that it runs. {_REPEAT}"
     elif status in _ADVICE:
         message = f"The Chroma server answered {status}. {_ADVICE[status]}"
+    elif isinstance(error, ChromaError) and "does not exist" in str(error):
+        message = f"{error}. {_ADVICE[404]}"
     elif "malformed" in str(error) or "not a database" in str(error):
         message = f"The store's database is damaged. {DAMAGED_ADVICE}"
     elif isinstance(error, ChromaError | OSError):

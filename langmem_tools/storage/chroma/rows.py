@@ -59,7 +59,13 @@ def search_key(owner_key: str, kind: str, value: str) -> str:
 def index_fields(owner_key: str, entry: Entry) -> Row:
     """What Chroma indexes of an entry: for shortlist.py, and for other programs to query."""
     record, turn = entry.record, entry.turn
-    flags = {"pinned": record.pinned, "due": record.due_at, "turn": turn, "fact": not turn}
+    flags: dict[str, object] = {
+        "pinned": record.pinned,
+        "due": record.due_at,
+        "turn": turn,
+        "fact": not turn,
+    }
+    flags["revised"] = entry.version > 0
     keys = [
         *((by, key) for by in get_args(By) if by != "id" for key in keys_of(entry, by)),
         *(("flag", name) for name, is_set in flags.items() if is_set),

@@ -67,10 +67,10 @@ class Shortlists:
     def candidates(self, owner: str, query: Query, filter: Filter, limit: int) -> Candidates | None:
         if not self._is_large(owner):
             return None
-        labels, count = _labels(owner, filter), max(3 * limit, _MIN_ROWS)
+        labels, count = _labels(owner, filter), min(max(3 * limit, _MIN_ROWS), _PAGE)
         if filter.ids is not None or (labels and self._are_few(labels)):
             return self.matching(owner, filter)
-        if filter.where or count > _PAGE or len(query.passages) > _MAX_KEYS or len(labels) > 4:
+        if filter.where or limit > _PAGE or len(query.passages) > _MAX_KEYS or len(labels) > 4:
             return None
         counts, holders = self._count_terms(owner, query.terms[:_MAX_TERMS])
         counts = WordCounts(counts.size, dict.fromkeys(query.terms, _PAGE) | {**counts.holders})
@@ -80,7 +80,7 @@ class Shortlists:
         for term, holding in holders.items():
             shared.update(dict.fromkeys(holding, round(1000 * rarities[term])))
         ids = {id for id, _ in shared.most_common(count)}
-        each = count if query.terms else limit + len(query.passages)
+        each = count if query.terms else min(limit + len(query.passages), _PAGE)
         for where in _regions(owner, query, filter, labels):
             ids |= self._collection.nearest_ids(directions, where, each)
         index = OwnerIndex(sorted(self._get(ids), key=lambda entry: entry.record.updated_at))
@@ -114,7 +114,7 @@ class Shortlists:
         if (count := self._counts.get(str(where))) is None:
             count = bound = at_least
             while self._collection.page_of_ids(where, 1, bound):
-                count, bound = bound * 3 // 2, bound * 2
+                count, bound = bound * 3 // 2 + 1, bound * 2 + 1
             self._counts[str(where)] = count
         return count
 
@@ -141,8 +141,9 @@ class Shortlists:
 
 def _labels(owner: str, filter: Filter) -> list[str]:
     """Keys of which whatever passes the filter has one. Empty if there are no such."""
+    flags = {"pinned": filter.pinned, "due": filter.due_before, "revised": filter.revised}
     choices = {
-        "flag": ["pinned"] if filter.pinned else ["due"] if filter.due_before else [],
+        "flag": [name for name, is_needed in flags.items() if is_needed][:1],
         "subject": [filter.subject] if filter.subject else [],
         "tag": sorted(filter.tags)[:1],
         "type": filter.types,

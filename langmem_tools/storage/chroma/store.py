@@ -204,8 +204,10 @@ class ChromaStore(IndexedReads):
 
     def _touched(self, changes: Changes, expected: Expected) -> Iterator[str]:
         """The keys of the owners and ledgers that a write changes or depends on."""
-        things = (*changes.puts, *changes.erased, *changes.erased_versions, *expected.lookups)
-        yield from self._keys(list({thing.owner for thing in things}))
+        addresses = (*changes.puts, *changes.erased, *(v.address for v in changes.erased_versions))
+        yield from self._keys(
+            [a.owner for a in addresses] + [one.owner for one in expected.lookups]
+        )
         yield from (
             *expected.ledgers,
             *changes.erased_ledgers,
