@@ -76,6 +76,8 @@ _MAYBE_TIMES = (
         (?P<time>(?:since|until|between|yesterday|today|earlier|last|this|\w+ \w+ ago)\b.*)
     """),
 )
+# Likely a time, if none of those could be read: "what I said about lunch before the wedding".
+_UNREAD_TIME = _pattern(rf"\b{_TOLD} about [^,;]* (?:before|after) \w|\b{_NOTE} from .+ about\b")
 _ANY_TIME = {"earlier", "before", "previously", "once", "to you"}
 
 
@@ -145,7 +147,7 @@ def _without_time_of_saving(text: str, now: datetime) -> tuple[str, Period | Non
                 return rest, time.period, False
             if pattern is _TIME_TOLD:
                 return rest, None, found["time"].strip().lower() not in _ANY_TIME
-    return text, None, False
+    return text, None, bool(_UNREAD_TIME.search(text))
 
 
 def _continues_a_list(clause: str, text: str) -> bool:

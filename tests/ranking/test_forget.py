@@ -174,12 +174,20 @@ def test_only_what_was_saved_in_the_time_named_is_erased(timed, clock, request_,
 
 
 @pytest.mark.parametrize(
+    "request_", ["what I told you {} about team lunch", "the notes from {} about team lunch"]
+)
+@pytest.mark.parametrize(
     "time", ["before the wedding", "on 31 June", "around Easter", "the week before my birthday"]
 )
-def test_a_time_that_cannot_be_read_erases_nothing(timed, time):
+def test_a_time_that_cannot_be_read_erases_nothing(timed, request_, time):
     timed.save(LUNCHES[3])
-    forgotten = timed.forget(f"what I told you {time} about team lunch")
+    forgotten = timed.forget(request_.format(time))
     assert (forgotten.deleted, contents(forgotten.near_misses)) == ([], [LUNCHES[3]])
+
+
+def test_an_unread_time_after_the_subject_erases_nothing(timed):
+    timed.save(LUNCHES[3])
+    assert timed.forget("what I said about team lunch before the wedding").deleted == []
 
 
 def test_yesterday_is_the_users_yesterday(timed, clock):
