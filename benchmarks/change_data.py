@@ -3,7 +3,7 @@
 import json
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,9 @@ COMPATIBLE, OUTDATES, RESTATES = range(3)
 VALUE, CHANGE, END, BESIDE, ASIDE = "=", ">", "-", "+", "?"
 VOICES = ("terse", "user", "first", "named")
 
-_NAMES = ("Maya", "Jonas", "Caroline", "Tunde", "Alice", "Rafael", "Mei", "James", "Nadia", "Pete")
+_NAMES = """Maya Jonas Caroline Tunde Alice Rafael Mei James Nadia Pete Bob Sarah Ahmed Olga Kenji Emma
+    Luis Priya Tom Grace Sven Fatima David Chloe Marco Aisha John Hana Carlos Ruth"""
+NAMES = _NAMES.split()
 _FIRST_PERSON = {"is": "am", "isn't": "am not", "has": "have", "does": "do", "doesn't": "don't"}
 _ADVERB = re.compile(r"(?:(?:now|also|just|always|never|still|only|no longer|\w+ly) )?")
 
@@ -25,6 +27,8 @@ class Line(NamedTuple):
 
     role: str
     wordings: list[str]
+    # Its row in the paragraph, which the choices in one pair of braces share.
+    row: int = 0
 
 
 class Block(NamedTuple):
@@ -33,10 +37,7 @@ class Block(NamedTuple):
     kind: str
     source: str
     lines: list[Line]
-
-    @property
-    def has_one_value(self) -> bool:
-        return any(line.role in (VALUE, CHANGE) for line in self.lines[1:])
+    has_one_value: bool
 
 
 class Store(NamedTuple):
@@ -52,9 +53,19 @@ def read_blocks() -> list[Block]:
         for paragraph in path.read_text(encoding="utf-8").strip().split("\n\n"):
             title, *rows = paragraph.splitlines()
             marked = [row if row[1] == " " and row[0] in ">-+?" else f"= {row}" for row in rows]
-            lines = [Line(row[0], row[2:].split(" | ")) for row in marked]
-            blocks.append(Block(title.strip("[]"), path.stem, lines))
+            lines = [
+                Line(row[0], text.split(" | "), number)
+                for number, row in enumerate(marked)
+                for text in _filled(row[2:])
+            ]
+            has_one_value = any(line.role in (VALUE, CHANGE) for line in lines[1:])
+            blocks.append(Block(title.strip("[]"), path.stem, lines, has_one_value))
     return blocks
+
+
+def _filled(text: str) -> list[str]:
+    choices = re.search(r"\{(.*)\}", text)
+    return [text.replace(choices[0], one) for one in choices[1].split(",")] if choices else [text]
 
 
 def read_scenario(path: Path) -> Store:
@@ -75,7 +86,7 @@ def read_scenario(path: Path) -> Store:
     return Store([memory["content"] for memory in memories], labels)
 
 
-def voiced(wording: str, voice: str, name: str = _NAMES[0]) -> str:
+def voiced(wording: str, voice: str, name: str) -> str:
     """A wording as a sentence. One that opens in lower case lacks its subject, the user."""
     if wording.startswith("my "):
         owner = {"terse": "", "user": "User's ", "first": "My ", "named": f"{name}'s "}[voice]
@@ -101,11 +112,13 @@ def draw_store(blocks: Sequence[Block], rng: random.Random) -> Store:
     # A user's memories cluster, so most come from one file.
     pool = [block for block in blocks if block.source == source or rng.random() < 0.4]
     rng.shuffle(pool)
-    chosen = list({block.kind: block for block in pool}.values())[: rng.choice((1, 4, 20, 40, 60))]
-    voice = rng.choices(VOICES, (4, 4, 1, 1))[0]
-    rows = []
+    chosen = list({block.kind: block for block in pool}.values())[
+        : rng.choice((1, 2, 4, 20, 40, 60))
+    ]
+    voice = rng.choices(VOICES, (4, 4, 1, 2))[0]
+    name, rows = rng.choice(NAMES[:6]), []
     for block in chosen:
-        history = list(_history(block, voice, rng))
+        history = _history(block, voice, name, rng)
         times = sorted(rng.random() for _ in history)
         rows += [(time, block, *row) for time, row in zip(times, history, strict=True)]
     rows.sort(key=lambda row: row[0])
@@ -117,7 +130,7 @@ def draw_store(blocks: Sequence[Block], rng: random.Random) -> Store:
     return Store([row[3] for row in rows], labels)
 
 
-def _history(block: Block, voice: str, rng: random.Random) -> Iterator[tuple[Line, str]]:
+def _history(block: Block, voice: str, name: str, rng: random.Random) -> list[tuple[Line, str]]:
     first = block.lines[0]
     values = [line for line in block.lines if line.role == VALUE]
     told = [first if rng.random() < 0.6 else rng.choice(values)]
@@ -130,15 +143,19 @@ def _history(block: Block, voice: str, rng: random.Random) -> Iterator[tuple[Lin
         later = [line for line in later if line.role != END and line is not first]
     others = [line for line in block.lines if line.role in (BESIDE, ASIDE)]
     # They are written to hold beside the first value, and may clash with a later one.
-    for line in rng.sample(others, min(len(others), rng.choice((0, 1, 1, 2, 3)))):
+    for line in rng.sample(others, min(len(others), rng.choice((0, 1, 2, 3, 5)))):
         told.insert(rng.randint(0, told.count(told[0]) + (rng.random() < 0.2)), line)
+    # Often the fact that changed was never saved, and only its neighbours are there to be mistaken.
+    if rng.random() < 0.2:
+        told = [line for line in told if line.role != VALUE]
     unused = {id(line): rng.sample(line.wordings, len(line.wordings)) for line in told}
-    for line in told:
-        yield line, voiced(unused[id(line)].pop(), voice)
-    # What is said of somebody else ends nothing of the user's.
-    line = rng.choice(block.lines)
-    if line.wordings[0][0].islower() and rng.random() < (0.5 if voice == "named" else 0.05):
-        yield Line(ASIDE, []), voiced(line.wordings[0], "named", rng.choice(_NAMES[1:]))
+    history = [(line, voiced(unused[id(line)].pop(), voice, name)) for line in told]
+    # What is said of somebody else ends nothing of the user's, nor the other way round.
+    line = rng.choice([line for line in block.lines if line is first or line.role != BESIDE])
+    if line.wordings[0][0].islower() and rng.random() < (0.5 if voice == "named" else 0.15):
+        text = voiced(line.wordings[0], "named", rng.choice([n for n in NAMES if n != name]))
+        history.insert(rng.randint(0, len(history)), (Line(ASIDE, []), text))
+    return history
 
 
 def _label(old: Line, new: Line) -> int:

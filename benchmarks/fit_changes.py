@@ -18,8 +18,10 @@ from benchmarks.change_data import (
     CHANGE,
     COMPATIBLE,
     END,
+    NAMES,
     SCENARIOS,
     VALUE,
+    VOICES,
     Block,
     Store,
     draw_store,
@@ -28,16 +30,17 @@ from benchmarks.change_data import (
     voiced,
 )
 from langmem_tools.embedding import resolve_embedder
+from langmem_tools.embedding.calibration import unit
 from langmem_tools.ranking.change.evidence import Lens, find_pairs, nearest_earlier
 from langmem_tools.ranking.change.judge import WEIGHTS, Network
 
 Embed = Callable[[Sequence[str]], np.ndarray]
 
-KIND_DIMENSIONS = 128
-ROUNDS, FOLDS, STORES_A_FOLD = 3, 4, 40
+KIND_DIMENSIONS = 192
+ROUNDS, FOLDS, STORES_A_FOLD = 5, 3, 48
 NETWORKS, UNITS = 3, 32
 # The scenarios are few, but they alone are whole stores written as such.
-SCENARIO_WEIGHT = 4
+SCENARIO_WEIGHT = 8
 
 
 class Examples(NamedTuple):
@@ -82,52 +85,71 @@ def fit(embed: Embed) -> dict[str, np.ndarray]:
 def fit_lens(blocks: Sequence[Block], embed: Embed) -> Lens:
     """Linear discriminants between the kinds of fact, and a ridge regression for each trait."""
     rows = [
-        (voiced(wording, voice), block.kind, line.role, block.has_one_value)
+        (voiced(wording, voice, NAMES[len(wording) % len(NAMES)]), line.role, block)
         for block in blocks
         for line in block.lines
         for wording in line.wordings
-        for voice in ("terse", "user")
+        for voice in VOICES
     ]
-    texts, kinds, roles, has_one_value = map(np.array, zip(*rows, strict=True))
-    vectors = embed(texts.tolist())
+    vectors = embed([text for text, _, _ in rows])
+    is_named = np.array([text.startswith(tuple(NAMES)) for text, _, _ in rows])
+    roles = np.array([role for _, role, _ in rows])
+    has_one_value = np.array([block.has_one_value for _, _, block in rows])
 
     own = np.isin(roles, (VALUE, CHANGE, END))
-    names, kind = np.unique(kinds[own], return_inverse=True)
-    means = np.array([vectors[own][kind == number].mean(axis=0) for number in range(len(names))])
-    spread, axes = np.linalg.eigh(np.cov((vectors[own] - means[kind]).T))
-    whiten, centre = axes / np.sqrt(spread + spread.mean()), means.mean(axis=0)
+    kinds = np.unique(np.array([block.kind for _, _, block in rows])[own], return_inverse=True)[1]
+    averaging = np.eye(kinds.max() + 1, dtype=np.float32)[kinds].T / np.bincount(kinds)[:, None]
+    means = averaging @ vectors[own]
+    spread, axes = np.linalg.eigh(np.cov((vectors[own] - means[kinds]).T))
+    whiten, centre = axes / np.sqrt(spread + spread.mean() / 2), means.mean(axis=0)
     between = np.linalg.svd((means - centre) @ whiten, full_matrices=False).Vh
     project = whiten @ between[:KIND_DIMENSIONS].T
 
     traits = [
-        Ridge(4).fit(vectors, np.isin(roles, (CHANGE, END))),
-        Ridge(4).fit(vectors, roles == ASIDE),
-        Ridge(4).fit(vectors[roles == VALUE], has_one_value[roles == VALUE]),
+        Ridge(8).fit(vectors, np.isin(roles, (CHANGE, END))),
+        Ridge(8).fit(vectors, roles == ASIDE),
+        Ridge(8).fit(vectors, is_named),
+        Ridge(8).fit(vectors[roles == VALUE], has_one_value[roles == VALUE]),
     ]
-    return Lens(
-        np.column_stack([project, *(trait.coef_ for trait in traits)]).astype(np.float32),
-        np.append(-centre @ project, [trait.intercept_ for trait in traits]).astype(np.float32),
+    arrays = (
+        np.column_stack([project, *(trait.coef_ for trait in traits)]),
+        np.append(-centre @ project, [trait.intercept_ for trait in traits]),
+        unit((means - centre) @ project).T,
+        averaging @ has_one_value[own],
     )
+    return Lens(*(np.ascontiguousarray(array, np.float32) for array in arrays))
 
 
 def drawn_stores(blocks: Sequence[Block], embed: Embed) -> Iterator[tuple[Store, Lens]]:
-    """Stores, each with a lens that has not seen its kinds of fact, as a user's may be unseen."""
+    """Stores, each with a lens that has seen none of its statements and only some of its kinds."""
     rng = random.Random(0)
     kinds = sorted({block.kind for block in blocks})
     for _ in range(ROUNDS):
         rng.shuffle(kinds)
         for fold in range(FOLDS):
             held = set(kinds[fold::FOLDS])
-            lens = fit_lens([block for block in blocks if block.kind not in held], embed)
-            unseen = [block for block in blocks if block.kind in held]
+            halves = [_split(block, rng) for block in blocks if block.kind in held]
+            rest = [block for block in blocks if block.kind not in held]
+            lens = fit_lens([*rest, *(seen for seen, _ in halves)], embed)
             for _ in range(STORES_A_FOLD):
-                yield draw_store(unseen, rng), lens
+                yield draw_store([unseen for _, unseen in halves], rng), lens
+
+
+def _split(block: Block, rng: random.Random) -> tuple[Block, Block]:
+    """The lines that a lens may see, and the others. Those include the first value."""
+    share = rng.choice((0, 0.4, 0.6))
+    rows = {row for row in range(1, block.lines[-1].row + 1) if rng.random() < share}
+    seen = [line for line in block.lines if line.row in rows]
+    unseen = [line for line in block.lines if line.row not in rows]
+    return block._replace(lines=seen), block._replace(lines=unseen)
 
 
 def examples(stores: Iterable[tuple[Store, Lens | None]], embed: Embed) -> Examples:
     """The pairs that the judge would be asked about as each store fills, with their labels."""
     evidence, labels = [], []
     for store, lens in stores:
+        if not store.texts:
+            continue
         vectors = embed(store.texts)
         nearest, cosines = nearest_earlier(vectors @ vectors.T)
         pairs = find_pairs(np.arange(len(vectors)), nearest, cosines, vectors, store.texts, lens)
@@ -143,7 +165,12 @@ def fit_network(examples: Examples) -> Network:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         networks = [
             MLPClassifier(
-                (UNITS,), alpha=0.03, max_iter=25, learning_rate_init=0.003, random_state=seed
+                (UNITS,),
+                alpha=0.06,
+                batch_size=512,
+                max_iter=25,
+                learning_rate_init=0.005,
+                random_state=seed,
             ).fit(*examples)
             for seed in range(NETWORKS)
         ]

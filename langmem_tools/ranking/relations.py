@@ -12,6 +12,7 @@ from langmem_tools.models import MemoryRecord
 from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.change.evidence import find_pairs, nearest_earlier
 from langmem_tools.ranking.change.judge import Judge, load_judge
+from langmem_tools.ranking.change.wording import can_end, can_restate, signals_change
 from langmem_tools.ranking.indexes import Floats, Slots
 
 _MAX_RELATIONS = 3
@@ -122,22 +123,28 @@ def _verdicts(around: _Neighbourhood, judge: Judge) -> Iterator[tuple[int, int, 
         if outdates < judge.may_outdate and restates < judge.restates:
             continue
         old, new = int(pairs.old[at]), int(pairs.new[at])
-        entry, certain = around.entries[old], _are_comparable(records[old], records[new])
-        if certain and restates >= judge.restates and pairs.can_restate[at]:
+        # The judge was fitted on English, and other scripts' vectors all look alike to it.
+        if not _is_in_latin_script(texts[old] + texts[new]):
+            continue
+        entry, wordings = around.entries[old], pairs.wordings[at]
+        comparable = _are_comparable(records[old], records[new])
+        needed = judge.outdates if signals_change(*wordings) else judge.outdates_unsignalled
+        if comparable and restates >= judge.restates and can_restate(*wordings):
             yield new, old, Relation(entry, "restates", restates)
-        elif certain and outdates >= judge.outdates and pairs.can_end[at]:
+        elif comparable and outdates > needed and can_end(*wordings):
             yield new, old, Relation(entry, "outdates", outdates)
         elif outdates >= judge.may_outdate:
             yield new, old, Relation(entry, "may_outdate", outdates)
 
 
+def _is_in_latin_script(text: str) -> bool:
+    return text.isascii() or all(map(is_latin, filter(str.isalpha, text)))
+
+
 def _are_comparable(old: MemoryRecord, new: MemoryRecord) -> bool:
-    """Whether both are statements of the kind that the judge was fitted on, about one thing."""
+    """Whether both are single statements, and their labels do not set them apart."""
     if (old.subject or "").casefold() != (new.subject or "").casefold():
         return False
     if old.topic and new.topic and old.topic != new.topic:
         return False
-    return all(
-        len(text) <= _MAX_STATEMENT_CHARS and all(map(is_latin, filter(str.isalpha, text)))
-        for text in (old.content, new.content)
-    )
+    return max(len(old.content), len(new.content)) <= _MAX_STATEMENT_CHARS

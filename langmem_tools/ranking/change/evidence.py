@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from langmem_tools.embedding.calibration import unit
-from langmem_tools.ranking.change.wording import CUES, can_end, can_restate, compare, read
+from langmem_tools.ranking.change.wording import CUES, Wording, compare, read
 from langmem_tools.ranking.indexes import Floats, Slots
 
 _NEAREST = 16
 _JUDGED = 3
-_TRAITS = 3
+_TRAITS = 4
+_SHARPNESS = 18
 _TOO_FAR = 0.12
 # In a small store the runner-up is weak by chance, so it counts as at least this close.
 _USUAL_RIVAL = 0.2
@@ -19,20 +20,29 @@ _ROWS_ON_ONE_THREAD = 64
 
 
 class Lens(NamedTuple):
-    """A linear map from the built-in model's vectors to what matters for a change.
+    """What the built-in model's vector tells of a fact's kind, such as a home or a job."""
 
-    Its first columns keep a fact's kind (a home, a job) and play down its value. Each of the last
-    three answers a question: does this tell of a change, is it an aside, has it one value?
-    """
-
+    # A linear map that keeps the kind and plays down the value. Its last four columns say whether
+    # the text tells of a change, is an aside, is about a named person, and has one value at a time.
     weights: Floats
     bias: Floats
+    # A column for each kind of fact in the training data, and whether that kind has one value.
+    kinds: Floats
+    has_one_value: Floats
 
-    def __call__(self, vectors: Floats) -> tuple[Floats, Floats]:
-        # Taken row by row, a small product starts no BLAS threads, which would slow the embedder.
-        rows = vectors[:, None] if len(vectors) <= _ROWS_ON_ONE_THREAD else vectors
-        seen = (rows @ self.weights).reshape(len(vectors), -1) + self.bias
-        return unit(seen[:, :-_TRAITS]), seen[:, -_TRAITS:]
+    def __call__(self, vectors: Floats) -> tuple[Floats, Floats, Floats]:
+        """For each vector: its image, its share in each known kind, and its traits."""
+        seen = _product(vectors, self.weights) + self.bias
+        images = unit(seen[:, :-_TRAITS])
+        cosines = _product(images, self.kinds)
+        shares = unit(np.exp(_SHARPNESS * cosines))
+        traits = [seen[:, -_TRAITS:], cosines.max(axis=1), np.vecdot(shares**2, self.has_one_value)]
+        return images, shares, np.column_stack(traits)
+
+
+def _product(rows: Floats, matrix: Floats) -> Floats:
+    # Taken row by row, a small product starts no BLAS threads, which would slow the embedder.
+    return (rows[:, None] @ matrix)[:, 0] if len(rows) <= _ROWS_ON_ONE_THREAD else rows @ matrix
 
 
 class Pairs(NamedTuple):
@@ -41,8 +51,7 @@ class Pairs(NamedTuple):
     old: Slots
     new: Slots
     evidence: Floats
-    can_end: list[bool]
-    can_restate: list[bool]
+    wordings: list[tuple[Wording, Wording]]
 
 
 def nearest_earlier(cosines: Floats) -> tuple[Slots, Floats]:
@@ -68,18 +77,20 @@ def find_pairs(
     lens: Lens | None,
 ) -> Pairs:
     """The few pairs that each new memory makes with its `nearest`, which have these `cosines`."""
-    likeness, traits = cosines, np.zeros((len(vectors), 0), np.float32)
+    likeness, measures, traits = cosines, [cosines], np.zeros((len(vectors), 0), np.float32)
     if lens:
-        kinds, traits = lens(vectors)
-        likeness = 0.3 * cosines + 0.7 * np.vecdot(kinds[nearest], kinds[new, None])
-        likeness[cosines <= -1] = -1
+        *views, traits = lens(vectors)
+        measures += [np.vecdot(view[nearest], view[new, None]) for view in views]
+        likeness = np.where(
+            cosines > -1, 0.15 * cosines + 0.55 * measures[1] + 0.3 * measures[2], -1
+        )
     order = np.argsort(-likeness, axis=1, kind="stable")
     ranked = np.take_along_axis(likeness, order, axis=1)
     rows, ranks = np.nonzero(ranked[:, :_JUDGED] >= _TOO_FAR)
     columns = order[rows, ranks]
     old, new = nearest[rows, columns], new[rows]
     if not len(rows):
-        return Pairs(old, new, np.zeros((0, 0), np.float32), [], [])
+        return Pairs(old, new, np.zeros((0, 0), np.float32), [])
     rivals = np.full((len(rows), _NEAREST), _USUAL_RIVAL)
     rivals[:, : ranked.shape[1]] = np.maximum(ranked[rows], _USUAL_RIVAL)
     own = ranked[rows, ranks]
@@ -89,8 +100,7 @@ def find_pairs(
     cues = np.array([(a.cues, b.cues) for a, b in worded], np.intp)[..., None]
     evidence = np.column_stack(
         [
-            cosines[rows, columns],
-            own,
+            *(measure[rows, columns] for measure in measures),
             ranks == 0,
             own - rivals[np.arange(len(rows)), (ranks == 0).astype(np.intp)],
             own - rivals[:, _JUDGED],
@@ -100,5 +110,4 @@ def find_pairs(
             np.array([compare(a, b) for a, b in worded], np.float32),
         ]
     )
-    ends, twins = [can_end(*pair) for pair in worded], [can_restate(*pair) for pair in worded]
-    return Pairs(old, new, evidence.astype(np.float32), ends, twins)
+    return Pairs(old, new, evidence.astype(np.float32), worded)

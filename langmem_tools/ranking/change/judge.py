@@ -34,6 +34,8 @@ class Judge(NamedTuple):
     lens: Lens | None
     network: Network
     outdates: float
+    # With no signal of change, a second value is often just that: "also ships with UPS".
+    outdates_unsignalled: float
     may_outdate: float
     restates: float
 
@@ -47,6 +49,6 @@ def load_judge(*, built_in: bool) -> Judge:
             return [saved[f"{name}.{field}"].astype(np.float32) for field in fields]
 
         if not built_in:
-            return Judge(None, Network(*arrays("any", Network._fields)), 0.9, 0.15, 0.9)
+            return Judge(None, Network(*arrays("any", Network._fields)), 0.85, 1.0, 0.15, 0.85)
         lens = Lens(*arrays("lens", Lens._fields))
-        return Judge(lens, Network(*arrays("built_in", Network._fields)), 0.75, 0.08, 0.8)
+        return Judge(lens, Network(*arrays("built_in", Network._fields)), 0.5, 0.85, 0.06, 0.65)

@@ -21,24 +21,27 @@ _CUES = {
         no_longer any_more anymore no_more gave_up given_up gone_off called_off broke_up split_up
         after_all for_good got_rid shut_down pulled_out laid_off is_off come_off came_off died
         divorced separated lapsed gone lifted revoked axed binned""",
-    "done": "finished completed complete done fixed resolved passed healed recovered paid_off",
+    "done": "finished completed complete done fixed resolved passed healed recovered paid",
     "present": "now nowadays these_days going_forward since currently henceforth",
     "former": "old previous former previously formerly",
     "start": "new newly started began begun joined just bought got took_up taken_up signed hired",
-    "addition": "also too another second additional added alongside as_well addition extra both",
+    "addition": """also too another second additional added alongside as_well addition extra both
+        still remains continues""",
     "doubt": """might may maybe perhaps could would if whether considering considers thinking
         wondering hoping hopes dreams tempted evaluating comparing toying eyeing curious proposed
-        suggested suggests suggesting recommends debating weighing exploring trying tried trial
+        suggested suggests suggesting recommends debating weighing exploring almost nearly trying tried trial
         looking_at looking_into some_day someday one_day undecided possibly idea yet""",
-    "intent": "will plans planning intends wants_to want_to going_to next applied aiming",
+    "intent": """will plan plans planning intends wants_to want_to going_to about_to next applied
+        aiming soon is_moving am_moving are_moving i'm_moving relocating leaving""",
     "passing": """this_week this_weekend this_month today tonight tomorrow yesterday until while
         temporarily temporary visiting staying borrowing covering on_holiday on_vacation this_once
         for_now last_night""",
-    "past": "used_to grew_up ago originally born childhood teenager as_child once lived worked",
-    "denial": "not no never cannot nor without n't",
+    "past": "used_to grew_up ago originally born childhood teenager as_child lived worked",
+    "denial": "not no never cannot nor without",
     "dislike": "hates hate dislikes dislike avoids avoid refuses detests loathes can't_stand",
     "liking": "likes like loves love enjoys enjoy fan fond keen adores",
     "choice": "prefers prefer preferred favourite favorite rather main primary default usual",
+    "indefinite": "a an some",
     "whole": "all every everything entirely completely fully only",
 }
 _CUES_OF: dict[str, int] = {}
@@ -52,22 +55,31 @@ def _mask(*names: str) -> int:
 
 
 _CHANGES = _mask("change", "amount", "stop")
+_NEWS = _CHANGES | _mask("done", "start", "doubt", "intent", "past")
+_SIGNALS = _CHANGES | _mask("done", "present", "former", "start")
+_LIKING = _mask("liking")
 _UNSETTLED = _mask("doubt", "addition")
+_ELSEWHEN = _mask("intent", "passing", "past")
+_DOUBT, _DENIAL = _mask("doubt"), _mask("denial")
 _NEGATIVE = _mask("denial", "dislike", "stop")
+_LEAVING = _NEGATIVE | _mask("done", "former", "amount")
 
 _PEOPLE = terms("""mother mum mom father dad parents sister brother son daughter wife husband
     girlfriend boyfriend grandma grandpa gran grandmother grandfather aunt uncle cousin niece nephew
     friend colleague coworker teammate neighbour neighbor boss flatmate roommate partner
     kids baby""")
-_CALENDAR = terms("""monday tuesday wednesday thursday friday saturday sunday weekend weekday
+_FIGURES = terms("""monday tuesday wednesday thursday friday saturday sunday weekend weekday
     january february march april june july august september october november december
     spring summer autumn winter morning afternoon evening night noon
-    daily weekly fortnightly monthly yearly twice""")
-_FILLER = frozenset(("the", "a", "an", "user", "user's", "my", "her", "his", "their", "our"))
+    daily weekly fortnightly monthly yearly twice first second third fourth fifth final""")
+_FILLER = frozenset(("the", "user", "user's", "my", "her", "his", "their", "our"))
+_PAST = re.compile(
+    r"was|were|had|did|got|went|took|left|quit|sold|bought|gave|grew|broke|ran|made|came|paid|saw"
+    r"|met|wrote|spent|\w{2,}ed"
+)
 _VERB = re.compile(
-    r"i|i'm|i've|we|s?he|they|is|are|am|was|were|ha[sd]|have|do|did|will|can|must|should|may|might"
-    r"|would|now|no|also|never|always|just|still|go|got|went|took|left|quit|sold|bought|gave|grew"
-    r"|broke|ran|made|cut|put|came|come|live|run|use|\w+n't|\w{2,}ed|\w+[^\Wsui]s"
+    r"i|i'm|i've|we|s?he|they|is|are|am|has|have|do|will|can|must|should|may|might|would|now|no"
+    rf"|also|never|always|just|still|go|cut|put|come|live|run|use|\w+n't|\w+[^\Wsui]s|{_PAST.pattern}"
 )
 _MAX_SUBJECT_WORDS = 5
 
@@ -79,11 +91,14 @@ class Wording(NamedTuple):
     terms: Set[str]
     # What stands before the verb. It is empty when the statement is about the user.
     subject: Set[str]
+    verb: str
     names: Set[str]
     # Numbers, days and months.
     figures: Set[str]
     # A bit for each of `CUES`.
     cues: int
+    # Those that come before any word of change, and so qualify it: "might quit", "has not moved".
+    framing: int
 
 
 class _Word(NamedTuple):
@@ -98,10 +113,11 @@ class _Word(NamedTuple):
 @functools.lru_cache(maxsize=1 << 14)
 def _word(chunk: str) -> _Word:
     plain = chunk.strip('.,;:!?()"“”').replace("’", "'").lower()
-    own = frozenset(terms(chunk))
-    is_figure = any(map(str.isdigit, "".join(own))) or not own.isdisjoint(_CALENDAR)
+    # "The new manager" is the same subject as "the manager".
+    own = frozenset(() if plain == "new" else terms(chunk))
+    is_figure = any(map(str.isdigit, "".join(own))) or not own.isdisjoint(_FIGURES)
     is_name = chunk != chunk.lower() and not is_figure
-    cues = 0 if chunk.startswith("May") else _CUES_OF.get("n't" if "n't" in plain else plain, 0)
+    cues = 0 if chunk.startswith("May") else _cues_of(plain)
     return _Word(plain, own, is_name, is_figure, bool(_VERB.fullmatch(plain)), cues)
 
 
@@ -110,28 +126,39 @@ def read(text: str) -> Wording:
     own: set[str] = set()
     names: set[str] = set()
     figures: set[str] = set()
-    cues, previous = 0, ""
+    cues = framing = _DOUBT if text.endswith("?") else 0
+    previous = ""
     opens_with_name = not text.startswith(("User", "The ", "My "))
     for word in chunks:
         own |= word.terms
+        if word.cues & _CHANGES and _cues_of(previous) & _DENIAL:
+            cues, framing = cues | _DOUBT, framing | _DOUBT
         cues |= word.cues | _CUES_OF.get(f"{previous}_{word.plain}", 0)
+        if not cues & _CHANGES:
+            framing = cues
         if word.is_figure:
             figures |= word.terms
         elif word.is_name and (previous or not opens_with_name):
             names |= word.terms
         previous = word.plain
-    return Wording([word.plain for word in chunks], own, _subject(chunks), names, figures, cues)
+    plain = [word.plain for word in chunks]
+    return Wording(plain, own, *_subject_and_verb(chunks), names, figures, cues, framing)
 
 
-def _subject(chunks: list[_Word]) -> set[str]:
+def _cues_of(word: str) -> int:
+    return _CUES_OF.get("not" if word.endswith("n't") else word, 0)
+
+
+def _subject_and_verb(chunks: list[_Word]) -> tuple[set[str], str]:
     verbs = [at for at, word in enumerate(chunks[: _MAX_SUBJECT_WORDS + 1]) if word.may_be_verb]
     # In "Backups are" and "James lives", only the second of the two is the verb.
     for at in verbs:
         word = chunks[at]
         is_noun = word.terms and word.plain.endswith("s") and at + 1 in verbs
         if not is_noun and not (at and word.is_name):
-            return {term for word in chunks[:at] for term in word.terms}
-    return set()
+            return {term for before in chunks[:at] for term in before.terms}, word.plain
+    # Without a verb it is a label, such as "Note 12", and all of it names its subject.
+    return {term for word in chunks[:_MAX_SUBJECT_WORDS] for term in word.terms if not verbs}, ""
 
 
 def compare(old: Wording, new: Wording) -> tuple[float, ...]:
@@ -170,21 +197,46 @@ def compare(old: Wording, new: Wording) -> tuple[float, ...]:
         not _PEOPLE.isdisjoint(new_only),
         not _PEOPLE.isdisjoint(lost) and not _PEOPLE.isdisjoint(gained),
         _is_reordered(old, new),
+        # What happened once stays true.
+        bool(_PAST.fullmatch(old.verb)),
+        bool(_PAST.fullmatch(new.verb)),
     )
 
 
 def can_end(old: Wording, new: Wording) -> bool:
-    """False when the new statement is about someone else, or only muses or adds."""
+    """False when the new statement is about someone or something else, or only muses or adds."""
     if not _PEOPLE.isdisjoint((new.subject - old.terms) | (old.subject - new.terms)):
         return False
-    return bool(new.cues & _CHANGES) or not new.cues & _UNSETTLED
+    numbers = old.subject & old.figures, new.subject & new.figures
+    if all(numbers) and numbers[0] != numbers[1]:
+        return False
+    # "Moved to Paris" and "was promoted at Acme" keep the very name that the old fact is about.
+    keeps_values = old.names and old.names == new.names and old.figures <= new.figures
+    if keeps_values and not (old.cues ^ new.cues) & _LEAVING and "from" not in new.words:
+        return False
+    # A plan can end a plan, and one trip's dates another's.
+    return not new.framing & (_UNSETTLED | _ELSEWHEN & ~old.cues)
+
+
+def signals_change(old: Wording, new: Wording) -> bool:
+    """Whether more than a different name speaks for a change: a word of change, or a new figure."""
+    if new.cues & _SIGNALS or (old.cues ^ new.cues) & _NEGATIVE:
+        return True
+    return bool(old.figures - new.figures and new.figures - old.figures)
 
 
 def can_restate(old: Wording, new: Wording) -> bool:
-    """False when a figure, a name, a person, a "not" or the order of the words differs."""
+    """False when a figure, a name, a person, a "not" or a single word sets the two apart."""
     lost, gained = old.terms - new.terms, new.terms - old.terms
-    for olds, news in ((old.figures, new.figures), (old.names, new.names), (_PEOPLE, _PEOPLE)):
+    if not _PEOPLE.isdisjoint(lost | gained) or new.cues & ~old.cues & _NEWS:
+        return False
+    for olds, news in ((old.figures, new.figures), (old.names, new.names)):
         if not lost.isdisjoint(olds) and not gained.isdisjoint(news):
+            return False
+    # Vectors hardly tell "enabled" from "disabled", so only a liking may be swapped for another.
+    if len(old.words) == len(new.words):
+        swapped = [(a, b) for a, b in zip(old.words, new.words, strict=True) if a != b]
+        if len(swapped) == 1 and not all(_cues_of(word) & _LIKING for word in swapped[0]):
             return False
     return bool(old.cues & _NEGATIVE) == bool(new.cues & _NEGATIVE) and not _is_reordered(old, new)
 
