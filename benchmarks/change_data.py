@@ -15,8 +15,8 @@ COMPATIBLE, OUTDATES, RESTATES = range(3)
 VALUE, CHANGE, END, BESIDE, ASIDE = "=", ">", "-", "+", "?"
 VOICES = ("terse", "user", "first", "named")
 
-_NAMES = """Maya Jonas Caroline Tunde Alice Rafael Mei James Nadia Pete Bob Sarah Ahmed Olga Kenji Emma
-    Luis Priya Tom Grace Sven Fatima David Chloe Marco Aisha John Hana Carlos Ruth"""
+_NAMES = """Maya Jonas Caroline Tunde Alice Rafael Mei James Nadia Pete Bob Sarah Ahmed Olga
+    Kenji Emma Luis Priya Tom Grace Sven Fatima David Chloe Marco Aisha John Hana Carlos Ruth"""
 NAMES = _NAMES.split()
 _FIRST_PERSON = {"is": "am", "isn't": "am not", "has": "have", "does": "do", "doesn't": "don't"}
 _ADVERB = re.compile(r"(?:(?:now|also|just|always|never|still|only|no longer|\w+ly) )?")

@@ -59,7 +59,7 @@ def test_a_plain_change_outdates(old, new):
     ("old", "new"),
     [
         ("Uses a Nokia phone", "Picked up a Pixel 7 when the old one broke"),
-        ("Works as a vet", "Has begun a post as a lecturer"),
+        ("Works as a librarian", "Has begun a job as a lecturer"),
         ("Pays 640 euros a month in rent", "Pays 710 euros a month in rent"),
         ("Prefers rice to pasta", "Prefers pasta to rice"),
         ("Likes liquorice", "Does not like liquorice"),
@@ -89,8 +89,10 @@ def test_a_less_plain_change_is_at_least_linked(old, new):
         ("Likes rhubarb", "Likes quince"),
         ("The staging server is in Paris", "The production server is in Dublin"),
         ("The electricity bill for March was 84", "The electricity bill for April was 71"),
+        ("The orders service uses PostgreSQL", "The billing service moved to MySQL"),
+        ("Works at Nokia", "Was promoted at Nokia"),
+        ("This is reminder number 7", "This is reminder number 8"),
         ("Locker 12 holds the tents", "Locker 14 holds the ropes"),
-        ("У меня аллергия на орехи", "У меня аллергия на кошек"),
     ],
 )
 def test_what_holds_beside_a_fact_neither_ends_nor_restates_it(old, new):
@@ -102,7 +104,7 @@ def test_what_holds_beside_a_fact_neither_ends_nor_restates_it(old, new):
     [
         ("Is allergic to walnuts", "Has a walnut allergy"),
         ("User has a dog named Rex", "User owns a dog called Rex"),
-        ("Loves gardening", "Really enjoys gardening"),
+        ("Works at Nokia", "Is employed by Nokia"),
     ],
 )
 def test_other_words_for_one_fact_restate_it(old, new):
@@ -136,6 +138,24 @@ def test_a_small_difference_in_meaning_is_no_restatement(old, new):
 def test_another_subject_or_topic_is_never_ended(old, new):
     found = kinds(entries("Moved to Turin", **new), entries("Lives in Bergen", **old))
     assert found == {"Lives in Bergen": "may_outdate"}
+
+
+def test_many_thoughts_on_one_theme_neither_end_nor_restate_each_other():
+    diary = entries(
+        "Lou finds sailing a calming way to escape the pressures of a busy working week",
+        "Lou loves sailing and says that being on the water brings peace and freedom",
+        "Sailing is a big part of Lou's life and helps with stress and self-confidence",
+        "Lou is passionate about sailing and enjoys sharing the experience with friends",
+        "Lou values the sense of adventure and calm that comes from sailing along the coast",
+        "Lou is now keen to help beginners discover the joy and freedom of sailing",
+        "Lou's outlook has changed thanks to sailing, which taught patience and calm",
+    )
+    found = find_relations(diary, Candidates.of([]), BUILT_IN)
+    assert not {relation.kind for own in found for relation in own} & {"outdates", "restates"}
+
+
+def test_another_script_gets_no_verdict():
+    assert verdict("У меня аллергия на орехи", "У меня аллергия на кошек") == "related"
 
 
 def test_a_long_note_is_not_ended_for_one_of_its_facts():
@@ -181,4 +201,4 @@ def test_another_model_is_judged_by_its_cosines_and_the_words():
 
 def test_an_embedder_that_reads_no_meaning_gets_no_verdicts():
     blind = resolve_embedder(lambda texts: [[1.0, len(text) / 100] for text in texts])
-    assert verdict("Lives in Bergen", "Lives in Turin now", blind) in ("related", None)
+    assert verdict("Lives in Bergen", "No longer lives in Bergen", blind) in ("related", None)

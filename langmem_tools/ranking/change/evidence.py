@@ -52,6 +52,8 @@ class Pairs(NamedTuple):
     new: Slots
     evidence: Floats
     wordings: list[tuple[Wording, Wording]]
+    # How much more alike the two are than the new one and its fourth nearest.
+    leads: list[float]
 
 
 def nearest_earlier(cosines: Floats) -> tuple[Slots, Floats]:
@@ -90,10 +92,11 @@ def find_pairs(
     columns = order[rows, ranks]
     old, new = nearest[rows, columns], new[rows]
     if not len(rows):
-        return Pairs(old, new, np.zeros((0, 0), np.float32), [])
+        return Pairs(old, new, np.zeros((0, 0), np.float32), [], [])
     rivals = np.full((len(rows), _NEAREST), _USUAL_RIVAL)
     rivals[:, : ranked.shape[1]] = np.maximum(ranked[rows], _USUAL_RIVAL)
     own = ranked[rows, ranks]
+    leads = own - rivals[:, _JUDGED]
 
     wordings = {row: read(texts[row]) for row in {*old.tolist(), *new.tolist()}}
     worded = [(wordings[a], wordings[b]) for a, b in zip(old.tolist(), new.tolist(), strict=True)]
@@ -103,11 +106,11 @@ def find_pairs(
             *(measure[rows, columns] for measure in measures),
             ranks == 0,
             own - rivals[np.arange(len(rows)), (ranks == 0).astype(np.intp)],
-            own - rivals[:, _JUDGED],
+            leads,
             traits[old],
             traits[new],
             (cues >> np.arange(len(CUES)) & 1).reshape(len(rows), 2 * len(CUES)),
             np.array([compare(a, b) for a, b in worded], np.float32),
         ]
     )
-    return Pairs(old, new, evidence.astype(np.float32), worded)
+    return Pairs(old, new, evidence.astype(np.float32), worded, leads.tolist())

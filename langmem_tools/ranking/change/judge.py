@@ -51,4 +51,4 @@ def load_judge(*, built_in: bool) -> Judge:
         if not built_in:
             return Judge(None, Network(*arrays("any", Network._fields)), 0.85, 1.0, 0.15, 0.85)
         lens = Lens(*arrays("lens", Lens._fields))
-        return Judge(lens, Network(*arrays("built_in", Network._fields)), 0.5, 0.85, 0.06, 0.65)
+        return Judge(lens, Network(*arrays("built_in", Network._fields)), 0.52, 0.85, 0.05, 0.6)

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Set
+from itertools import pairwise
 from typing import NamedTuple
 
 from langmem_tools.language.words import terms
@@ -29,8 +30,9 @@ _CUES = {
         still remains continues""",
     "doubt": """might may maybe perhaps could would if whether considering considers thinking
         wondering hoping hopes dreams tempted evaluating comparing toying eyeing curious proposed
-        suggested suggests suggesting recommends debating weighing exploring almost nearly trying tried trial
-        looking_at looking_into some_day someday one_day undecided possibly idea yet""",
+        suggested suggests suggesting recommends debating weighing exploring almost nearly
+        trying tried trial looking_at looking_into some_day someday one_day undecided possibly
+        idea yet""",
     "intent": """will plan plans planning intends wants_to want_to going_to about_to next applied
         aiming soon is_moving am_moving are_moving i'm_moving relocating leaving""",
     "passing": """this_week this_weekend this_month today tonight tomorrow yesterday until while
@@ -82,6 +84,7 @@ _VERB = re.compile(
     rf"|also|never|always|just|still|go|cut|put|come|live|run|use|\w+n't|\w+[^\Wsui]s|{_PAST.pattern}"
 )
 _MAX_SUBJECT_WORDS = 5
+_MAX_REWORDED = 8
 
 
 class Wording(NamedTuple):
@@ -142,20 +145,23 @@ def read(text: str) -> Wording:
             names |= word.terms
         previous = word.plain
     plain = [word.plain for word in chunks]
-    return Wording(plain, own, *_subject_and_verb(chunks), names, figures, cues, framing)
+    subject_and_verb = _subject_and_verb(
+        chunks, opens_with_noun=text.startswith(("The ", "My ")) and not text.startswith("The user")
+    )
+    return Wording(plain, own, *subject_and_verb, names, figures, cues, framing)
 
 
 def _cues_of(word: str) -> int:
     return _CUES_OF.get("not" if word.endswith("n't") else word, 0)
 
 
-def _subject_and_verb(chunks: list[_Word]) -> tuple[set[str], str]:
+def _subject_and_verb(chunks: list[_Word], *, opens_with_noun: bool) -> tuple[set[str], str]:
     verbs = [at for at, word in enumerate(chunks[: _MAX_SUBJECT_WORDS + 1]) if word.may_be_verb]
     # In "Backups are" and "James lives", only the second of the two is the verb.
     for at in verbs:
         word = chunks[at]
         is_noun = word.terms and word.plain.endswith("s") and at + 1 in verbs
-        if not is_noun and not (at and word.is_name):
+        if not is_noun and not (word.is_name if at else opens_with_noun):
             return {term for before in chunks[:at] for term in before.terms}, word.plain
     # Without a verb it is a label, such as "Note 12", and all of it names its subject.
     return {term for word in chunks[:_MAX_SUBJECT_WORDS] for term in word.terms if not verbs}, ""
@@ -203,11 +209,20 @@ def compare(old: Wording, new: Wording) -> tuple[float, ...]:
     )
 
 
+def differ_widely(old: Wording, new: Wording) -> bool:
+    """Whether both are wordy, and not in the same words, as two entries of a diary are."""
+    return len(old.terms) + len(new.terms) > 13 and len(old.terms ^ new.terms) > 4
+
+
 def can_end(old: Wording, new: Wording) -> bool:
     """False when the new statement is about someone or something else, or only muses or adds."""
-    if not _PEOPLE.isdisjoint((new.subject - old.terms) | (old.subject - new.terms)):
+    old_only, new_only = old.subject - new.terms, new.subject - old.terms
+    if not _PEOPLE.isdisjoint(old_only | new_only):
         return False
-    numbers = old.subject & old.figures, new.subject & new.figures
+    # "The orders service" and "the billing service", or "locker 12" and "locker 14".
+    if old_only and new_only and old.subject & new.subject:
+        return False
+    numbers = _numbering(old), _numbering(new)
     if all(numbers) and numbers[0] != numbers[1]:
         return False
     # "Moved to Paris" and "was promoted at Acme" keep the very name that the old fact is about.
@@ -218,17 +233,28 @@ def can_end(old: Wording, new: Wording) -> bool:
     return not new.framing & (_UNSETTLED | _ELSEWHEN & ~old.cues)
 
 
+def _numbering(wording: Wording) -> Set[str]:
+    """The figures that say which thing is meant, and not what is true of it."""
+    counted = {then for word, then in pairwise(wording.words) if word == "number"}
+    return (wording.subject | counted) & wording.figures
+
+
 def signals_change(old: Wording, new: Wording) -> bool:
     """Whether more than a different name speaks for a change: a word of change, or a new figure."""
     if new.cues & _SIGNALS or (old.cues ^ new.cues) & _NEGATIVE:
         return True
-    return bool(old.figures - new.figures and new.figures - old.figures)
+    differs = old.figures - new.figures and new.figures - old.figures
+    # Told in the past tense, another figure is another occasion.
+    return bool(differs) and not _PAST.fullmatch(new.verb)
 
 
 def can_restate(old: Wording, new: Wording) -> bool:
     """False when a figure, a name, a person, a "not" or a single word sets the two apart."""
     lost, gained = old.terms - new.terms, new.terms - old.terms
     if not _PEOPLE.isdisjoint(lost | gained) or new.cues & ~old.cues & _NEWS:
+        return False
+    # One says much more than the other.
+    if len(gained) > len(old.terms) + 2 or len(lost | gained) > _MAX_REWORDED:
         return False
     for olds, news in ((old.figures, new.figures), (old.names, new.names)):
         if not lost.isdisjoint(olds) and not gained.isdisjoint(news):
