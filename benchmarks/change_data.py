@@ -86,7 +86,7 @@ def read_scenario(path: Path) -> Store:
     return Store([memory["content"] for memory in memories], labels)
 
 
-def voiced(wording: str, voice: str, name: str) -> str:
+def voiced(wording: str, voice: str, name: str = "") -> str:
     """A wording as a sentence. One that opens in lower case lacks its subject, the user."""
     if wording.startswith("my "):
         owner = {"terse": "", "user": "User's ", "first": "My ", "named": f"{name}'s "}[voice]

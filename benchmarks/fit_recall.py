@@ -6,6 +6,7 @@ python -m benchmarks.fit_recall
 import random
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,7 +64,7 @@ def main() -> None:
 
 
 def read_needs() -> list[tuple[list[str], list[str]]]:
-    """Each need's facts and messages. The last has the messages that need nothing."""
+    """Each need's facts and messages. The first need is the diary, and the last is nothing."""
     blocks, needs = read_blocks(), []
     for path in sorted(NEEDS.glob("*.txt")):
         for paragraph in path.read_text(encoding="utf-8").strip().split("\n\n"):
@@ -79,8 +80,9 @@ def read_needs() -> list[tuple[list[str], list[str]]]:
             ]
             facts += [fact for row in rows if row[0] == "=" for fact in row[2:].split(" | ")]
             messages = [text for row in rows if row[0] != "=" for text in row.split(" | ")]
-            needs.append(([voiced(fact, "terse") for fact in facts], messages))
-    return sorted(needs, key=lambda need: not need[0])
+            facts = list(map(voiced, facts, cycle(("terse", "user", "terse"))))
+            needs.append(("appointment" not in kinds, not facts, facts, messages))
+    return [(facts, messages) for *_, facts, messages in sorted(needs)]
 
 
 def fit_needs(embed: Embed) -> Needs:
@@ -94,7 +96,7 @@ def fit_needs(embed: Embed) -> Needs:
         return [model.coef_.astype(np.float32), model.intercept_.astype(np.float32)]
 
     # A message that speaks of a kind of fact has that need too, so some facts stand in as messages.
-    return Needs(*classifier(messages, [some[::6] for some in facts]), *classifier(facts))
+    return Needs(*classifier(messages, [some[::5] for some in facts]), *classifier(facts))
 
 
 def scenario_turns(scenario: Scenario, rng: random.Random) -> Iterator[Turn]:

@@ -73,9 +73,14 @@ def _standing(actor: Actor, holding: Filter) -> list[Entry]:
 def _with_successors(
     actor: Actor, entries: Sequence[Entry], holding: Filter, now: datetime
 ) -> list[Entry]:
-    """These entries, each once, and then what may have outdated any of them."""
+    """These entries, each once, and then what may have outdated a pinned one.
+
+    Nearly all doubts about an instruction or a constraint are false, and would cost a line in
+    every turn. `context` brings the successor when the message touches on either.
+    """
     arranger = Arranger(actor.store, actor.owners(), holding, actor.services.weights, now)
-    later = [new for _, new in arranger.next_in_line(entries) if _may_show(actor, new)]
+    pinned = [entry for entry in entries if entry.record.pinned]
+    later = [new for _, new in arranger.next_in_line(pinned) if _may_show(actor, new)]
     return one_for_each_fact([*entries, *later])
 
 

@@ -23,11 +23,11 @@ from langmem_tools.ranking.recall.model import Model, load_model
 from langmem_tools.ranking.search import Scored
 
 # The chance of being needed from which a memory is shown. It trades misses for noise.
-NEEDED = 0.1
+NEEDED = 0.075
 # A close match that is this near the best is shown whatever the model makes of it.
 _NEAR_BEST = 0.85
-# The similarity that a memory counts as having when it is surely needed, though only implied.
-_IMPLIED = 0.6
+# How far towards 1 a memory's similarity is lifted when it is surely needed.
+_LIFT = 0.7
 _RUNNERS_UP = 15
 _VERSIONS_SHOWN = 2
 
@@ -104,7 +104,9 @@ def _selected(
         if is_needed[at] or len(runners_up) < spare:
             entry, match = pool.entries[at], float(pool.match[at])
             if not search.min_confidence or search.passes(search.score(entry, match)):
-                scored = search.score(entry, max(match, _IMPLIED * float(chances[at])))
+                scored = search.score(
+                    entry, match + (1 - match) * _LIFT * float(chances[at]) ** 0.5
+                )
                 (needed if is_needed[at] else runners_up).append(scored)
     return needed, runners_up
 

@@ -1,6 +1,7 @@
 import pytest
 
 from langmem_tools import InvalidInputError, MemoryEngine
+from langmem_tools.langchain import MemoryToolkit
 from tests.support import contents
 
 BRIEF, NUTS = "Answer briefly", "Is allergic to peanuts"
@@ -60,7 +61,7 @@ def test_over_budget_relevance_decides_and_the_block_says_so(memory):
     assert memory.save_conversation([("user", block.text)]) == []
 
 
-def test_a_constraint_in_doubt_comes_with_what_may_have_ended_it(ann, clock):
+def test_a_pin_in_doubt_comes_with_what_may_have_ended_it(ann, clock):
     ann.save("Lives in Manchester", pinned=True)
     clock.advance(days=30)
     assert ann.save("Moved to Edinburgh").linked
@@ -71,3 +72,12 @@ def test_a_constraint_in_doubt_comes_with_what_may_have_ended_it(ann, clock):
 def test_bad_arguments(arguments):
     with MemoryEngine(":memory:") as memory, pytest.raises(InvalidInputError):
         memory.profile(**arguments)
+
+
+def test_the_context_tool_shows_the_profile_and_repeats_nothing(memory):
+    memory.save(BRIEF, type="instruction")
+    memory.save(NUTS, type="constraint")
+    memory.save("Loves peanut-free satay")
+    (tool,) = MemoryToolkit(memory, tools=["context"]).get_tools()
+    reply = tool.invoke({"query": "peanuts"})
+    assert [reply.count(text) for text in (BRIEF, NUTS, "satay")] == [1, 1, 1]

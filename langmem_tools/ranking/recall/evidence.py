@@ -7,12 +7,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from langmem_tools.domain.entry import Entry
+from langmem_tools.domain.validation import fold
 from langmem_tools.embedding import unit
+from langmem_tools.language.due import PLANNED_TYPES
 from langmem_tools.ranking import fitted
 from langmem_tools.ranking.candidates import Candidates
-from langmem_tools.ranking.indexes import Floats, Slots
+from langmem_tools.ranking.change.judge import load_judge
+from langmem_tools.ranking.indexes import Floats
 from langmem_tools.ranking.recall.message import THREAD_WEIGHT, Message
 from langmem_tools.ranking.recall.model import Needs
 from langmem_tools.ranking.search import highest
@@ -26,6 +30,7 @@ _BY_EACH_SIGNAL = 12
 # The model has seen no larger store, so it takes a larger one for this size.
 _LARGEST_STORE = 80
 _LONGEST_MESSAGE = 20
+_DAY, _DAYS_SOON = 86_400, 30
 
 _CUES = [
     re.compile(pattern, re.IGNORECASE)
@@ -50,28 +55,19 @@ def gather(
     message: Message, candidates: Sequence[Candidates], needs: Needs | None, closest: int = 0
 ) -> Pool:
     """The best candidates by each signal, and the `closest` matches. There must be some."""
-    query, passage = message.alone, message.alone.passages[0]
-    thread = message.thread or passage
-    calibration = query.calibration
+    passage, calibration = message.alone.passages[0], message.alone.calibration
     mask = np.concatenate([some.mask for some in candidates])
-
-    def cosines(vector: Floats) -> Floats:
-        return np.concatenate([some.cosines(vector) for some in candidates]) + calibration.allowance
-
-    own = in_thread = np.concatenate(own_matches(query, candidates, fitted.SEARCH))
-    if message.thread:
-        whole = replace(query, passages=[thread])
-        in_thread = np.concatenate(own_matches(whole, candidates, fitted.SEARCH))
-    leader = _entries(candidates, [int(np.where(mask, own + in_thread, -1).argmax())])
-    signals = [own, in_thread, cosines(calibration.direction(_vectors(leader)[0]))]
-    if needs:
-        implied = cosines(needs.direction(passage.encoded.vector))
-        in_turn = cosines(needs.direction(thread.encoded.vector)) if message.thread else implied
-        signals += [implied, in_turn]
-    is_due_then = _due_in_named_period(message, candidates) & mask
+    signals = _signals(message, candidates, mask, needs)
+    own, in_thread = signals[:2]
+    due = np.concatenate([some.column("due") for some in candidates])
+    days_away = np.where(mask, due - message.now.timestamp(), np.inf) / _DAY
+    soonness = np.where(days_away > -1, np.exp(-days_away.clip(0) / _DAYS_SOON), 0)
+    is_due_then = _in_named_period(message, due) & mask
     best = [highest(np.where(mask, signal, -np.inf), _BY_EACH_SIGNAL) for signal in signals]
     close = highest(own, closest) if closest else best[0]
-    best += [close[own[close] >= CLOSE], np.flatnonzero(is_due_then)[-_BY_EACH_SIGNAL:]]
+    soon = highest(soonness, _BY_EACH_SIGNAL)
+    best += [close[own[close] >= CLOSE], soon[soonness[soon] > 0]]
+    best += [np.flatnonzero(is_due_then)[-_BY_EACH_SIGNAL:]]
     slots = np.unique(np.concatenate(best))
     slots = slots[mask[slots]]
 
@@ -79,30 +75,101 @@ def gather(
     vectors = _vectors(entries)
     vocabulary = Vocabulary(passage.terms, candidates)
     words = np.concatenate([vocabulary.coverage(passage.terms, some) for some in candidates])
-    ranked = [signal[slots] for signal in signals]
-    ranked += [np.vecdot(vectors, calibration.direction(passage.encoded.vector)), words[slots]]
+    meaning = np.vecdot(vectors, calibration.direction(passage.encoded.vector))
     alike = np.vecdot(calibration.direction(vectors)[:, None], vectors) + calibration.allowance
-    about_message = _about_message(message, sum(some.size for some in candidates))
-    likenesses = [alike]
+    kin = _Kin(entries, message.alone.about_past)
+    size = sum(some.size for some in candidates)
+    by_needs = (
+        _by_needs(message, needs, vectors, kin, in_thread[slots], soonness[slots]) if needs else []
+    )
+    columns: list[ArrayLike] = [
+        *(_standing(signal[slots]) for signal in (*signals, words)),
+        _standing(meaning + calibration.allowance),
+        kin.likeness(alike, in_thread[slots]),
+        kin.likeness(kin.ties(), in_thread[slots]),
+        is_due_then[slots],
+        [_about_memory(entry, message) for entry in entries],
+        np.tile(_about_message(message, size), (len(entries), 1)),
+        soonness[slots],
+        *by_needs,
+    ]
+    match = np.maximum(own, THREAD_WEIGHT * in_thread)[slots]
+    return Pool(entries, np.column_stack(columns).astype(np.float32), match)
+
+
+def _signals(
+    message: Message, candidates: Sequence[Candidates], mask: Mask, needs: Needs | None
+) -> list[Floats]:
+    """Every slot's match with the message, the thread, the best match and the needs of each."""
+    query, thread, calibration = message.alone, message.thread, message.alone.calibration
+
+    def cosines(vector: Floats) -> Floats:
+        return np.concatenate([some.cosines(vector) for some in candidates]) + calibration.allowance
+
+    own = in_thread = np.concatenate(own_matches(query, candidates, fitted.SEARCH))
+    if thread:
+        whole = replace(query, passages=[thread])
+        in_thread = np.concatenate(own_matches(whole, candidates, fitted.SEARCH))
+    leader = _entries(candidates, [int(np.where(mask, own + in_thread, -1).argmax())])
+    signals = [own, in_thread, cosines(calibration.direction(_vectors(leader)[0]))]
     if needs:
-        met = needs.met_by(vectors)
-        asked = [needs.of_message(one.encoded.vector) for one in (passage, thread)]
-        ranked += [np.sqrt(np.vecdot(met, shares[:-1])) for shares in asked]
-        ranked.append(_closest_word(message, vectors))
-        about_message += [asked[0][-1], asked[1][-1], asked[0][:-1].max()]
-        likenesses.append(np.vecdot(np.sqrt(met)[:, None], np.sqrt(met)))
-    evidence = np.column_stack(
-        [
-            *(column for signal in ranked for column in _standing(signal)),
-            *(c for pairs in likenesses for c in _kinship(entries, pairs, in_thread[slots])),
-            is_due_then[slots],
-            [_about_memory(entry, message) for entry in entries],
-            np.tile(about_message, (len(entries), 1)),
-        ]
+        implied = cosines(needs.direction(query.passages[0].encoded.vector))
+        signals += [implied, cosines(needs.direction(thread.encoded.vector)) if thread else implied]
+    return signals
+
+
+class _Kin:
+    """Compares a pool's memories with each other.
+
+    What took a match's place may share no word with the message, and no link may lead to it.
+    """
+
+    def __init__(self, entries: Sequence[Entry], about_past: bool) -> None:
+        self._entries, self._about_past = entries, about_past
+        times = np.array([entry.record.valid_from.timestamp() for entry in entries])
+        self._is_after = times[:, None] > times
+
+    def likeness(self, pairs: Floats, match: Floats) -> Floats:
+        """How like an earlier match each is, how like a later one, and that if the past is meant."""
+        weighted = pairs * (match.clip(0) / max(float(match.max()), 1e-6)) ** 2
+        earlier, later = ((weighted * at).max(axis=1) for at in (self._is_after, self._is_after.T))
+        return np.column_stack([earlier, later, later * self._about_past])
+
+    def ties(self) -> Floats:
+        """1 for each pair of which one took the other's place, or may have."""
+        places = {entry.record.id: at for at, entry in enumerate(self._entries)}
+        tied = np.zeros((len(self._entries),) * 2, np.float32)
+        for at, entry in enumerate(self._entries):
+            ids = (*entry.links.may_outdate, entry.record.superseded_by)
+            others = [places[id] for id in ids if id in places]
+            tied[at, others] = tied[others, at] = 1
+        return tied
+
+
+def _by_needs(
+    message: Message, needs: Needs, vectors: Floats, kin: _Kin, match: Floats, soonness: Floats
+) -> list[Floats]:
+    """The evidence that only the built-in model's vectors can give."""
+    passage = message.alone.passages[0]
+    met = needs.met_by(vectors)
+    alone, in_thread = (
+        needs.of_message(p.encoded.vector) for p in (passage, message.thread or passage)
     )
-    return Pool(
-        entries, evidence.astype(np.float32), np.maximum(own, THREAD_WEIGHT * in_thread)[slots]
-    )
+    meets = [np.sqrt(np.vecdot(met, asked[:-1])) for asked in (alone, in_thread)]
+    same_need = np.vecdot(np.sqrt(met)[:, None], np.sqrt(met))
+    lens = load_judge(built_in=True).lens
+    assert lens is not None
+    kinds, _, traits = lens(vectors)
+    same_kind = np.vecdot(kinds[:, None], kinds)
+    return [
+        *map(_standing, [*meets, _closest_word(message, vectors)]),
+        kin.likeness(same_need, match),
+        kin.likeness(same_kind, match),
+        kin.likeness(same_kind, match + meets[1]),
+        traits,
+        np.sqrt(soonness * alone[0]),
+        np.tile([alone[-1], in_thread[-1], alone[:-1].max()], (len(vectors), 1)),
+    ]
 
 
 def _entries(candidates: Sequence[Candidates], slots: Iterable[int]) -> list[Entry]:
@@ -116,29 +183,17 @@ def _vectors(entries: Sequence[Entry]) -> Floats:
     return np.array([entry.embedding.vectors[0] for entry in entries], np.float32)
 
 
-def _due_in_named_period(message: Message, candidates: Sequence[Candidates]) -> Mask:
-    due = np.concatenate([some.column("due") for some in candidates])
+def _in_named_period(message: Message, due: Floats) -> Mask:
     within = np.zeros(len(due), np.bool_)
     for period in message.periods:
         within |= (due >= period.start.timestamp()) & (due < period.end.timestamp())
     return within
 
 
-def _standing(signal: Floats) -> list[Floats]:
+def _standing(signal: Floats) -> Floats:
     """A signal, how far it is behind the best, and a measure of its rank."""
-    ahead: Slots = (signal[:, None] < signal).sum(axis=1)
-    return [signal, signal - signal.max(), (signal > 0) / (1 + ahead).astype(np.float32)]
-
-
-def _kinship(entries: Sequence[Entry], likeness: Floats, match: Floats) -> list[Floats]:
-    """How like an earlier match each memory is, and how like a later one.
-
-    What took a match's place may share no word with the message, and no link may lead to it.
-    """
-    times = np.array([entry.record.valid_from.timestamp() for entry in entries])
-    weighted = likeness * (match / max(float(match.max()), 1e-6)) ** 2
-    earlier, later = times[:, None] > times, times[:, None] < times
-    return [(weighted * earlier).max(axis=1), (weighted * later).max(axis=1)]
+    ahead = (signal[:, None] < signal).sum(axis=1)
+    return np.column_stack([signal, signal - signal.max(), (signal > 0) / (1 + ahead)])
 
 
 def _closest_word(message: Message, vectors: Floats) -> Floats:
@@ -155,11 +210,14 @@ def _closest_word(message: Message, vectors: Floats) -> Floats:
 def _about_memory(entry: Entry, message: Message) -> list[float]:
     record, has_ended = entry.record, entry.has_ended(message.now)
     is_ahead = record.due_at is not None and record.due_at >= message.now
+    is_plan = fold(record.type) in PLANNED_TYPES
     return [
         has_ended and record.superseded_by is not None,
         has_ended and record.superseded_by is None,
         has_ended and message.alone.about_past,
         is_ahead,
+        record.due_at is not None and not is_ahead and not has_ended,
+        is_plan and not has_ended and bool(message.periods or message.alone.coming),
         bool(entry.links.may_outdate),
     ]
 

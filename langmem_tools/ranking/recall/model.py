@@ -15,8 +15,8 @@ WEIGHTS = Path(__file__).with_name("weights.npz")
 class Needs(NamedTuple):
     """Two classifiers of the built-in model's vectors, over needs such as a home town or a diet.
 
-    One says which need a message has, and its last class is none. The other says which a memory
-    meets.
+    One says which need a message has: its first class is the diary, and its last is none. The
+    other says which a memory meets.
     """
 
     asking: Floats
