@@ -79,7 +79,9 @@ def _check_case(case: object) -> Case:
 
 
 def _names(key: str, value: object) -> list[str]:
-    names = list(value) if isinstance(value, list | tuple | set) else [value] if value else []
+    names: list[Any] = (
+        list(value) if isinstance(value, list | tuple | set) else [value] if value else []
+    )
     if not all(isinstance(name, str) and name.strip() for name in names):
         raise InvalidInputError(f"`{key}` must list memories, each by its id or by words in it.")
     return [name.strip() for name in names]

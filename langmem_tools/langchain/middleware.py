@@ -27,6 +27,7 @@ from langmem_tools.langchain.identity import CallIds, TrustedCallers, thread_id
 from langmem_tools.langchain.toolkit import MemoryTool
 from langmem_tools.models import ContextBlock
 from langmem_tools.tools import Reply, Toolbox, ToolOptions
+from langmem_tools.tools.configurable import Configurable
 
 logger = logging.getLogger("langmem_tools")
 
@@ -38,7 +39,7 @@ class _State(AgentState[Any]):
     langmem_threads: NotRequired[Annotated[dict[str, Thread], PrivateStateAttr, operator.or_]]
 
 
-class MemoryMiddleware(AgentMiddleware[_State, Any]):
+class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
     """Adds the memory tools, and shows the model what is remembered about each turn.
 
     A thread's first turn has its memories in the system prompt. Later turns add what is new before

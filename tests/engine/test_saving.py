@@ -34,6 +34,7 @@ def test_every_field_comes_back(ann, clock):
         "created_at": made,
         "updated_at": made,
         "expires_at": clock.now + timedelta(seconds=60),
+        "paused_expiry": None,
         "last_accessed_at": None,
         "access_count": 0,
         "confirmations": 0,

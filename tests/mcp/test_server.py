@@ -12,6 +12,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.types import Implementation
 
 from langmem_tools import ConfigurationError, MemoryEngine
+from langmem_tools.agent.workspace import repository_of
 from langmem_tools.mcp import create_server
 from langmem_tools.tools import TOOL_NAMES, Toolbox
 from tests.support import ROOT
@@ -156,5 +157,5 @@ async def test_the_client_configurations_start_a_server_for_the_default_user():
     async with Client(stdio(*arguments), client_info=EDITOR) as client:
         assert len((await client.list_tools()).tools) == len(TOOL_NAMES)
         await client.call_tool("save_memory", {"content": "Likes tea"})
-    with MemoryEngine() as memory:
+    with MemoryEngine(workspace_id=repository_of(Path.cwd())) as memory:
         assert [(r.content, r.source) for r in memory.list_memories()] == [("Likes tea", "editor")]

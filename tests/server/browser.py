@@ -7,6 +7,9 @@ from playwright.sync_api import sync_playwright
 
 _NAMES = ["chromium", "chromium-browser", "google-chrome"]
 
+# Far from UTC, so that a date in the wrong zone shows.
+BROWSER_ZONE = "Asia/Tokyo"
+
 
 @contextmanager
 def chromium():

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from langmem_tools import MemoryEngine
 from langmem_tools.server import Tokens, create_app
-from tests.server.browser import chromium
+from tests.server.browser import BROWSER_ZONE, chromium
 from tests.server.support import client, serving
 
 expect.set_options(timeout=20_000)
@@ -71,7 +71,7 @@ def browser():
 def page(browser, site):
     """A page that must raise no error, and ask for nothing but the server's own addresses."""
     errors, urls = [], []
-    with browser.new_context(locale="en-GB", timezone_id="Asia/Tokyo") as context:
+    with browser.new_context(locale="en-GB", timezone_id=BROWSER_ZONE) as context:
         page = context.new_page()
         page.on("pageerror", lambda error: errors.append(error))
         page.on("request", lambda request: urls.append(request.url))

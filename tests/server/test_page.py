@@ -4,7 +4,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.server.browser import ask, click, texts
+from tests.server.browser import BROWSER_ZONE, ask, click, texts
 from tests.support import contents
 
 
@@ -60,7 +60,7 @@ def test_the_list_is_paged_and_filtered(page, visit, memory):
 def test_search_and_context_show_the_engines_figures_and_are_no_use(page, visit, memory):
     memory.save_many(["Is allergic to peanuts", "Drives a red car"])
     match = memory.search("peanut allergy", touch=False)[0]
-    block = memory.context("peanut allergy", touch=False)
+    block = memory.bind(timezone=BROWSER_ZONE).context("peanut allergy", touch=False)
     visit()
     page.get_by_role("searchbox").fill("peanut allergy")
     for part in ("confidence", "similarity", "recency", "frequency"):
@@ -275,4 +275,4 @@ def test_context_shows_the_profile_too(page, visit, memory):
     memory.save("Answer briefly", type="instruction")
     visit()
     ask(page, "Context", "What is the capital of Peru?")
-    expect(page.locator("pre").last).to_have_text(memory.profile().text)
+    expect(page.locator("pre").last).to_have_text(memory.bind(timezone=BROWSER_ZONE).profile().text)

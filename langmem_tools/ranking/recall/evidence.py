@@ -130,7 +130,7 @@ class _Kin:
         self._is_after = times[:, None] > times
 
     def likeness(self, pairs: Floats, match: Floats) -> Floats:
-        """How like an earlier match each is, how like a later one, and that if the past is meant."""
+        """How like an earlier match each is, how like a later one, and that for the past."""
         weighted = pairs * (match.clip(0) / max(float(match.max()), 1e-6)) ** 2
         earlier, later = ((weighted * at).max(axis=1) for at in (self._is_after, self._is_after.T))
         return np.column_stack([earlier, later, later * self._about_past])
