@@ -38,6 +38,7 @@ class Block(NamedTuple):
     source: str
     lines: list[Line]
     has_one_value: bool
+    messages: list[str]
 
 
 class Store(NamedTuple):
@@ -52,6 +53,8 @@ def read_blocks() -> list[Block]:
     for path in sorted(KINDS.glob("*.txt")):
         for paragraph in path.read_text(encoding="utf-8").strip().split("\n\n"):
             title, *rows = paragraph.splitlines()
+            asking = [text for row in rows if row[0] == "@" for text in row[2:].split(" | ")]
+            rows = [row for row in rows if row[0] != "@"]
             marked = [row if row[1] == " " and row[0] in ">-+?" else f"= {row}" for row in rows]
             lines = [
                 Line(row[0], text.split(" | "), number)
@@ -59,7 +62,7 @@ def read_blocks() -> list[Block]:
                 for text in _filled(row[2:])
             ]
             has_one_value = any(line.role in (VALUE, CHANGE) for line in lines[1:])
-            blocks.append(Block(title.strip("[]"), path.stem, lines, has_one_value))
+            blocks.append(Block(title.strip("[]"), path.stem, lines, has_one_value, asking))
     return blocks
 
 

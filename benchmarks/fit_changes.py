@@ -4,14 +4,11 @@ python -m benchmarks.fit_changes
 """
 
 import random
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
-from sklearn.neural_network import MLPClassifier
 
 from benchmarks.change_data import (
     ASIDE,
@@ -29,12 +26,11 @@ from benchmarks.change_data import (
     read_scenario,
     voiced,
 )
-from langmem_tools.embedding import resolve_embedder
+from benchmarks.fitting import Embed, fit_network, remembering_embedder
 from langmem_tools.embedding.calibration import unit
 from langmem_tools.ranking.change.evidence import Lens, find_pairs, nearest_earlier
-from langmem_tools.ranking.change.judge import WEIGHTS, Network
-
-Embed = Callable[[Sequence[str]], np.ndarray]
+from langmem_tools.ranking.change.judge import WEIGHTS
+from langmem_tools.ranking.network import Network, save_parts
 
 KIND_DIMENSIONS = 192
 ROUNDS, FOLDS, STORES_A_FOLD = 5, 3, 48
@@ -49,36 +45,18 @@ class Examples(NamedTuple):
 
 
 def main() -> None:
-    np.savez_compressed(WEIGHTS, **fit(remembering_embedder()))
-    print(f"Wrote {WEIGHTS}")
+    save_parts(WEIGHTS, fit(remembering_embedder()))
 
 
-def remembering_embedder() -> Embed:
-    embedder, known = resolve_embedder(None), {}
-
-    def embed(texts: Sequence[str]) -> np.ndarray:
-        # One at a time, as a save does: the quantised model's vectors vary with their batch.
-        for text in set(texts) - known.keys():
-            known[text] = embedder.embed_memories([text])[0].vectors[0]
-        return np.array([known[text] for text in texts], np.float32)
-
-    return embed
-
-
-def fit(embed: Embed) -> dict[str, np.ndarray]:
+def fit(embed: Embed) -> dict[str, NamedTuple]:
     blocks = read_blocks()
     lens = fit_lens(blocks, embed)
     scenarios = [(read_scenario(path), lens) for path in sorted(SCENARIOS.glob("*.json"))]
     stores = [*drawn_stores(blocks, embed), *scenarios * SCENARIO_WEIGHT]
-    parts = {
-        "lens": lens,
-        "built_in": fit_network(examples(stores, embed)),
-        "any": fit_network(examples([(store, None) for store, _ in stores], embed)),
-    }
     return {
-        f"{name}.{field}": array.astype(np.float16)
-        for name, part in parts.items()
-        for field, array in part._asdict().items()
+        "lens": lens,
+        "built_in": fit_judge(examples(stores, embed)),
+        "any": fit_judge(examples([(store, None) for store, _ in stores], embed)),
     }
 
 
@@ -160,26 +138,9 @@ def examples(stores: Iterable[tuple[Store, Lens | None]], embed: Embed) -> Examp
     return Examples(np.array(evidence), np.array(labels))
 
 
-def fit_network(examples: Examples) -> Network:
-    """Several small networks side by side, as one that averages their scores."""
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        networks = [
-            MLPClassifier(
-                (UNITS,),
-                alpha=0.06,
-                batch_size=512,
-                max_iter=25,
-                learning_rate_init=0.005,
-                random_state=seed,
-            ).fit(*examples)
-            for seed in range(NETWORKS)
-        ]
-    return Network(
-        np.hstack([network.coefs_[0] for network in networks]),
-        np.hstack([network.intercepts_[0] for network in networks]),
-        np.vstack([network.coefs_[1] for network in networks]) / NETWORKS,
-        np.mean([network.intercepts_[1] for network in networks], axis=0),
-    )
+def fit_judge(examples: Examples) -> Network:
+    options = {"alpha": 0.06, "batch_size": 512, "max_iter": 25, "learning_rate_init": 0.005}
+    return fit_network(*examples, networks=NETWORKS, units=UNITS, least_spread=1, **options)
 
 
 if __name__ == "__main__":

@@ -4,39 +4,37 @@ python -m benchmarks.fit_forget
 """
 
 import argparse
-import math
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
+from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
-from sklearn.neural_network import MLPClassifier
 
+from benchmarks.candidates import NOW, candidates_of_texts
 from benchmarks.data import OWN_CASES, Cases, judge_forget, read_cases
-from benchmarks.shelves import NOW, shelve_texts
+from benchmarks.fitting import fit_network
 from langmem_tools.embedding import Calibration, Embedder, Encoded, resolve_embedder
 from langmem_tools.ranking.forget import Request, match_request, parse_request
 from langmem_tools.ranking.forget.conflicts import conflicts
 from langmem_tools.ranking.forget.evidence import Evidence
 from langmem_tools.ranking.forget.judge import CONTENDERS, SURE
 from langmem_tools.ranking.forget.model import (
+    WEIGHTS,
     Model,
-    Network,
     WordModel,
     describe_words,
-    weights_file,
 )
 from langmem_tools.ranking.forget.shortlist import Search
 from langmem_tools.ranking.forget.wording import Wording
 from langmem_tools.ranking.indexes import Floats
+from langmem_tools.ranking.network import Network, save_parts
 from langmem_tools.ranking.table import Mask
 
 FOLDS = 5
-NETWORKS_AVERAGED = 5
+NETWORKS, UNITS = 5, 32
 MIN_STORES_OF_A_STEM = 4
 # The fitted probabilities that are scaled to the default threshold, chosen from the figures on
 # stores left out. Other embedders get a higher bar, since the fit has seen none of their vectors.
@@ -75,7 +73,7 @@ class Store:
 
     def __init__(self, cases: Cases, embedder: Embedder) -> None:
         self.memories, self.ids = cases.memories, np.array(list(cases.memories))
-        (self.candidates,) = shelve_texts(cases.memories.values(), embedder)
+        (self.candidates,) = candidates_of_texts(cases.memories.values(), embedder)
         self.cases = [(case, parse_request(case["query"], embedder, NOW)) for case in cases.forget]
         # Exact texts and lists never reach the networks whole.
         self.judged = [
@@ -156,29 +154,17 @@ def fit_words(stores: Sequence[Store]) -> WordModel:
     return WordModel(stems, np.append(fit.coef_, fit.intercept_).astype(np.float32))
 
 
-def fit_network(examples: Sequence[Example], sure: float) -> Network:
-    """Several small networks as one wide one, which gives `SURE` where they give `sure`."""
-    evidence, named, weights = map(np.array, zip(*examples, strict=True))
-    mean, spread = evidence.mean(axis=0), evidence.std(axis=0)
-    spread[spread < 1e-6] = np.inf
-    fits = [
-        MLPClassifier((32,), alpha=0.3, learning_rate_init=0.004, max_iter=30, random_state=seed)
-        for seed in range(NETWORKS_AVERAGED)
-    ]
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Stopped early.
-        for fit in fits:
-            fit.fit((evidence - mean) / spread, named, sample_weight=weights)
-    hidden = np.hstack([fit.coefs_[0] for fit in fits]) / spread[:, None]
-    hidden_bias = np.concatenate([fit.intercepts_[0] for fit in fits]) - mean @ hidden
-    output = np.vstack([fit.coefs_[1] for fit in fits]) / len(fits)
-    bias = np.mean([fit.intercepts_[1] for fit in fits]) + _logit(SURE) - _logit(sure)
-    layers = np.vstack([hidden, hidden_bias]), np.append(output, bias)
-    return Network(*(layer.astype(np.float32) for layer in layers))
+def fit_judge(examples: Sequence[Example], sure: float) -> Network:
+    """A network that gives `SURE` where the fit gives `sure`."""
+    options = {"alpha": 0.3, "learning_rate_init": 0.004, "max_iter": 30, "least_spread": 0.02}
+    columns = map(np.array, zip(*examples, strict=True))
+    network = fit_network(*columns, networks=NETWORKS, units=UNITS, **options)
+    return network._replace(output_bias=network.output_bias + logit(SURE) - logit(sure))
 
 
 def fit_model(stores: Sequence[Store], words: WordModel, *, built_in: bool) -> Model:
-    first = fit_network([e for store in stores for e in store.firsts], SURE_OF_FIRST[built_in])
-    second = fit_network([e for store in stores for e in store.seconds], SURE_OF_SECOND)
+    first = fit_judge([e for store in stores for e in store.firsts], SURE_OF_FIRST[built_in])
+    second = fit_judge([e for store in stores for e in store.seconds], SURE_OF_SECOND)
     return Model(words, first, second)
 
 
@@ -186,7 +172,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--validate", action="store_true", help="also score stores left out")
     arguments = parser.parse_args()
-    for built_in in (True, False):
+    parts = {}
+    for name, built_in in (("built_in", True), ("any", False)):
         embedder = Remembering(tokens=built_in)
         stores = [Store(cases, embedder) for cases in read_cases(OWN_CASES)]
         folds = [stores[start::FOLDS] for start in range(FOLDS)]
@@ -197,8 +184,7 @@ def main() -> None:
             for store in fold:
                 store.collect_examples(words)
         model = fit_model(stores, fit_words(stores), built_in=built_in)
-        np.savez_compressed(weights_file(built_in=built_in), *chain(*model))
-        print(f"Wrote {weights_file(built_in=built_in).name}")
+        parts |= {f"{name}.{part}": arrays for part, arrays in model._asdict().items()}
         if arguments.validate:
             verdicts = defaultdict(list)
             for fold, rest, words in zip(folds, others, word_models, strict=True):
@@ -207,11 +193,8 @@ def main() -> None:
                     verdicts[kind].append(verdict)
             for kind, some in (verdicts | {"all": [*chain(*verdicts.values())]}).items():
                 right, wrongful = np.mean(some, axis=0)
-                print(f"  {kind}: {right:.1%} right and {wrongful:.1%} wrongful of {len(some)}")
-
-
-def _logit(probability: float) -> float:
-    return math.log(probability / (1 - probability))
+                print(f"{name}, {kind}: {right:.1%} right, {wrongful:.1%} wrongful, of {len(some)}")
+    save_parts(WEIGHTS, parts)
 
 
 if __name__ == "__main__":

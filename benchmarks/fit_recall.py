@@ -4,20 +4,17 @@ python -m benchmarks.fit_recall
 """
 
 import random
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.neural_network import MLPClassifier
 
 from benchmarks.change_data import ASIDE, read_blocks, voiced
 from benchmarks.data import OWN_CASES, read_cases
-from benchmarks.fit_changes import Embed, remembering_embedder
+from benchmarks.fitting import Embed, fit_network, remembering_embedder
 from benchmarks.scenario import SCENARIOS, Scenario, read_scenarios
 from langmem_tools import MemoryEngine
 from langmem_tools.domain.entry import Entry
@@ -25,9 +22,10 @@ from langmem_tools.domain.filters import Filter
 from langmem_tools.embedding import resolve_embedder
 from langmem_tools.engine.arranging import follows
 from langmem_tools.ranking.candidates import Candidates
+from langmem_tools.ranking.network import Network, save_parts
 from langmem_tools.ranking.recall.evidence import gather
 from langmem_tools.ranking.recall.message import Message, read_message
-from langmem_tools.ranking.recall.model import WEIGHTS, Needs, Selector
+from langmem_tools.ranking.recall.model import WEIGHTS, Needs
 
 NEEDS = Path(__file__).parent / "needs"
 
@@ -54,13 +52,7 @@ def main() -> None:
         "built_in": fit_selector(*examples(turns, needs)),
         "any": fit_selector(*examples(turns, None)),
     }
-    arrays = {
-        f"{name}.{field}": array.astype(np.float16)
-        for name, part in parts.items()
-        for field, array in part._asdict().items()
-    }
-    np.savez_compressed(WEIGHTS, **arrays)
-    print(f"Wrote {WEIGHTS}")
+    save_parts(WEIGHTS, parts)
 
 
 def read_needs() -> list[tuple[list[str], list[str]]]:
@@ -173,27 +165,10 @@ def examples(turns: Sequence[Turn], needs: Needs | None) -> tuple[np.ndarray, np
     return np.array(evidence), np.array(labels)
 
 
-def fit_selector(evidence: np.ndarray, labels: np.ndarray) -> Selector:
-    """Several small networks side by side, as one that averages their scores."""
-    mean, spread = evidence.mean(axis=0), np.maximum(evidence.std(axis=0), 0.1)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        networks = [
-            MLPClassifier(
-                (UNITS,),
-                alpha=0.3,
-                batch_size=512,
-                max_iter=25,
-                learning_rate_init=0.004,
-                random_state=seed,
-            ).fit((evidence - mean) / spread, labels)
-            for seed in range(NETWORKS)
-        ]
-    hidden = np.hstack([network.coefs_[0] for network in networks]) / spread[:, None]
-    return Selector(
-        hidden,
-        np.hstack([network.intercepts_[0] for network in networks]) - mean @ hidden,
-        np.vstack([network.coefs_[1] for network in networks])[:, 0] / NETWORKS,
-        np.mean([network.intercepts_[1] for network in networks], axis=0),
+def fit_selector(evidence: np.ndarray, labels: np.ndarray) -> Network:
+    options = {"alpha": 0.3, "batch_size": 512, "max_iter": 25, "learning_rate_init": 0.004}
+    return fit_network(
+        evidence, labels, networks=NETWORKS, units=UNITS, least_spread=0.1, **options
     )
 
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from benchmarks.candidates import NOW, candidates_of, candidates_of_texts
 from benchmarks.data import Cases, Conversation
-from benchmarks.shelves import NOW, shelve, shelve_texts
 from langmem_tools.embedding import Embedder, Encoded
 from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import Query, parse_query
@@ -40,7 +40,7 @@ def locomo_searches(conversations: Sequence[Conversation], embedder: Embedder) -
     for turns, facts, questions in conversations:
         queries = [parse_query(question.text, embedder, NOW) for question in questions]
         for items in (turns, facts):
-            selections = shelve(items, embedder, turns=items is turns)
+            selections = candidates_of(items, embedder, turns=items is turns)
             for question, query in zip(questions, queries, strict=True):
                 gives = [[id in item.evidence for item in items] for id in question.evidence]
                 yield Search(query, selections, np.array(gives))
@@ -50,7 +50,7 @@ def case_searches(stores: Sequence[Cases], embedder: Embedder) -> Iterator[Searc
     """Each store's own queries, and every store's unrelated ones."""
     unrelated = [case for store in stores for case in store.recall if not case["relevant"]]
     for store in stores:
-        selections = shelve_texts(store.memories.values(), embedder)
+        selections = candidates_of_texts(store.memories.values(), embedder)
         for case in [case for case in store.recall if case["relevant"]] + unrelated:
             gives = [[id == wanted for id in store.memories] for wanted in case["relevant"]]
             query = parse_query(case["query"], embedder, NOW)

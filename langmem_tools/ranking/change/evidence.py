@@ -8,6 +8,7 @@ import numpy as np
 from langmem_tools.embedding.calibration import unit
 from langmem_tools.ranking.change.wording import CUES, Wording, compare, read
 from langmem_tools.ranking.indexes import Floats, Slots
+from langmem_tools.ranking.network import product
 
 _NEAREST = 16
 _JUDGED = 3
@@ -16,7 +17,6 @@ _SHARPNESS = 18
 _TOO_FAR = 0.12
 # In a small store the runner-up is weak by chance, so it counts as at least this close.
 _USUAL_RIVAL = 0.2
-_ROWS_ON_ONE_THREAD = 64
 
 
 class Lens(NamedTuple):
@@ -32,17 +32,12 @@ class Lens(NamedTuple):
 
     def __call__(self, vectors: Floats) -> tuple[Floats, Floats, Floats]:
         """For each vector: its image, its share in each known kind, and its traits."""
-        seen = _product(vectors, self.weights) + self.bias
+        seen = product(vectors, self.weights) + self.bias
         images = unit(seen[:, :-_TRAITS])
-        cosines = _product(images, self.kinds)
+        cosines = product(images, self.kinds)
         shares = unit(np.exp(_SHARPNESS * cosines))
         traits = [seen[:, -_TRAITS:], cosines.max(axis=1), np.vecdot(shares**2, self.has_one_value)]
         return images, shares, np.column_stack(traits)
-
-
-def _product(rows: Floats, matrix: Floats) -> Floats:
-    # Taken row by row, a small product starts no BLAS threads, which would slow the embedder.
-    return (rows[:, None] @ matrix)[:, 0] if len(rows) <= _ROWS_ON_ONE_THREAD else rows @ matrix
 
 
 class Pairs(NamedTuple):

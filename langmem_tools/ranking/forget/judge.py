@@ -13,7 +13,7 @@ from langmem_tools.language.words import terms
 from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.forget.conflicts import conflicts
 from langmem_tools.ranking.forget.evidence import Evidence
-from langmem_tools.ranking.forget.model import Model, shipped_model
+from langmem_tools.ranking.forget.model import Model, load_model
 from langmem_tools.ranking.forget.request import Request, Target
 from langmem_tools.ranking.forget.shortlist import Memory, Search
 
@@ -44,7 +44,7 @@ def match_request(
 ) -> list[Named]:
     """The memories that the request names or nearly names, best first."""
     whole, phrasing = request.whole, request.whole.phrasing
-    model = model or shipped_model(built_in=whole.wording.passage.encoded.states is not None)
+    model = model or load_model(built_in=whole.wording.passage.encoded.states is not None)
     found = _exact(request.text, candidates)
     if not whole.wording.words:
         return found

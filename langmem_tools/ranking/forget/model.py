@@ -1,4 +1,4 @@
-"""Forget's fitted parts. `python -m benchmarks.fit_forget` writes the files that hold them."""
+"""Forget's fitted parts. `python -m benchmarks.fit_forget` writes their weights."""
 
 import functools
 from pathlib import Path
@@ -9,17 +9,9 @@ from numpy.typing import NDArray
 
 from langmem_tools.ranking.forget.request import Target
 from langmem_tools.ranking.indexes import Floats
+from langmem_tools.ranking.network import Network, load_part, logistic
 
-
-class Network(NamedTuple):
-    """One hidden layer of rectified units. The last row of each array is its bias."""
-
-    hidden: Floats
-    output: Floats
-
-    def __call__(self, evidence: Floats) -> Floats:
-        units = np.maximum(evidence @ self.hidden[:-1] + self.hidden[-1], 0)
-        return _logistic(units @ self.output[:-1] + self.output[-1])
+WEIGHTS = Path(__file__).with_name("weights.npz")
 
 
 class WordModel(NamedTuple):
@@ -33,7 +25,7 @@ class WordModel(NamedTuple):
     weights: Floats
 
     def __call__(self, target: Target) -> Floats:
-        return _logistic(describe_words(target, self.stems) @ self.weights[:-1] + self.weights[-1])
+        return logistic(describe_words(target, self.stems) @ self.weights[:-1] + self.weights[-1])
 
 
 class Model(NamedTuple):
@@ -44,15 +36,12 @@ class Model(NamedTuple):
     second: Network
 
 
-def weights_file(*, built_in: bool) -> Path:
-    return Path(__file__).with_name("built_in.npz" if built_in else "other_embedders.npz")
-
-
 @functools.cache
-def shipped_model(*, built_in: bool) -> Model:
-    with np.load(weights_file(built_in=built_in)) as file:
-        arrays = list(file.values())
-    return Model(WordModel(*arrays[:2]), Network(*arrays[2:4]), Network(*arrays[4:]))
+def load_model(*, built_in: bool) -> Model:
+    """The model for the built-in embedder's tokens, or the warier one that needs only vectors."""
+    name = "built_in" if built_in else "any"
+    first, second = (load_part(WEIGHTS, f"{name}.{part}", Network) for part in ("first", "second"))
+    return Model(load_part(WEIGHTS, f"{name}.words", WordModel), first, second)
 
 
 def describe_words(target: Target, stems: NDArray[np.str_]) -> Floats:
@@ -74,8 +63,3 @@ def describe_words(target: Target, stems: NDArray[np.str_]) -> Floats:
         1.5 * wording.alone,
     ]
     return np.column_stack(columns).astype(np.float32)
-
-
-def _logistic(logits: Floats) -> Floats:
-    chances: Floats = (1 + np.tanh(logits / 2)) / 2
-    return chances

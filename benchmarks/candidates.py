@@ -1,4 +1,4 @@
-"""Evaluation data on in-memory shelves, so that a fit can rank it many times without a store."""
+"""Evaluation data as candidates, so that a fit can rank it many times without a store."""
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -8,16 +8,17 @@ from langmem_tools.domain.entry import Entry, Owner, Turn, searchable_text
 from langmem_tools.embedding import Embedder
 from langmem_tools.models import MemoryRecord
 from langmem_tools.ranking.candidates import Candidates
-from langmem_tools.ranking.table import MemoryTable
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 
 
-def shelve_texts(texts: Iterable[str], embedder: Embedder) -> list[Candidates]:
-    return shelve([Item(text, "", NOW, 0, frozenset()) for text in texts], embedder)
+def candidates_of_texts(texts: Iterable[str], embedder: Embedder) -> list[Candidates]:
+    return candidates_of([Item(text, "", NOW, 0, frozenset()) for text in texts], embedder)
 
 
-def shelve(items: Sequence[Item], embedder: Embedder, *, turns: bool = False) -> list[Candidates]:
+def candidates_of(
+    items: Sequence[Item], embedder: Embedder, *, turns: bool = False
+) -> list[Candidates]:
     """The items in slots of the same order. Each one's id is its slot."""
     records = [
         MemoryRecord(
@@ -31,8 +32,8 @@ def shelve(items: Sequence[Item], embedder: Embedder, *, turns: bool = False) ->
         for slot, item in enumerate(items)
     ]
     embeddings = embedder.embed_memories([searchable_text(record) for record in records])
-    shelf = MemoryTable(
+    entries = (
         Entry(Owner("", "user", ()), record, embedding, Turn("", slot) if turns else None)
         for slot, (record, embedding) in enumerate(zip(records, embeddings, strict=True))
     )
-    return [Candidates(shelf, shelf.alive())]
+    return [Candidates.of(entries)]
