@@ -7,6 +7,7 @@ similarity where it was.
 
 import math
 from collections.abc import Sequence
+from datetime import timedelta
 
 import numpy as np
 
@@ -120,6 +121,16 @@ def share_of_words(passage: Passage, query: Query, weights: SearchWeights) -> fl
     # To the built-in model, any two texts in another script look alike.
     foreign = sum(len(word.text) for word in passage.words if not is_latin(word.text))
     return 0.9 if 2 * foreign > sum(len(word.text) for word in passage.words) else weights.words
+
+
+def period_told(query: Query) -> Period | None:
+    """When the memories were saved that the query's period favours."""
+    period = query.period
+    if period is None or period.is_open or query.period_only:
+        return period
+    return Period(
+        period.start - timedelta(_DAYS_TOLD_BEFORE), period.end + timedelta(_DAYS_TOLD_AFTER)
+    )
 
 
 def _spread(match: Floats) -> Floats:

@@ -16,7 +16,7 @@ from langmem_tools.ranking.candidates import Candidates, WordCounts
 from langmem_tools.ranking.indexes import NEIGHBOURS
 from langmem_tools.ranking.query import Query
 from langmem_tools.ranking.search import highest
-from langmem_tools.ranking.signals import rarity
+from langmem_tools.ranking.signals import period_told, rarity
 from langmem_tools.storage.chroma.collection import batches
 from langmem_tools.storage.chroma.database import Database
 from langmem_tools.storage.chroma.rows import OWNER, microseconds, owner_key_of, search_key
@@ -161,8 +161,8 @@ def _regions(owner: str, query: Query, filter: Filter, labels: Sequence[str]) ->
         if bound:
             tests.append({"created": {operator: microseconds(bound)}})
     yield {"$and": tests} if len(tests) > 1 else tests[0]
-    if query.period:
-        start, end = microseconds(query.period.start), microseconds(query.period.end)
+    if period := period_told(query):
+        start, end = microseconds(period.start), microseconds(period.end)
         yield {"$and": [*tests, {"created": {"$gte": start}}, {"created": {"$lt": end}}]}
     if query.coming:
         yield {"$and": [*tests, _any_of([search_key(owner, "flag", "due")])]}

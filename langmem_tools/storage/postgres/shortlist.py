@@ -11,7 +11,7 @@ from langmem_tools.ranking import fitted
 from langmem_tools.ranking.candidates import Candidates, WordCounts
 from langmem_tools.ranking.indexes import NEIGHBOURS, Floats
 from langmem_tools.ranking.query import Passage, Query
-from langmem_tools.ranking.signals import LONG_TEXT_TERMS, rarity, share_of_words
+from langmem_tools.ranking.signals import LONG_TEXT_TERMS, period_told, rarity, share_of_words
 from langmem_tools.storage.postgres.filters import Parameters, where
 from langmem_tools.storage.postgres.pool import Connection
 from langmem_tools.storage.postgres.rows import ENTRIES, ENTRY, Codec, hashed
@@ -19,9 +19,9 @@ from langmem_tools.storage.postgres.schema import MAX_DIMENSIONS
 
 # The fewest rows that a search hands to ranking. Context can lift one from far down.
 _MIN_ROWS = 100
-_SAMPLE = 1_000
+_SAMPLE = 4_000
 # A term with fewer holders in the sample is counted in the index, up to `_MAX_HOLDERS`.
-_RARE = 10
+_RARE = 60
 _MAX_HOLDERS = 2_000
 _MAX_TERMS = 24
 _MAX_PAIRED_TERMS = 6
@@ -99,7 +99,7 @@ class Shortlist:
 
     def _best(self, passage: Passage, direction: Floats, count: int) -> list[str]:
         """The ids of the best rows, those of the query's period, and the turns around them."""
-        parameters, period = Parameters(self._parameters), self._query.period
+        parameters, period = Parameters(self._parameters), period_told(self._query)
         vector = parameters.add(_literal(direction), "{vector}.halfvec")
         held = [term for term in passage.terms if self._counts.holders[term]]
         terms = sorted(held, key=self._counts.holders.__getitem__)[:_MAX_TERMS]
@@ -112,33 +112,38 @@ class Shortlist:
             size = min(len(direction), MAX_DIMENSIONS)
             if nearest := self._nearest(vector, size, 2 * count, parameters):
                 source = self._put_forward(nearest, terms, within, parameters)
-        context = count // 4 if passage.words else 0
-        best = "SELECT * FROM scored ORDER BY score DESC, sequence DESC LIMIT"
+        context = count if passage.words else 0
         rows = self._connection.rows(
             f"""
             WITH scored AS MATERIALIZED (
                 SELECT id, sequence, conversation, position, {within} AS within,
                     {self._score(passage, vector, terms)} AS score
                 FROM {source} m WHERE {self._passes}
-            ), timely AS (
-                SELECT * FROM scored WHERE within ORDER BY score DESC LIMIT {count // 2}
+            ), best AS (
+                SELECT *, row_number() OVER (PARTITION BY list ORDER BY score DESC) AS place FROM (
+                    (SELECT *, 1 list FROM scored ORDER BY score DESC, sequence DESC LIMIT {count})
+                    UNION ALL
+                    (SELECT *, 2 FROM scored WHERE within ORDER BY score DESC LIMIT {count})
+                ) lists
             )
-            SELECT id FROM ({best} {count}) best
-            UNION SELECT id FROM timely
+            SELECT id FROM best
             UNION (
                 SELECT id FROM (SELECT * FROM scored ORDER BY sequence DESC LIMIT {_LATEST}) latest
-                ORDER BY score DESC LIMIT {context // 2}
+                ORDER BY score DESC LIMIT {context // 8}
             )
-            UNION SELECT around.id FROM (
-                ({best} {context}) UNION (SELECT * FROM timely ORDER BY score DESC LIMIT {context})
-            ) turn, LATERAL (
+            -- The very best can lift the turns around them. The turn before can lift any.
+            UNION SELECT around.id FROM best turn, LATERAL (
                 SELECT id FROM {{schema}}.memories m
                 WHERE {self._passes} AND m.conversation = turn.conversation
                     AND hashtext(m.conversation) = hashtext(turn.conversation)
+                    AND m.position - turn.position = ANY(
+                        CASE WHEN place <= {context // 3} THEN ARRAY{list(NEIGHBOURS)}
+                        ELSE ARRAY[-1] END
+                    )
                     AND m.position BETWEEN turn.position + {min(NEIGHBOURS)}
                         AND turn.position + {max(NEIGHBOURS)}
                 OFFSET 0
-            ) around WHERE turn.conversation IS NOT NULL
+            ) around WHERE turn.conversation IS NOT NULL AND place <= {context}
             """,
             parameters,
         )
