@@ -11,13 +11,16 @@ def any_of(words: str) -> re.Pattern[str]:
 
 
 RECURS = any_of(rf"""
-    every each daily nightly weekly fortnightly monthly quarterly yearly annual(?:ly)? recurring
+    every each annually recurring
     always never usually normally typically often sometimes regularly generally tends? born
-    (?:{"|".join(WEEKDAYS)}|weekday|weekend|morning|evening)s (?<!end_)(?<!rest_)of_the_month
+    (?:{"|".join(WEEKDAYS)}|weekday|weekend|morning|afternoon|evening)s
+    (?<!end_)(?<!rest_)of_the_month
     (?:once|twice|times|days|hours)_(?:a|per)_(?:day|week|month|year) from_now_on name_day
     (?:birthday|bday|anniversary)(?!_(?:party|dinner|lunch|drinks|meal|trip|cake|present|gift))
     (?:dis)?likes loves hates enjoys prefers? i_(?:like|love|hate|enjoy)
 """)
+# "The annual review is this Friday" may still be one occasion.
+CADENCE = any_of("daily nightly weekly fortnightly monthly quarterly yearly annual")
 CALLED_OFF = any_of("cancell?ed called_off scrapped no_longer any_?more not_going")
 PAST = any_of(r"""
     was were had did(?:n't)? been went got met saw took made came left began ran won lost bought

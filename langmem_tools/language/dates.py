@@ -32,7 +32,7 @@ _MAX_MENTIONS_OF_A_SPELLING = 8
 _LEAD_CHARACTERS = 48
 _ORDINALS = ("first", "second", "third", "fourth")
 _BEFORE = ("before", "prior to", "earlier than", "older than")
-_UNTIL = ("until", "till", "up to", "up until", "through")
+_UNTIL = ("until", "till", "up to", "up until", "through", "between now and")
 _AFTER = ("after", "later than", "newer than")
 # The words just before a time: "until the end of", "in early", "the first week of".
 _LEAD = re.compile(
@@ -132,7 +132,7 @@ def _with_lead(mention: Mention, text: str, ahead: bool) -> Mention:
     found = _LEAD.search(text, max(mention.start - _LEAD_CHARACTERS, 0), mention.start)
     if not found or not (found["lead"] or found["part"]):
         return mention
-    lead, part = found["lead"] or "", found["part"] or ""
+    lead, part = "until" if found["lead"] in _UNTIL else found["lead"] or "", found["part"] or ""
     if lead in ("before", "after") and _COUNTED_FROM.search(text[: found.start()][-10:]):
         lead = "around"
     # "Listens on 2024" names no time.
@@ -193,7 +193,7 @@ def _range(first: Mention, last: Mention, ahead: bool) -> Period:
 
 def _opened(mention: Mention, text: str) -> Period:
     start, end = mention.period
-    if mention.lead in _BEFORE or mention.lead in _UNTIL:
+    if mention.lead in (*_BEFORE, "until"):
         return Period(EARLIEST, start if mention.lead in _BEFORE else end)
     if mention.lead in _AFTER:
         return Period(end, LATEST)

@@ -23,7 +23,7 @@ _MAX_CHARACTERS = 500
 _FURTHEST_GUESS = timedelta(days=270)
 _LONGEST_OCCASION = timedelta(days=30)
 _DAYS_IN_A_MONTH = 28
-_UNTIL = ("until", "till")
+_ADDS_DETAIL, _GIVES_REASON = ("which", "with"), ("because", "so ", "while")
 _HOURS = {"noon": 12, "midday": 12, "lunchtime": 12, "morning": 9, "afternoon": 14, "evening": 19}
 _HOURS |= {"tonight": 19, "night": 19}
 
@@ -71,7 +71,7 @@ class _Statement(NamedTuple):
     @property
     def happens_once(self) -> bool:
         kind = self.mention.kind
-        if self.mention.lead in _UNTIL or self.has(cues.OCCASION, cues.ONE_FIXTURE):
+        if self.mention.lead == "until" or self.has(cues.OCCASION, cues.ONE_FIXTURE):
             return True
         if kind in ("relative", "date"):
             return self.has(cues.ERRAND, cues.FIXTURE) or (self.equates and kind == "relative")
@@ -91,13 +91,16 @@ def find_due(text: str, said_at: datetime, *, planned: bool) -> Due | None:
     mentions = find_mentions(text, said_at, ahead=True)
     if not mentions or cues.RECURS.search(text) or cues.CALLED_OFF.search(text):
         return None
+    if cues.CADENCE.search(text) and not (planned and mentions[0].kind in ("date", "relative")):
+        return None
     dues: list[Due] = []
     lasts = False
     for clause, statements in _clauses(text, mentions):
         found = [_due(s, said_at, planned) for s in statements if _is_coming(s, said_at, planned)]
         dues += found
         # "Is allergic to nuts and sees the doctor tomorrow" is half a lasting fact.
-        aside = cues.INTENDS.search(clause) or (dues and clause.startswith(("which", "with")))
+        asides = (*_ADDS_DETAIL, *_GIVES_REASON) if planned else _ADDS_DETAIL
+        aside = cues.INTENDS.search(clause) or (dues and clause.startswith(asides))
         lasts |= not found and (not aside or bool(cues.LASTS.search(clause)))
     if not dues:
         return None
@@ -135,7 +138,7 @@ def _is_coming(statement: _Statement, now: datetime, planned: bool) -> bool:
     verbs = cues.ADJECTIVE.sub("", statement.clause)
     if not intends and lead not in ("for", "to") and cues.PAST.search(verbs):
         return False
-    if kind != "relative" and lead not in _UNTIL and not statement.changes:
+    if kind != "relative" and lead != "until" and not statement.changes:
         is_one_time = kind in ("date", "offset") or lead == "by"
         if statement.has(cues.HABIT) and not (planned and is_one_time):
             return False
@@ -157,7 +160,7 @@ def _due(statement: _Statement, now: datetime, planned: bool) -> Due:
     start, over = mention.period
     is_vague = (over - start).days >= _DAYS_IN_A_MONTH
     # What fills the time up to some day is due on that day.
-    if start <= midnight(now) or (mention.lead in _UNTIL and mention.kind == "month"):
+    if start <= midnight(now) or (mention.lead == "until" and mention.kind == "month"):
         start, is_vague = over - DAY_LONG, False
     at = _at_time_of_day(start, statement.clause) if start == midnight(start) else start
     over = max(over, days(at).end)
@@ -175,12 +178,11 @@ def _due(statement: _Statement, now: datetime, planned: bool) -> Due:
 
 def _after_stay(text: str, named: Period, over: datetime) -> datetime:
     """The end of a stay that begins by `over`, if the text gives its length."""
-    if not (stay := _DURATION.search(text)):
+    stay = _DURATION.search(text)
+    # "A two-week course" has a length, and "the mid-year review" has none.
+    if not stay or not re.fullmatch(COUNT, count := stay["count"] or stay["number"] or "1"):
         return over
-    count = stay["count"] or stay["number"] or "1"
-    end = over + length(
-        {"count": count if re.fullmatch(COUNT, count) else "1", "unit": stay["unit"]}
-    )
+    end = over + length({"count": count, "unit": stay["unit"]})
     # A fortnight in October ends with October.
     whole = named.end - named.start
     return over if whole.days >= _DAYS_IN_A_MONTH and end - over < whole else end

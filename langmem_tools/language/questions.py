@@ -31,16 +31,19 @@ _FORMERLY = _pattern(r"""
     |(?:my|our) (?:\w+ )?history|over (?:time|the years)|(?:have|has) \w+ (?:ever|lived)
     |how (?:has|have) (?:\S+ ){1,4}changed)\b
 """)
-_PAST_TENSE = re.compile(r"\b(?:did|didn't|was|wasn't|were|weren't|had|lived|worked|used)\b")
+_PAST_TENSE = re.compile(
+    r"\b(?:did|didn't|was|wasn't|were|weren't|had|lived|worked|used|(?:who|what) \w+ed)\b"
+)
 _EARLIER_TIME = _pattern(rf"""
     \b(?:before|prior to|until|previous(?:ly)?|originally|initially|at first|at the time|earlier|ago
-    |old|former|back in|when (?:i|we)|yesterday|last \w+|(?:my|our) first
+    |old|former|back in|when (?:i|we)|yesterday|last \w+|(?:my|our|she|he|they) first
+    |at the (?:start|beginning)|to (?:start|begin) with|start (?:on|out|off)|while it lasted
     |(?:in|during|as of) (?:early |late )?(?:{MONTH_NAMES.replace(" ", "|")}|\d{{4}}))\b
 """)
 _PAST_QUESTION = _pattern(r"""
     \b(?:how did (?:\S+ ){1,6}(?:go|turn out)|how (?:was|were)|when (?:was|were)|what happened
     |(?:what|who|where|which \w+|how much) (?:was|were) (?:my|our|i|we)
-    |did (?:i|we) (?:ever|live|work|drive|own|use|have|go|attend|visit|stay|earn))\b
+    |did (?:i|we) (?:ever|live|work|drive|own|use|have|go|attend|visit|stay|earn|leave|drop|quit))\b
 """)
 # "What did I say my address is?" and "what was my PIN again?" ask what holds.
 _REMINDER = re.compile(r"\b(?:again|say|said|tell|told|mention|mentioned|decide|agree|supposed)\b")
@@ -71,6 +74,7 @@ _AGENDA_THEN = _pattern(rf"""
     |can (?:i|we) (?:fit|take on|make it|book|schedule|squeeze))|\0 look
 """)
 _LOOKS_BACK = re.compile(r"\b(?:did|was|were)\b(?! \w+ (?:(?:say|tell you) (?:i|we)\b|supposed))")
+_OWN_DAYS = re.compile(r"\b(?:my|our) (day|week) (?:look|shap)")
 _SOON = re.compile(r"\b(?:soon|shortly|imminent|urgent)\b")
 
 
@@ -99,6 +103,8 @@ def asks_what_is_coming(text: str, now: datetime) -> Period | None:
     mentions = find_mentions(text, now, ahead=True)
     coming = [mention for mention in mentions if mention.period.end > now]
     if not coming:
+        if not mentions and (own := _OWN_DAYS.search(text)):
+            return days(now, 0, 1 if own[1] == "day" else 7)
         soon = _SOON.search(text)
         if not mentions and (_AGENDA.search(text) or (soon and _AGENDA_THEN.search(text))):
             return days(now, 0, 1 + (_DAYS_SOON if soon else _DAYS_AHEAD))
@@ -109,6 +115,6 @@ def asks_what_is_coming(text: str, now: datetime) -> Period | None:
         return None
     start = max(min(mention.period.start for mention in coming), midnight(now))
     end = max(mention.period.end for mention in coming)
-    if first.lead in ("before", "by", "until", "till") or first.kind == "offset":
+    if first.lead in ("before", "by", "until") or first.kind == "offset":
         return Period(midnight(now), start if first.lead == "before" and not first.part else end)
     return days(end, 0, _DAYS_AHEAD) if first.lead == "after" else Period(start, end)

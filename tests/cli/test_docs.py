@@ -33,9 +33,8 @@ def test_every_command_is_listed_with_its_options_and_defaults():
         options = visible(main.commands[name])
         linked = "".join(map(section, re.findall(r"\(#(\w+)\)", cell)))
         actual = {flag for one in options for flag in [one.opts[0], *one.secondary_opts[:1]]}
-        assert flags(cell + linked) | ({"--json"} if name != "export-user" else set()) == actual, (
-            name
-        )
+        common = set() if name == "export-user" else {"--json"}
+        assert flags(cell + linked) | common == actual, name
         defaults = {one.opts[0]: str(one.default) for one in options}
         assert set(re.findall(r"`(--[a-z-]+)` \((.*?)\)", cell)) <= set(defaults.items())
 

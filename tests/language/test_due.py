@@ -14,6 +14,9 @@ Interview is tomorrow | 08-13 | 08-14
 Job interview tomorrow at 11am | 08-13 11:00 | 08-14
 Has a physio appointment next Tuesday at 3pm. | 08-18 15:00 | 08-19
 Has a haircut next Friday at 4:30 p.m. | 08-14 16:30 | 08-22
+*The annual appraisal is on 20 August | 08-20 | 08-21
+*Is writing the mid-year report all this week | 08-16 | 08-17
+*Takes the bus this week while the car is in the garage | 08-16 | 08-17
 Driving test next Thursday | 08-20 | 08-21
 Dentist on Friday at 9.15 | 08-14 09:15 | 08-15
 Has a meeting with the bank on Monday at 2 | 08-17 14:00 | 08-18
@@ -158,6 +161,8 @@ Christmas is on 25 December
 *Cancelled the trip in October
 *Is no longer going to the conference next week
 Standup is at 9:30
+The demo is on Friday afternoons
+The annual fee is taken on 20 August
 *Wants to learn the cello
 """
 

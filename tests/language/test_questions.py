@@ -27,6 +27,9 @@ How has my salary changed?
 Remind me what car I had before this one
 Who was my landlord when I lived in Hull? I need a reference.
 What did I tell you yesterday?
+Who delivered the milk before we moved?
+What was the fee at the beginning of the year?
+Which bank did we leave?
 """
 PRESENT = """
 Where do I live?
@@ -55,6 +58,8 @@ Do I have anything planned? | 08-12 | 2027-08-12
 Any upcoming trips? | 08-12 | 2027-08-12
 When is my next appointment? | 08-12 | 2027-08-12
 What are my plans? | 08-12 | 2027-08-12
+What does my week look like? | 08-12 | 08-18
+What is happening between now and Sunday? | 08-12 | 08-16
 Any deadlines soon? | 08-12 | 09-11
 Anything on this week? | 08-12 | 08-16
 What do I have next month | 09-01 | 09-30
