@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 KINDS = Path(__file__).parent / "changes"
+DIARIES = Path(__file__).parent / "diaries"
 SCENARIOS = Path(__file__).parent / "scenarios"
 
 COMPATIBLE, OUTDATES, RESTATES = range(3)
@@ -87,6 +88,11 @@ def read_scenario(path: Path) -> Store:
             if label == OUTDATES and link != COMPATIBLE and second < new and old in (first, second):
                 labels.setdefault((first + second - old, new), OUTDATES)
     return Store([memory["content"] for memory in memories], labels)
+
+
+def read_diaries() -> list[Store]:
+    paths = sorted(DIARIES.glob("*.txt"))
+    return [Store(path.read_text(encoding="utf-8").splitlines(), {}) for path in paths]
 
 
 def voiced(wording: str, voice: str, name: str = "") -> str:

@@ -23,6 +23,7 @@ from benchmarks.change_data import (
     Store,
     draw_store,
     read_blocks,
+    read_diaries,
     read_scenario,
     voiced,
 )
@@ -35,8 +36,8 @@ from langmem_tools.ranking.network import Network, save_parts
 KIND_DIMENSIONS = 192
 ROUNDS, FOLDS, STORES_A_FOLD = 5, 3, 48
 NETWORKS, UNITS = 3, 32
-# The scenarios are few, but they alone are whole stores written as such.
-SCENARIO_WEIGHT = 8
+# The scenarios and diaries are few, but they alone are whole stores written as such.
+SCENARIO_WEIGHT, DIARY_WEIGHT = 8, 24
 
 
 class Examples(NamedTuple):
@@ -51,8 +52,9 @@ def main() -> None:
 def fit(embed: Embed) -> dict[str, NamedTuple]:
     blocks = read_blocks()
     lens = fit_lens(blocks, embed)
-    scenarios = [(read_scenario(path), lens) for path in sorted(SCENARIOS.glob("*.json"))]
-    stores = [*drawn_stores(blocks, embed), *scenarios * SCENARIO_WEIGHT]
+    scenarios = list(map(read_scenario, sorted(SCENARIOS.glob("*.json"))))
+    whole = scenarios * SCENARIO_WEIGHT + read_diaries() * DIARY_WEIGHT
+    stores = [*drawn_stores(blocks, embed), *((store, lens) for store in whole)]
     return {
         "lens": lens,
         "built_in": fit_judge(examples(stores, embed)),
@@ -139,8 +141,8 @@ def examples(stores: Iterable[tuple[Store, Lens | None]], embed: Embed) -> Examp
 
 
 def fit_judge(examples: Examples) -> Network:
-    options = {"alpha": 0.06, "batch_size": 512, "max_iter": 25, "learning_rate_init": 0.005}
-    return fit_network(*examples, networks=NETWORKS, units=UNITS, least_spread=1, **options)
+    options = {"alpha": 0.3, "batch_size": 512, "max_iter": 25, "learning_rate_init": 0.005}
+    return fit_network(*examples, networks=NETWORKS, units=UNITS, least_spread=0.15, **options)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
 from benchmarks.change_data import ASIDE, read_blocks, voiced
 from benchmarks.data import OWN_CASES, read_cases
@@ -19,9 +19,10 @@ from benchmarks.scenario import SCENARIOS, Scenario, read_scenarios
 from langmem_tools import MemoryEngine
 from langmem_tools.domain.entry import Entry
 from langmem_tools.domain.filters import Filter
-from langmem_tools.embedding import resolve_embedder
+from langmem_tools.embedding import resolve_embedder, unit
 from langmem_tools.engine.arranging import follows
 from langmem_tools.ranking.candidates import Candidates
+from langmem_tools.ranking.change.judge import load_lens
 from langmem_tools.ranking.network import Network, save_parts
 from langmem_tools.ranking.recall.evidence import gather
 from langmem_tools.ranking.recall.message import Message, read_message
@@ -29,7 +30,7 @@ from langmem_tools.ranking.recall.model import WEIGHTS, Needs
 
 NEEDS = Path(__file__).parent / "needs"
 
-NETWORKS, UNITS = 5, 12
+NETWORKS, UNITS = 4, 32
 SMALL_STORES = (1, 3, 8, 25)
 
 
@@ -44,7 +45,9 @@ class Turn(NamedTuple):
 def main() -> None:
     needs = fit_needs(remembering_embedder())
     rng = random.Random(0)
-    turns = [turn for one in read_scenarios(SCENARIOS) for turn in scenario_turns(one, rng)]
+    scenarios = read_scenarios(SCENARIOS)
+    idle = [m for one in scenarios for m in one.messages if m["kind"] == "none"]
+    turns = [turn for one in scenarios for turn in scenario_turns(one, rng.sample(idle, 8), rng)]
     turns += case_turns()
     turns += [in_small_store(turn, rng) for turn in turns[::2]]
     parts = {
@@ -62,16 +65,17 @@ def read_needs() -> list[tuple[list[str], list[str]]]:
         for paragraph in path.read_text(encoding="utf-8").strip().split("\n\n"):
             title, *rows = paragraph.splitlines()
             kinds = set(title.strip("[]").split(", "))
+            own = [b for b in blocks if kinds & {b.kind, f"{b.source}/{b.kind}"}]
             facts = [
                 wording
-                for block in blocks
-                if kinds & {block.kind, f"{block.source}/{block.kind}"}
+                for block in own
                 for line in block.lines
                 if line.role != ASIDE
                 for wording in line.wordings
             ]
             facts += [fact for row in rows if row[0] == "=" for fact in row[2:].split(" | ")]
             messages = [text for row in rows if row[0] != "=" for text in row.split(" | ")]
+            messages += [text for block in own for text in block.messages]
             facts = list(map(voiced, facts, cycle(("terse", "user", "terse"))))
             needs.append(("appointment" not in kinds, not facts, facts, messages))
     return [(facts, messages) for *_, facts, messages in sorted(needs)]
@@ -88,10 +92,30 @@ def fit_needs(embed: Embed) -> Needs:
         return [model.coef_.astype(np.float32), model.intercept_.astype(np.float32)]
 
     # A message that speaks of a kind of fact has that need too, so some facts stand in as messages.
-    return Needs(*classifier(messages, [some[::5] for some in facts]), *classifier(facts))
+    asking = classifier(messages, [some[::5] for some in facts])
+    return Needs(*asking, *classifier(facts), *fit_answer(embed))
 
 
-def scenario_turns(scenario: Scenario, rng: random.Random) -> Iterator[Turn]:
+def fit_answer(embed: Embed) -> list[np.ndarray]:
+    """A ridge regression from a message to its facts' mean image, which starts from the lens."""
+    lens, asked, images = load_lens(), [], []
+    for block in read_blocks():
+        own = [line for line in block.lines if line.role != ASIDE]
+        if block.messages:
+            image = lens(embed([voiced(line.wordings[0], "terse") for line in own]))[0].mean(axis=0)
+            asked += block.messages
+            images += [unit(image)] * len(block.messages)
+    vectors = embed(asked)
+    seen = (vectors - vectors.mean(axis=0)) @ lens.projection
+    start = 1.5 * np.vdot(seen, images) / np.vdot(seen, seen) * lens.projection
+    rest = Ridge(10).fit(vectors, images - vectors @ start)
+    return [(start.T + rest.coef_).astype(np.float32), rest.intercept_.astype(np.float32)]
+
+
+def scenario_turns(
+    scenario: Scenario, idle: Sequence[Mapping[str, Any]], rng: random.Random
+) -> Iterator[Turn]:
+    """Its own messages, and others' that need no memory."""
     with scenario.engine() as engine:
         entries = _entries(engine)
     store = Candidates.of(entries)
@@ -101,7 +125,7 @@ def scenario_turns(scenario: Scenario, rng: random.Random) -> Iterator[Turn]:
         for message in scenario.messages[::4]
         for id in message["must"][:1]
     ]
-    for message in scenario.messages:
+    for message in [*scenario.messages, *idle]:
         labels = _labels(scenario, message, entries)
         # People change the subject, so a message is also seen after talk of something else.
         histories = [message["history"]] * 3 if message["history"] else [[], rng.choice(others)]
@@ -166,7 +190,7 @@ def examples(turns: Sequence[Turn], needs: Needs | None) -> tuple[np.ndarray, np
 
 
 def fit_selector(evidence: np.ndarray, labels: np.ndarray) -> Network:
-    options = {"alpha": 0.3, "batch_size": 512, "max_iter": 25, "learning_rate_init": 0.004}
+    options = {"alpha": 0.15, "batch_size": 512, "max_iter": 25, "learning_rate_init": 0.004}
     return fit_network(
         evidence, labels, networks=NETWORKS, units=UNITS, least_spread=0.1, **options
     )

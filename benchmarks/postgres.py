@@ -196,8 +196,8 @@ def one_large_owner(server: Postgres, arguments: argparse.Namespace) -> None:
     print(f"| Top 10 shared with the exact ranking | {agreement(large, questions):.1%} | | |")
 
 
-def langchain_search(server: Postgres, url: str) -> Callable[[str, str], object]:
-    """langchain-postgres at its best: the same rows, with the user in an indexed column."""
+def langchain_searches(server: Postgres, url: str) -> dict[str, Callable[[str, str], object]]:
+    """langchain-postgres on the same rows: with the user in the metadata, and at its best."""
     from langchain_core.embeddings import Embeddings
     from langchain_postgres import PGEngine, PGVectorStore
 
@@ -212,20 +212,25 @@ def langchain_search(server: Postgres, url: str) -> Callable[[str, str], object]
     if not server.sql(f"SELECT to_regclass('{schema}.peer')")[0][0]:
         server.sql(
             f"SET ROLE app; CREATE TABLE {schema}.peer AS SELECT gen_random_uuid() langchain_id, "
-            f"content, embedding::vector(32), created_by FROM {schema}.memories;"
+            "content, embedding::vector(32), created_by, "
+            f"json_build_object('user', created_by) langchain_metadata FROM {schema}.memories;"
             f"CREATE INDEX ON {schema}.peer (created_by); ANALYZE {schema}.peer"
         )
     engine = PGEngine.from_connection_string(server.url.replace("://", "+asyncpg://"))
     peer = PGVectorStore.create_sync(
         engine, Cheap(), "peer", schema_name=schema, metadata_columns=["created_by"]
     )
-    return lambda user, text: peer.similarity_search(text, k=5, filter={"created_by": user})
+
+    def by(field: str) -> Callable[[str, str], object]:
+        return lambda user, text: peer.similarity_search(text, k=5, filter={field: user})
+
+    return {"user in its metadata": by("user"), "user in an indexed column": by("created_by")}
 
 
 def many_users(server: Postgres, arguments: argparse.Namespace) -> None:
     corpus, users = Corpus(arguments.locomo, cheap_embedder), (arguments.size or 10**6) // 1_000
     urls = {count: filled(server, corpus, "many", count, 1_000) for count in (users, 10)}
-    peer, dice = langchain_search(server, urls[users]), random.Random(0)
+    peers, dice = langchain_searches(server, urls[users]), random.Random(0)
     engines = {count: MemoryEngine(url, embedder=cheap_embedder) for count, url in urls.items()}
     questions = corpus.questions[: arguments.samples]
 
@@ -250,13 +255,14 @@ def many_users(server: Postgres, arguments: argparse.Namespace) -> None:
                 str(count): lambda text, c=count, a=active, v=verb: v(anyone(c, a), text)
                 for count in urls
             }
-            if verb is search:
-                timers["peer"] = timed(lambda text, a=active: peer(f"u{dice.randrange(a)}", text))
+            beside = peers if verb is search else {}
+            for name, peer in beside.items():
+                timers[name] = timed(lambda q, a=active, p=peer: p(f"u{dice.randrange(a)}", q))
             times = side_by_side(questions, timers)
             measure = f"{verb.__name__.title()} at {users * 1_000:,}, by any of {active:,} users"
             report(measure, times[str(users)], "at 10,000", times["10"])
-            if verb is search:
-                report(measure, times[str(users)], "langchain-postgres", times["peer"])
+            for name in beside:
+                report(measure, times[str(users)], f"langchain-postgres, {name}", times[name])
     for engine in engines.values():
         engine.close()
 

@@ -1,9 +1,12 @@
 """Builds the context block: the memories that a message needs, and no others."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
+
+import numpy as np
 
 from langmem_tools.domain.block import entry_line, frame
 from langmem_tools.domain.entry import Entry
@@ -96,7 +99,11 @@ def _selected(
         return [], []
     pool = gather(message, facts, model.needs, search.wanted)
     chances = model.selector(pool.evidence)
-    is_needed = (chances >= NEEDED) | (pool.match >= max(CLOSE, _NEAR_BEST * pool.match.max()))
+    # A memory that brings its possible successors along must be worth their lines too.
+    doubts = Counter(id for entry in pool.entries for id in entry.links.may_outdate)
+    lines = np.array([1 + doubts[entry.record.id] for entry in pool.entries])
+    is_close = pool.match >= max(CLOSE, _NEAR_BEST * pool.match.max())
+    is_needed = (chances >= NEEDED * lines) | is_close
     spare = _RUNNERS_UP if search.actor.services.reranker else 0
     needed: list[Scored] = []
     runners_up: list[Scored] = []

@@ -61,7 +61,7 @@ _AGENDA = _pattern(rf"""
     |(?:on|in|check) (?:my|our) (?:calendar|agenda|schedule|diary|plate)
     |(?:any|my|our) (?:{_DIARY_ITEMS})(?:\W*$| soon)|what (?:{_DIARY_ITEMS}) (?:do|have) (?:i|we)
     |(?:anything|what's|what is|{_DIARY_ITEMS}|got|i have|we have) (?:planned|scheduled|booked|due)
-    |(?:when|what)(?:'s| is) (?:my|our) next|what's next for (?:me|us))
+    |(?:when|what)(?:'s| is) (?:my|our) (?:next|nearest)|what's next for (?:me|us))
 """)
 # These do with a time that is still to come, for which \0 stands.
 _AGENDA_THEN = _pattern(rf"""

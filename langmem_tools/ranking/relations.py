@@ -12,7 +12,7 @@ from langmem_tools.models import MemoryRecord
 from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.change.evidence import find_pairs, nearest_earlier
 from langmem_tools.ranking.change.judge import Judge, load_judge
-from langmem_tools.ranking.change.wording import can_end, can_restate, differ_widely, signals_change
+from langmem_tools.ranking.change.wording import can_end, can_restate, signals_change
 from langmem_tools.ranking.indexes import Floats, Slots
 
 _MAX_RELATIONS = 3
@@ -20,7 +20,7 @@ _MAX_RELATIONS = 3
 _CLOSE = 0.45
 _CLOSE_WITH_A_SHARED_WORD = 0.3
 _ROWS_AT_ONCE = 128
-# Among many memories on one theme, the nearest is near by chance.
+# Among many memories on one theme, the nearest is no restatement unless it leads by this much.
 _CLEAR_LEAD = 0.22
 # A longer memory holds several facts, and a change to one leaves the others true.
 _MAX_STATEMENT_CHARS = 240
@@ -129,8 +129,6 @@ def _verdicts(around: _Neighbourhood, judge: Judge) -> Iterator[tuple[int, int, 
         if not _is_in_latin_script(texts[old] + texts[new]):
             continue
         entry, wordings = around.entries[old], pairs.wordings[at]
-        if pairs.leads[at] < _CLEAR_LEAD and differ_widely(*wordings):
-            continue
         comparable = _are_comparable(records[old], records[new])
         needed = judge.outdates if signals_change(*wordings) else judge.outdates_unsignalled
         is_twin = restates >= judge.restates and pairs.leads[at] >= _CLEAR_LEAD

@@ -34,10 +34,18 @@ class Lens(NamedTuple):
         """For each vector: its image, its share in each known kind, and its traits."""
         seen = product(vectors, self.weights) + self.bias
         images = unit(seen[:, :-_TRAITS])
-        cosines = product(images, self.kinds)
-        shares = unit(np.exp(_SHARPNESS * cosines))
-        traits = [seen[:, -_TRAITS:], cosines.max(axis=1), np.vecdot(shares**2, self.has_one_value)]
+        shares, familiarity = self.kinds_of(images)
+        traits = [seen[:, -_TRAITS:], familiarity, np.vecdot(shares**2, self.has_one_value)]
         return images, shares, np.column_stack(traits)
+
+    @property
+    def projection(self) -> Floats:
+        return self.weights[:, :-_TRAITS]
+
+    def kinds_of(self, images: Floats) -> tuple[Floats, Floats]:
+        """Each image's share in each known kind, and its cosine with the closest."""
+        cosines = product(images, self.kinds)
+        return unit(np.exp(_SHARPNESS * cosines)), cosines.max(axis=1)
 
 
 class Pairs(NamedTuple):

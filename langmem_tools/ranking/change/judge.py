@@ -24,9 +24,13 @@ class Judge(NamedTuple):
 
 
 @functools.cache
+def load_lens() -> Lens:
+    return load_part(WEIGHTS, "lens", Lens)
+
+
+@functools.cache
 def load_judge(*, built_in: bool) -> Judge:
     """The judge for the built-in model's vectors, or the warier one that needs only cosines."""
     if not built_in:
         return Judge(None, load_part(WEIGHTS, "any", Network), 0.85, 1.0, 0.15, 0.85)
-    lens, network = load_part(WEIGHTS, "lens", Lens), load_part(WEIGHTS, "built_in", Network)
-    return Judge(lens, network, 0.52, 0.85, 0.05, 0.6)
+    return Judge(load_lens(), load_part(WEIGHTS, "built_in", Network), 0.6, 0.85, 0.06, 0.7)

@@ -84,7 +84,6 @@ _VERB = re.compile(
     rf"|also|never|always|just|still|go|cut|put|come|live|run|use|\w+n't|\w+[^\Wsui]s|{_PAST.pattern}"
 )
 _MAX_SUBJECT_WORDS = 5
-_MAX_REWORDED = 8
 
 
 class Wording(NamedTuple):
@@ -209,11 +208,6 @@ def compare(old: Wording, new: Wording) -> tuple[float, ...]:
     )
 
 
-def differ_widely(old: Wording, new: Wording) -> bool:
-    """Whether both are wordy, and not in the same words, as two entries of a diary are."""
-    return len(old.terms) + len(new.terms) > 13 and len(old.terms ^ new.terms) > 4
-
-
 def can_end(old: Wording, new: Wording) -> bool:
     """False when the new statement is about someone or something else, or only muses or adds."""
     old_only, new_only = old.subject - new.terms, new.subject - old.terms
@@ -254,7 +248,7 @@ def can_restate(old: Wording, new: Wording) -> bool:
     if not _PEOPLE.isdisjoint(lost | gained) or new.cues & ~old.cues & _NEWS:
         return False
     # One says much more than the other.
-    if len(gained) > len(old.terms) + 2 or len(lost | gained) > _MAX_REWORDED:
+    if len(gained) > len(old.terms) + 2:
         return False
     for olds, news in ((old.figures, new.figures), (old.names, new.names)):
         if not lost.isdisjoint(olds) and not gained.isdisjoint(news):

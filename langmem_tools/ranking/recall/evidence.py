@@ -15,8 +15,8 @@ from langmem_tools.embedding import unit
 from langmem_tools.language.due import PLANNED_TYPES
 from langmem_tools.ranking import fitted
 from langmem_tools.ranking.candidates import Candidates
-from langmem_tools.ranking.change.judge import load_judge
 from langmem_tools.ranking.indexes import Floats
+from langmem_tools.ranking.network import product
 from langmem_tools.ranking.recall.message import THREAD_WEIGHT, Message
 from langmem_tools.ranking.recall.model import Needs
 from langmem_tools.ranking.search import highest
@@ -76,7 +76,7 @@ def gather(
     vocabulary = Vocabulary(passage.terms, candidates)
     words = np.concatenate([vocabulary.coverage(passage.terms, some) for some in candidates])
     meaning = np.vecdot(vectors, calibration.direction(passage.encoded.vector))
-    alike = np.vecdot(calibration.direction(vectors)[:, None], vectors) + calibration.allowance
+    alike = _pairs(calibration.direction(vectors), vectors) + calibration.allowance
     kin = _Kin(entries, message.alone.about_past)
     size = sum(some.size for some in candidates)
     by_needs = (
@@ -151,25 +151,29 @@ def _by_needs(
 ) -> list[Floats]:
     """The evidence that only the built-in model's vectors can give."""
     passage = message.alone.passages[0]
+    asking = np.array([one.encoded.vector for one in (passage, message.thread or passage)])
+    alone, in_thread = map(needs.of_message, asking)
     met = needs.met_by(vectors)
-    alone, in_thread = (
-        needs.of_message(p.encoded.vector) for p in (passage, message.thread or passage)
-    )
     meets = [np.sqrt(np.vecdot(met, asked[:-1])) for asked in (alone, in_thread)]
-    same_need = np.vecdot(np.sqrt(met)[:, None], np.sqrt(met))
-    lens = load_judge(built_in=True).lens
-    assert lens is not None
-    kinds, _, traits = lens(vectors)
-    same_kind = np.vecdot(kinds[:, None], kinds)
+    images, kinds, traits = needs.lens(vectors)
+    answers = np.array(list(map(needs.answer_image, asking)))
+    asked_kinds, familiarity = needs.lens.kinds_of(answers)
+    answering = 0.65 * _pairs(answers, images) + 0.35 * _pairs(asked_kinds, kinds)
+    same_kind = 0.65 * _pairs(images, images) + 0.35 * _pairs(kinds, kinds)
     return [
-        *map(_standing, [*meets, _closest_word(message, vectors)]),
-        kin.likeness(same_need, match),
+        *map(_standing, [*meets, *answering, _closest_word(message, vectors)]),
+        kin.likeness(_pairs(np.sqrt(met), np.sqrt(met)), match),
         kin.likeness(same_kind, match),
-        kin.likeness(same_kind, match + meets[1]),
+        kin.likeness(same_kind, match + meets[1] / 2 + answering[1]),
         traits,
         np.sqrt(soonness * alone[0]),
-        np.tile([alone[-1], in_thread[-1], alone[:-1].max()], (len(vectors), 1)),
+        np.tile([alone[-1], in_thread[-1], alone[:-1].max(), *familiarity], (len(vectors), 1)),
     ]
+
+
+def _pairs(rows: Floats, others: Floats) -> Floats:
+    """Each row's product with each of the others."""
+    return product(rows, others.T)
 
 
 def _entries(candidates: Sequence[Candidates], slots: Iterable[int]) -> list[Entry]:
@@ -203,7 +207,7 @@ def _closest_word(message: Message, vectors: Floats) -> Floats:
     tokens = [at for at, owner in enumerate(owners) if owner >= 0 and passage.words[owner].terms]
     if not tokens or passage.encoded.states is None:
         return np.zeros(len(vectors), np.float32)
-    closest: Floats = np.vecdot(vectors[:, None], unit(passage.encoded.states[tokens])).max(axis=1)
+    closest: Floats = _pairs(vectors, unit(passage.encoded.states[tokens])).max(axis=1)
     return closest
 
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from langmem_tools.embedding import unit
+from langmem_tools.ranking.change.evidence import Lens
+from langmem_tools.ranking.change.judge import load_lens
 from langmem_tools.ranking.indexes import Floats
 from langmem_tools.ranking.network import Network, load_part, product, softmax
 
@@ -14,16 +16,21 @@ WEIGHTS = Path(__file__).with_name("weights.npz")
 
 
 class Needs(NamedTuple):
-    """Two classifiers of the built-in model's vectors, over needs such as a home town or a diet.
+    """What a message calls for, and what a memory offers, by the built-in model's vectors."""
 
-    One says which need a message has: its first class is the diary, and its last is none. The
-    other says which a memory meets.
-    """
-
+    # Classifiers over broad needs, such as a home town or a diet: of messages, and of memories.
+    # The first class is the diary. A message has one more, the last, for none.
     asking: Floats
     asking_bias: Floats
     meeting: Floats
     meeting_bias: Floats
+    # From a message to where the fact that answers it would lie under the lens.
+    answer: Floats
+    answer_bias: Floats
+
+    @property
+    def lens(self) -> Lens:
+        return load_lens()
 
     def of_message(self, vector: Floats) -> Floats:
         return softmax(np.vecdot(self.asking, vector) + self.asking_bias)
@@ -31,9 +38,13 @@ class Needs(NamedTuple):
     def met_by(self, vectors: Floats) -> Floats:
         return softmax(product(vectors, self.meeting.T) + self.meeting_bias)
 
+    def answer_image(self, vector: Floats) -> Floats:
+        return unit(np.vecdot(self.answer, vector) + self.answer_bias)
+
     def direction(self, vector: Floats) -> Floats:
         """Where the memories lie that meet a message's needs."""
-        return unit(self.of_message(vector)[:-1] @ self.meeting)
+        by_need = unit(self.of_message(vector)[:-1] @ self.meeting)
+        return unit(by_need + 2 * unit(np.vecdot(self.lens.projection, self.answer_image(vector))))
 
 
 class Model(NamedTuple):
