@@ -39,7 +39,7 @@ MIN_STORES_OF_A_STEM = 4
 # The fitted probabilities that are scaled to the default threshold, chosen from the figures on
 # stores left out. Other embedders get a higher bar, since the fit has seen none of their vectors.
 SURE_OF_FIRST = {True: 0.7, False: 0.78}
-SURE_OF_SECOND = 0.55
+SURE_OF_SECOND = 0.62
 LIMIT = 3
 
 

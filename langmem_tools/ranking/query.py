@@ -67,6 +67,15 @@ class Passage:
         ]
         return unit(np.array(by_token, np.float32) @ self.encoded.states)
 
+    @cached_property
+    def word_vectors(self) -> Floats:
+        """The built-in model's vector for each token of a word that is no stop word."""
+        if self.encoded.states is None:
+            return np.zeros((0, len(self.encoded.vector)), np.float32)
+        owners = self.token_owners()
+        tokens = [at for at, owner in enumerate(owners) if owner >= 0 and self.words[owner].terms]
+        return unit(self.encoded.states[tokens])
+
     def token_owners(self) -> list[int]:
         """For each of the model's tokens, the index of its word, or -1 for punctuation."""
         starts = [word.start for word in self.words]

@@ -12,7 +12,12 @@ from langmem_tools.models import MemoryRecord
 from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.change.evidence import find_pairs, nearest_earlier
 from langmem_tools.ranking.change.judge import Judge, load_judge
-from langmem_tools.ranking.change.wording import can_end, can_restate, signals_change
+from langmem_tools.ranking.change.wording import (
+    can_end,
+    can_restate,
+    differ_in_many_words,
+    signals_change,
+)
 from langmem_tools.ranking.indexes import Floats, Slots
 
 _MAX_RELATIONS = 3
@@ -129,9 +134,10 @@ def _verdicts(around: _Neighbourhood, judge: Judge) -> Iterator[tuple[int, int, 
         if not _is_in_latin_script(texts[old] + texts[new]):
             continue
         entry, wordings = around.entries[old], pairs.wordings[at]
-        comparable = _are_comparable(records[old], records[new])
+        comparable = _are_comparable(records[old], records[new]) and not pairs.of_two_people[at]
         needed = judge.outdates if signals_change(*wordings) else judge.outdates_unsignalled
-        is_twin = restates >= judge.restates and pairs.leads[at] >= _CLEAR_LEAD
+        sure = judge.restates_in_other_words if differ_in_many_words(*wordings) else judge.restates
+        is_twin = restates >= sure and pairs.leads[at] >= _CLEAR_LEAD
         if comparable and is_twin and can_restate(*wordings):
             yield new, old, Relation(entry, "restates", restates)
         elif comparable and outdates > needed and can_end(*wordings):

@@ -23,10 +23,11 @@ def reasons(result):
 
 def test_each_miss_has_its_reason_and_nothing_changes(filled):
     before = filled.list_memories()
+    (fiat,) = (record for record in before if "Fiat" in record.content)
     result = evaluate(
         filled,
         [
-            {"message": "What do I drive?", "must": [before[2].id, "PEANUTS"]},
+            {"message": "What do I drive?", "must": [fiat.id, "PEANUTS"]},
             {"message": "And the tin?", "history": [("user", "My tea")], "must": "blue tin"},
             {"message": "How do volcanoes form?", "must": ["Fiat"]},
             {"message": "Where do I live?", "must": ["Leeds", "York"]},
@@ -49,10 +50,12 @@ def test_the_suggested_settings_make_room(filled, options, reason):
     assert evaluate(filled, cases, **options | result.suggested).pass_rate == 1
 
 
-def test_the_suggested_threshold_cuts_noise_and_the_plot_shows_it(filled):
+def test_the_suggested_threshold_cuts_noise_and_the_plot_shows_it(memory):
+    memory.save(DRINKS[0])
+    memory.save("The office kitchen stocks herbal tea", scope="tenant")
     cases = [{"message": "Do I like <b>green tea</b>?", "must": [DRINKS[0]]}]
-    result = evaluate(filled, cases)
-    tuned = evaluate(filled, cases, **result.suggested)
+    result = evaluate(memory, cases)
+    tuned = evaluate(memory, cases, **result.suggested)
     assert tuned.pass_rate == 1 and tuned.noise < result.noise and tuned.suggested == {}
     page = result._repr_html_()
     assert "&lt;b&gt;green" in page and "min_confidence=" in page

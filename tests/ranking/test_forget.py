@@ -190,6 +190,11 @@ def test_an_unread_time_after_the_subject_erases_nothing(timed):
     assert timed.forget("what I said about team lunch before the wedding").deleted == []
 
 
+def test_another_word_in_another_script_is_another_fact(memory):
+    memory.save("Моя сестра работает в банке")
+    assert memory.forget("Моя сестра работает в школе").deleted == []
+
+
 def test_yesterday_is_the_users_yesterday(timed, clock):
     zone = timezone(timedelta(hours=-7))
     for day, text in ((11, "Had pizza for lunch"), (12, "Had sushi for lunch")):

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from langmem_tools.embedding.calibration import unit
-from langmem_tools.ranking.change.wording import CUES, Wording, compare, read
+from langmem_tools.ranking.change.wording import CUES, Wording, compare, differ_in_subject, read
 from langmem_tools.ranking.indexes import Floats, Slots
 from langmem_tools.ranking.network import product
 
 _NEAREST = 16
 _JUDGED = 3
 _TRAITS = 4
+_NAMED, _SURELY_NAMED = 2, 0.3
 _SHARPNESS = 18
 _TOO_FAR = 0.12
 # In a small store the runner-up is weak by chance, so it counts as at least this close.
@@ -57,6 +58,8 @@ class Pairs(NamedTuple):
     wordings: list[tuple[Wording, Wording]]
     # How much more alike the two are than the new one and its fourth nearest.
     leads: list[float]
+    # Whether each is about a named person, and they are two people.
+    of_two_people: list[bool]
 
 
 def nearest_earlier(cosines: Floats) -> tuple[Slots, Floats]:
@@ -95,7 +98,7 @@ def find_pairs(
     columns = order[rows, ranks]
     old, new = nearest[rows, columns], new[rows]
     if not len(rows):
-        return Pairs(old, new, np.zeros((0, 0), np.float32), [], [])
+        return Pairs(old, new, np.zeros((0, 0), np.float32), [], [], [])
     rivals = np.full((len(rows), _NEAREST), _USUAL_RIVAL)
     rivals[:, : ranked.shape[1]] = np.maximum(ranked[rows], _USUAL_RIVAL)
     own = ranked[rows, ranks]
@@ -116,4 +119,6 @@ def find_pairs(
             np.array([compare(a, b) for a, b in worded], np.float32),
         ]
     )
-    return Pairs(old, new, evidence.astype(np.float32), worded, leads.tolist())
+    is_named = traits[:, _NAMED] > _SURELY_NAMED if lens else np.zeros(len(vectors), np.bool_)
+    apart = is_named[old] & is_named[new] & [differ_in_subject(a, b) for a, b in worded]
+    return Pairs(old, new, evidence.astype(np.float32), worded, leads.tolist(), apart.tolist())

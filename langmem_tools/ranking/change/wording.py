@@ -84,6 +84,7 @@ _VERB = re.compile(
     rf"|also|never|always|just|still|go|cut|put|come|live|run|use|\w+n't|\w+[^\Wsui]s|{_PAST.pattern}"
 )
 _MAX_SUBJECT_WORDS = 5
+_FEW_WORDS = 8
 
 
 class Wording(NamedTuple):
@@ -208,6 +209,13 @@ def compare(old: Wording, new: Wording) -> tuple[float, ...]:
     )
 
 
+def differ_in_subject(old: Wording, new: Wording) -> bool:
+    """Whether each has a subject of one word that the other does not mention."""
+    return len(old.subject) == len(new.subject) == 1 and not (
+        old.subject & new.terms or new.subject & old.terms
+    )
+
+
 def can_end(old: Wording, new: Wording) -> bool:
     """False when the new statement is about someone or something else, or only muses or adds."""
     old_only, new_only = old.subject - new.terms, new.subject - old.terms
@@ -240,6 +248,10 @@ def signals_change(old: Wording, new: Wording) -> bool:
     differs = old.figures - new.figures and new.figures - old.figures
     # Told in the past tense, another figure is another occasion.
     return bool(differs) and not _PAST.fullmatch(new.verb)
+
+
+def differ_in_many_words(old: Wording, new: Wording) -> bool:
+    return len(old.terms ^ new.terms) > _FEW_WORDS
 
 
 def can_restate(old: Wording, new: Wording) -> bool:

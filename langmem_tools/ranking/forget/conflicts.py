@@ -25,18 +25,23 @@ def conflicts(target: Target, memory: Memory) -> bool:
     # "Within 24 hours" may be "within a day", but it is not "within 48 hours".
     quantity = np.array([word.text[0].isdigit() for word in ours.words])
     has_other_number = any(theirs.number * (theirs.held_by(ours) < 1))
-    foreign = held[[not is_latin(word.text) for word in ours.words]]
+    foreign = held[_is_foreign(ours)]
     new_state = held[target.in_new_state > 0]
     return bool(
         any(missing * ours.name)
         or any(missing * ours.identifier * (has_other_number | ~quantity))
         or (has_other_number and missing.sum() == missing @ ours.number == 1)
         or foreign.sum() < _MIN_FOREIGN_SHARE * len(foreign)
+        or (any(foreign == 0) and any(theirs.held_by(ours)[_is_foreign(theirs)] == 0))
         or (len(new_state) and new_state.min() == 1)
         or (len(memory.close.entry.embedding.vectors) > 1 and memory.close.meaning < _ABOUT_IT)
         or (not target.phrasing.reason and _negates(ours, theirs))
         or (held.min() == 1 and _swaps(ours, theirs))
     )
+
+
+def _is_foreign(wording: Wording) -> list[bool]:
+    return [not is_latin(word.text) for word in wording.words]
 
 
 def _negates(ours: Wording, theirs: Wording) -> bool:

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from langmem_tools.domain.entry import Entry
 from langmem_tools.domain.validation import fold
-from langmem_tools.embedding import unit
 from langmem_tools.language.due import PLANNED_TYPES
 from langmem_tools.ranking import fitted
 from langmem_tools.ranking.candidates import Candidates
@@ -113,8 +112,8 @@ def _signals(
     leader = _entries(candidates, [int(np.where(mask, own + in_thread, -1).argmax())])
     signals = [own, in_thread, cosines(calibration.direction(_vectors(leader)[0]))]
     if needs:
-        implied = cosines(needs.direction(query.passages[0].encoded.vector))
-        signals += [implied, cosines(needs.direction(thread.encoded.vector)) if thread else implied]
+        implied = cosines(needs.direction(query.passages[0]))
+        signals += [implied, cosines(needs.direction(thread)) if thread else implied]
     return signals
 
 
@@ -154,14 +153,17 @@ def _by_needs(
     asking = np.array([one.encoded.vector for one in (passage, message.thread or passage)])
     alone, in_thread = map(needs.of_message, asking)
     met = needs.met_by(vectors)
-    meets = [np.sqrt(np.vecdot(met, asked[:-1])) for asked in (alone, in_thread)]
+    by_word = needs.of_words(passage.word_vectors)
+    meets = [np.sqrt(np.vecdot(met, asked[:-1])) for asked in (alone, in_thread, by_word)]
+    # A whole sentence can drown the one word that matters.
+    closest_word = _pairs(vectors, passage.word_vectors).max(axis=1, initial=0)
     images, kinds, traits = needs.lens(vectors)
     answers = np.array(list(map(needs.answer_image, asking)))
     asked_kinds, familiarity = needs.lens.kinds_of(answers)
     answering = 0.65 * _pairs(answers, images) + 0.35 * _pairs(asked_kinds, kinds)
     same_kind = 0.65 * _pairs(images, images) + 0.35 * _pairs(kinds, kinds)
     return [
-        *map(_standing, [*meets, *answering, _closest_word(message, vectors)]),
+        *map(_standing, [*meets, *answering, closest_word]),
         kin.likeness(_pairs(np.sqrt(met), np.sqrt(met)), match),
         kin.likeness(same_kind, match),
         kin.likeness(same_kind, match + meets[1] / 2 + answering[1]),
@@ -198,17 +200,6 @@ def _standing(signal: Floats) -> Floats:
     """A signal, how far it is behind the best, and a measure of its rank."""
     ahead = (signal[:, None] < signal).sum(axis=1)
     return np.column_stack([signal, signal - signal.max(), (signal > 0) / (1 + ahead)])
-
-
-def _closest_word(message: Message, vectors: Floats) -> Floats:
-    """Each memory's cosine with the closest single word, which a whole sentence can drown."""
-    passage = message.alone.passages[0]
-    owners = passage.token_owners()
-    tokens = [at for at, owner in enumerate(owners) if owner >= 0 and passage.words[owner].terms]
-    if not tokens or passage.encoded.states is None:
-        return np.zeros(len(vectors), np.float32)
-    closest: Floats = _pairs(vectors, unit(passage.encoded.states[tokens])).max(axis=1)
-    return closest
 
 
 def _about_memory(entry: Entry, message: Message) -> list[float]:

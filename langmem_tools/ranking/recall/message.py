@@ -50,7 +50,7 @@ class Message:
         """A query for which a store shortlists all that the model may want to see."""
         query = self.in_thread
         asking = filter(None, [query.passages[0], self.thread]) if needs else ()
-        implied = [Passage([], Encoded(needs.direction(p.encoded.vector))) for p in asking if needs]
+        implied = [Passage([], Encoded(needs.direction(p))) for p in asking if needs]
         return replace(query, passages=[*query.passages, *implied])
 
 

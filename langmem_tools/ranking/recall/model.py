@@ -11,6 +11,7 @@ from langmem_tools.ranking.change.evidence import Lens
 from langmem_tools.ranking.change.judge import load_lens
 from langmem_tools.ranking.indexes import Floats
 from langmem_tools.ranking.network import Network, load_part, product, softmax
+from langmem_tools.ranking.query import Passage
 
 WEIGHTS = Path(__file__).with_name("weights.npz")
 
@@ -35,16 +36,25 @@ class Needs(NamedTuple):
     def of_message(self, vector: Floats) -> Floats:
         return softmax(np.vecdot(self.asking, vector) + self.asking_bias)
 
+    def of_words(self, words: Floats) -> Floats:
+        """Each need's highest chance by any one word: "a gym nearby" has two."""
+        chances = softmax(product(words, self.asking.T) + self.asking_bias)
+        highest: Floats = chances.max(axis=0, initial=0)
+        return highest
+
     def met_by(self, vectors: Floats) -> Floats:
         return softmax(product(vectors, self.meeting.T) + self.meeting_bias)
 
     def answer_image(self, vector: Floats) -> Floats:
         return unit(np.vecdot(self.answer, vector) + self.answer_bias)
 
-    def direction(self, vector: Floats) -> Floats:
+    def direction(self, passage: Passage) -> Floats:
         """Where the memories lie that meet a message's needs."""
-        by_need = unit(self.of_message(vector)[:-1] @ self.meeting)
-        return unit(by_need + 2 * unit(np.vecdot(self.lens.projection, self.answer_image(vector))))
+        vector = passage.encoded.vector
+        wanted = np.maximum(self.of_message(vector), self.of_words(passage.word_vectors))
+        by_need = unit(wanted[:-1] @ self.meeting)
+        by_kind = unit(np.vecdot(self.lens.projection, self.answer_image(vector)))
+        return unit(by_need + 1.5 * by_kind)
 
 
 class Model(NamedTuple):
