@@ -19,6 +19,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.data import read_locomo
+from benchmarks.scenario import SCENARIOS, Scenario
 from langmem_tools import MemoryEngine
 from langmem_tools.embedding import resolve_embedder
 
@@ -105,6 +106,22 @@ def small_store(corpus: Corpus, work: Path) -> None:
     ours = medians.pop("ours")
     for name, theirs in medians.items():
         report("warm search, 1,000", ours, name, theirs)
+
+
+def one_turn(corpus: Corpus) -> None:
+    """All that the middleware asks of the engine for one message, after two earlier ones."""
+    scenario, embedder = Scenario(SCENARIOS / "student.json"), resolve_embedder(None)
+    history = [("user", corpus.questions[-1]), ("assistant", corpus.take(1)[0])]
+    with scenario.engine() as memory:
+        memory.save_many(corpus.take(1_000 - memory.count()))
+
+        def recall(message: str) -> None:
+            memory.profile(query=message)
+            memory.context(message, history=history)
+
+        timers = {"ours": timed(recall), "one": timed(lambda text: embedder.encode([text]))}
+        medians = side_by_side([m["message"] for m in scenario.messages] * 5, timers)
+    report("recall for one turn, 1,000", medians["ours"], "embedding the message", medians["one"])
 
 
 def medium_store(corpus: Corpus, work: Path) -> None:
@@ -218,6 +235,7 @@ def main() -> None:
     print("| Measure | Ours | Beside | Ratio |\n|---|---|---|---|")
     with TemporaryDirectory() as work:
         small_store(corpus, Path(work))
+        one_turn(corpus)
         medium_store(corpus, Path(work))
         if not arguments.skip_large:
             large_stores(corpus, Path(work))
