@@ -5,6 +5,7 @@ python -m benchmarks.fit_recall
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -181,7 +182,7 @@ def in_small_store(turn: Turn, rng: random.Random) -> Turn:
 def examples(turns: Sequence[Turn], needs: Needs | None) -> tuple[np.ndarray, np.ndarray]:
     rows = []
     for message, store, labels in turns:
-        pool = gather(message, [store], needs)
+        pool = gather(replace(message, needs=needs), [store])
         for entry, evidence in zip(pool.entries, pool.evidence, strict=True):
             if (label := labels.get(entry.record.content, False)) is not None:
                 rows.append((evidence, label))

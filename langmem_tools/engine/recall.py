@@ -22,7 +22,7 @@ from langmem_tools.models import ContextBlock, Weights
 from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.recall.evidence import CLOSE, gather
 from langmem_tools.ranking.recall.message import Message, read_message
-from langmem_tools.ranking.recall.model import Model, load_model
+from langmem_tools.ranking.recall.model import load_selector
 from langmem_tools.ranking.search import Scored
 
 # The chance of being needed from which a memory is shown. It trades misses for noise.
@@ -79,26 +79,25 @@ def context(
 
 def _needed(search: Search, message: Message, in_view: set[str]) -> list[Scored]:
     """Facts are chosen by the model, where it applies. All else must pass search's threshold."""
-    model = load_model(built_in=message.is_built_in)
-    found = search.candidates(message.widened(model.needs))
+    found = search.candidates(message.widened)
     found = [_without_turns(some, in_view) for some in found]
     if search.min_similarity is not None or not message.suits_model:
         return search.reranked(message.text, search.ranked(message.in_thread, found))
     facts = [some.where(~some.column("is_turn")) for some in found]
-    needed, runners_up = _selected(search, message, [f for f in facts if f.mask.any()], model)
+    needed, runners_up = _selected(search, message, [some for some in facts if some.mask.any()])
     if any((some.mask & some.column("is_turn")).any() for some in found):
         needed += [s for s in search.ranked(message.in_thread, found) if s.entry.turn]
     return search.reranked(message.text, needed, runners_up)
 
 
 def _selected(
-    search: Search, message: Message, facts: Sequence[Candidates], model: Model
+    search: Search, message: Message, facts: Sequence[Candidates]
 ) -> tuple[list[Scored], list[Scored]]:
     """The facts that the message needs, and the likeliest of the others."""
     if not facts:
         return [], []
-    pool = gather(message, facts, model.needs, search.wanted)
-    chances = model.selector(pool.evidence)
+    pool = gather(message, facts, search.wanted)
+    chances = load_selector(with_needs=message.needs is not None)(pool.evidence)
     # A memory that brings its possible successors along must be worth their lines too.
     doubts = Counter(id for entry in pool.entries for id in entry.links.may_outdate)
     lines = np.array([1 + doubts[entry.record.id] for entry in pool.entries])

@@ -128,6 +128,9 @@ def search(
     search = Search.checked(actor, filter, limit, min_similarity, min_confidence, weights)
     parsed = parse_query(query, actor.services.embedder, search.now)
     matches = search.reranked(query, search.ranked(parsed, search.candidates(parsed)))
+    if not parsed.coming:
+        # Only an ended match can make room for one further down.
+        matches = matches[: limit + sum(one.entry.has_ended(search.now) for one in matches)]
     arranged = search.arranged(parsed, matches, keep_ended=True)
     return cut([scored for scored in arranged if search.passes(scored)], limit)
 

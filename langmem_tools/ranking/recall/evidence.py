@@ -50,13 +50,11 @@ class Pool(NamedTuple):
     match: Floats
 
 
-def gather(
-    message: Message, candidates: Sequence[Candidates], needs: Needs | None, closest: int = 0
-) -> Pool:
+def gather(message: Message, candidates: Sequence[Candidates], closest: int = 0) -> Pool:
     """The best candidates by each signal, and the `closest` matches. There must be some."""
     passage, calibration = message.alone.passages[0], message.alone.calibration
     mask = np.concatenate([some.mask for some in candidates])
-    signals = _signals(message, candidates, mask, needs)
+    signals = _signals(message, candidates, mask)
     own, in_thread = signals[:2]
     due = np.concatenate([some.column("due") for some in candidates])
     days_away = np.where(mask, due - message.now.timestamp(), np.inf) / _DAY
@@ -78,6 +76,7 @@ def gather(
     alike = _pairs(calibration.direction(vectors), vectors) + calibration.allowance
     kin = _Kin(entries, message.alone.about_past)
     size = sum(some.size for some in candidates)
+    needs = message.needs
     by_needs = (
         _by_needs(message, needs, vectors, kin, in_thread[slots], soonness[slots]) if needs else []
     )
@@ -96,9 +95,7 @@ def gather(
     return Pool(entries, np.column_stack(columns).astype(np.float32), match)
 
 
-def _signals(
-    message: Message, candidates: Sequence[Candidates], mask: Mask, needs: Needs | None
-) -> list[Floats]:
+def _signals(message: Message, candidates: Sequence[Candidates], mask: Mask) -> list[Floats]:
     """Every slot's match with the message, the thread, the best match and the needs of each."""
     query, thread, calibration = message.alone, message.thread, message.alone.calibration
 
@@ -111,9 +108,8 @@ def _signals(
         in_thread = np.concatenate(own_matches(whole, candidates, fitted.SEARCH))
     leader = _entries(candidates, [int(np.where(mask, own + in_thread, -1).argmax())])
     signals = [own, in_thread, cosines(calibration.direction(_vectors(leader)[0]))]
-    if needs:
-        implied = cosines(needs.direction(query.passages[0]))
-        signals += [implied, cosines(needs.direction(thread)) if thread else implied]
+    if implied := list(map(cosines, message.implied)):
+        signals += [implied[0], implied[-1]]
     return signals
 
 

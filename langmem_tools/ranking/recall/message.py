@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
 
 from langmem_tools.embedding import Embedder, Encoded
 from langmem_tools.language.dates import find_mentions, lowered
 from langmem_tools.language.periods import Period
 from langmem_tools.language.words import is_latin, words
+from langmem_tools.ranking.indexes import Floats
 from langmem_tools.ranking.query import Passage, Query, parse_query
-from langmem_tools.ranking.recall.model import Needs
+from langmem_tools.ranking.recall.model import Needs, load_needs
 
 _EARLIER_MESSAGES = 2
 _CHARACTERS_OF_EACH = 200
@@ -26,10 +28,8 @@ class Message:
     # The times still to come that it names.
     periods: Sequence[Period]
     now: datetime
-
-    @property
-    def is_built_in(self) -> bool:
-        return self.alone.passages[0].encoded.states is not None
+    # None for the vectors of another embedder than the built-in one.
+    needs: Needs | None
 
     @property
     def suits_model(self) -> bool:
@@ -46,11 +46,16 @@ class Message:
         thread = replace(self.thread, weight=THREAD_WEIGHT)
         return replace(self.alone, passages=[*self.alone.passages, thread])
 
-    def widened(self, needs: Needs | None) -> Query:
+    @cached_property
+    def implied(self) -> list[Floats]:
+        """Where the memories lie that meet its needs, and then the thread's. It may be empty."""
+        asking = filter(None, [self.alone.passages[0], self.thread])
+        return list(map(self.needs.direction, asking)) if self.needs else []
+
+    @property
+    def widened(self) -> Query:
         """A query for which a store shortlists all that the model may want to see."""
-        query = self.in_thread
-        asking = filter(None, [query.passages[0], self.thread]) if needs else ()
-        implied = [Passage([], Encoded(needs.direction(p))) for p in asking if needs]
+        query, implied = self.in_thread, (Passage([], Encoded(one)) for one in self.implied)
         return replace(query, passages=[*query.passages, *implied])
 
 
@@ -61,7 +66,9 @@ def read_message(text: str, earlier: Sequence[str], embedder: Embedder, now: dat
         thread = Passage(words(joined), embedder.encode([joined], query=True)[0])
     named = find_mentions(lowered(_ends(text)), now, ahead=True)
     periods = [mention.period for mention in named if mention.period.end > now]
-    return Message(text, parse_query(text, embedder, now), thread, periods, now)
+    alone = parse_query(text, embedder, now)
+    needs = None if alone.passages[0].encoded.states is None else load_needs()
+    return Message(text, alone, thread, periods, now, needs)
 
 
 def _ends(text: str) -> str:

@@ -57,14 +57,12 @@ class Needs(NamedTuple):
         return unit(by_need + 1.5 * by_kind)
 
 
-class Model(NamedTuple):
-    needs: Needs | None
-    # From a memory's evidence to the chance that the message needs it.
-    selector: Network
+@functools.cache
+def load_needs() -> Needs:
+    return load_part(WEIGHTS, "needs", Needs)
 
 
 @functools.cache
-def load_model(*, built_in: bool) -> Model:
-    """The model for the built-in embedder's vectors, or the one that needs only cosines."""
-    needs = load_part(WEIGHTS, "needs", Needs) if built_in else None
-    return Model(needs, load_part(WEIGHTS, "built_in" if built_in else "any", Network))
+def load_selector(*, with_needs: bool) -> Network:
+    """From a memory's evidence to the chance that the message needs it."""
+    return load_part(WEIGHTS, "built_in" if with_needs else "any", Network)

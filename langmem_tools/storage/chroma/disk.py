@@ -1,6 +1,7 @@
 """A store folder's own files: the marker that claims it, the lock and the shared state."""
 
 import errno
+import functools
 import json
 import os
 import shutil
@@ -45,7 +46,9 @@ class State:
     @classmethod
     def read(cls, folder: Path) -> "State":
         try:
-            return cls(**json.loads((folder / STATE).read_bytes()))
+            # Every read starts here, and pathlib would take most of its time.
+            with open(f"{folder}/{STATE}", "rb", buffering=0) as file:  # noqa: PTH123
+                return _parsed_state(file.readall())
         except (FileNotFoundError, ValueError, TypeError):
             return cls()
 
@@ -62,6 +65,11 @@ class State:
                 os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+@functools.lru_cache(maxsize=16)
+def _parsed_state(text: bytes) -> State:
+    return State(**json.loads(text))
 
 
 def inspect(folder: Path) -> None:
