@@ -3,12 +3,7 @@
 import re
 
 from langmem_tools.language.date_patterns import WEEKDAYS
-
-
-def any_of(words: str) -> re.Pattern[str]:
-    """Matches any of these patterns as whole words. In them, `_` stands for a space."""
-    return re.compile(rf"\b(?:{'|'.join(words.split()).replace('_', ' ')})\b")
-
+from langmem_tools.language.patterns import any_of
 
 RECURS = any_of(rf"""
     every each annually recurring

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from langmem_tools.language import cues
 from langmem_tools.language.date_patterns import COUNT, length
 from langmem_tools.language.dates import Mention, find_mentions, lowered
+from langmem_tools.language.patterns import any_of
 from langmem_tools.language.periods import DAY_LONG, Period, days, midnight
 
 # The types of memory for which `planned` holds.
@@ -27,7 +28,7 @@ _ADDS_DETAIL, _GIVES_REASON = ("which", "with"), ("because", "so ", "while")
 _HOURS = {"noon": 12, "midday": 12, "lunchtime": 12, "morning": 9, "afternoon": 14, "evening": 19}
 _HOURS |= {"tonight": 19, "night": 19}
 
-_PERSONAL = cues.any_of(r"(?:has|needs|promised)_to will remind must(?!_be)")
+_PERSONAL = any_of(r"(?:has|needs|promised)_to will remind must(?!_be)")
 _CLAUSE_BREAK = re.compile(
     r"(?<!\bdr)(?<!\bmr)(?<!\bms)(?<!\bst)(?<!\bmrs)(?<![ap]\.m)[.!?;] | [-–—] (?=\D)"
     r"|,? (?=(?:but|because|so|although|though|while|who|whose|which|where)\b)|, (?=with )"

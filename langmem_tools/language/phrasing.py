@@ -5,22 +5,18 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from langmem_tools.language.dates import Period, find_period
+from langmem_tools.language.patterns import multiline
 from langmem_tools.language.words import terms
 
 _MAX_PARTS = 4
 
 
-def _pattern(verbose: str) -> re.Pattern[str]:
-    """A pattern in which line breaks and their indents mean nothing, but spaces do."""
-    return re.compile(re.sub(r"\n\s*", "", verbose), re.IGNORECASE)
-
-
-_CLAUSE_BREAK = _pattern(r"""
+_CLAUSE_BREAK = multiline(r"""
     (?<!\bDr)(?<!\bMr)(?<!\bMs)(?<!\bMrs)(?<!\bSt)[.!?;:,]\s+(?:so |and |but )?|\s[-–—]+\s|—
     |\s(?:so|because|now that|since(?= (?:I|we|it|he|she|they)\b))\s
     |\s(?:and\s)?(?=please\b)|\s(?:and|(?:ask|want)\w* (?:\w+ )?to)\s(?=forget|delete|remove|erase)
 """)
-_COMMAND = _pattern(r"""
+_COMMAND = multiline(r"""
     ^(?:(?:please|kindly|just|now|also|ok|okay|actually|then|go ahead and|let's|you can|you may
         |you should|(?:can|could|would|will) you|I(?:'d like| want| need) (?:you )?to)\s+)*
     (?:(?:forget|delete|remove|erase|drop|wipe|scrap|scratch|discard|purge|clear|ditch|bin|strike
@@ -34,7 +30,7 @@ _COMMAND = _pattern(r"""
 _NOTE = r"(?:notes?|memory|memories|facts?|entry|entries|records?|info|information|details?|stuff)"
 _TOLD = r"(?:said|told you|mentioned|saved|stored|noted)"
 # What stands between a command and the thing it names.
-_LEAD_IN = _pattern(rf"""
+_LEAD_IN = multiline(rf"""
     ^(?:\W*(?:(?:all|any|both|every)(?: of)?\b|everything|anything|whatever
         |(?:the |my |your |that |this )?(?:old |saved |stored )?(?:{_NOTE}|things?|bit|part|one)
             (?= (?:about|on|of|that|saying|for|with|where|re|mention|concern|involv|you))
@@ -44,20 +40,22 @@ _LEAD_IN = _pattern(rf"""
         |about|regarding|concerning|involving|mentioning|mentions?|saying|says|related to
         |relating to|to do with|that|on|of)(?=\s|$))*\W*?(?=\w|\s|$)
 """)
-_TAIL = _pattern(r"(?:\s*(?:(?:from|out of|off) (?:your |the )?(?:memory|list|notes)|please))*\W*$")
-_SWEEP = _pattern(rf"""
+_TAIL = multiline(
+    r"(?:\s*(?:(?:from|out of|off) (?:your |the )?(?:memory|list|notes)|please))*\W*$"
+)
+_SWEEP = multiline(rf"""
     ^\s*(?:about )?(?:everything|anything|whatever|all|both|every {_NOTE}|any {_NOTE}
     |what (?:you|we) (?:know|have|hold|remember)|(?:the |my |your )?(?:notes|memories) (?:about|on)
     |(?:him|her|them)(?=\W*$)|the whole|(?:his|her|their) (?:data|{_NOTE}))\b
 """)
-_SPARES = _pattern(r"""
+_SPARES = multiline(r"""
     \b(?:(?:don't|do not|never) (?:forget|delete|remove|erase) |except\b|apart from|other than
     |(?:but|,) (?:not|keep|leave)\b)|, not the\b
 """)
-_NO_LONGER = _pattern(r"\b(?:no longer|any ?more)\b")
-_AND = _pattern(r",? (?:and also|and|as well as|plus) |, ")
-_OWN_PHRASE = _pattern(r"(?:the|my|our|that|about)\s|\S*\d\S*$")
-_NEW_STATE = _pattern(r"""
+_NO_LONGER = multiline(r"\b(?:no longer|any ?more)\b")
+_AND = multiline(r",? (?:and also|and|as well as|plus) |, ")
+_OWN_PHRASE = multiline(r"(?:the|my|our|that|about)\s|\S*\d\S*$")
+_NEW_STATE = multiline(r"""
     \b(?:(?:mov|switch|upgrad|migrat|chang)ed\b[^,]*? to|now(?= \w)) (?P<state>[^,]+)
     |(?:'m|'re|'s|\b(?:am|are|is)) (?:on|in|at) (?P<place>[^,]+) now\b
 """)
@@ -67,17 +65,17 @@ _OLD = re.compile(
     r"(?:old|previous|former|earlier|outdated) "
 )
 # Here nothing but a time can stand: "what I told you before June about ...".
-_TIME_TOLD = _pattern(rf"\b{_TOLD} (?!about\b|that\b)(?P<time>(?:\S+ ){{1,8}}?)(?=about\b)")
+_TIME_TOLD = multiline(rf"\b{_TOLD} (?!about\b|that\b)(?P<time>(?:\S+ ){{1,8}}?)(?=about\b)")
 _MAYBE_TIMES = (
-    _pattern(rf"\b{_NOTE} (?P<time>(?:\S+ ){{1,8}}?)(?=about\b)"),
-    _pattern(r"\b(?P<time>(?:before|after|prior to) .*?)(?=[,;]|\W*$)"),
-    _pattern(rf"""
+    multiline(rf"\b{_NOTE} (?P<time>(?:\S+ ){{1,8}}?)(?=about\b)"),
+    multiline(r"\b(?P<time>(?:before|after|prior to) .*?)(?=[,;]|\W*$)"),
+    multiline(rf"""
         \b{_TOLD} about .*?\b
         (?P<time>(?:since|until|between|yesterday|today|earlier|last|this|\w+ \w+ ago)\b.*)
     """),
 )
 # Likely a time, if none of those could be read: "what I said about lunch before the wedding".
-_UNREAD_TIME = _pattern(rf"\b{_TOLD} about [^,;]* (?:before|after) \w|\b{_NOTE} from .+ about\b")
+_UNREAD_TIME = multiline(rf"\b{_TOLD} about [^,;]* (?:before|after) \w|\b{_NOTE} from .+ about\b")
 _ANY_TIME = {"earlier", "before", "previously", "once", "to you"}
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from langmem_tools.language.date_patterns import MONTH_NAMES
 from langmem_tools.language.dates import find_mentions, lowered
+from langmem_tools.language.patterns import multiline
 from langmem_tools.language.periods import Period, days, midnight
 
 # A long message asks its question at the end.
@@ -13,16 +14,11 @@ _DAYS_SOON = 30
 _DAYS_AHEAD = 365
 
 
-def _pattern(verbose: str) -> re.Pattern[str]:
-    """A pattern in which line breaks and their indents mean nothing, but spaces do."""
-    return re.compile(re.sub(r"\n\s*", "", verbose))
-
-
-_POLITENESS = _pattern(r"""
+_POLITENESS = multiline(r"""
     \b(?:i|we) (?:was|were) (?:just )?(?:wondering|hoping|thinking|going to)|\bif i were\b
     |\b(?:am|is|are|be|been|get|got|getting|\w+'(?:m|re|s)|was|were) (?:\w+ )?used to\b
 """)
-_FORMERLY = _pattern(r"""
+_FORMERLY = multiline(r"""
     \b(?:(?:i|we|you|s?he|they|it|there|who|(?:my|our) \w+) used to
     |did(?:n't)? (?:\S+ ){1,3}used? to
     |formerly|back (?:then|when)|in the past(?! (?:\w+ ){0,3}(?:hour|day|week|month|year))|my ex
@@ -34,13 +30,13 @@ _FORMERLY = _pattern(r"""
 _PAST_TENSE = re.compile(
     r"\b(?:did|didn't|was|wasn't|were|weren't|had|lived|worked|used|(?:who|what) \w+ed)\b"
 )
-_EARLIER_TIME = _pattern(rf"""
+_EARLIER_TIME = multiline(rf"""
     \b(?:before|prior to|until|previous(?:ly)?|originally|initially|at first|at the time|earlier|ago
     |old|former|back in|when (?:i|we)|yesterday|last \w+|(?:my|our|she|he|they) first
     |at the (?:start|beginning)|to (?:start|begin) with|start (?:on|out|off)|while it lasted
     |(?:in|during|as of) (?:early |late )?(?:{MONTH_NAMES.replace(" ", "|")}|\d{{4}}))\b
 """)
-_PAST_QUESTION = _pattern(r"""
+_PAST_QUESTION = multiline(r"""
     \b(?:how did (?:\S+ ){1,6}(?:go|turn out)|how (?:was|were)|when (?:was|were)|what happened
     |(?:what|who|where|which \w+|how much) (?:was|were) (?:my|our|i|we)
     |did (?:i|we) (?:ever|live|work|drive|own|use|have|go|attend|visit|stay|earn|leave|drop|quit))\b
@@ -48,14 +44,14 @@ _PAST_QUESTION = _pattern(r"""
 # "What did I say my address is?" and "what was my PIN again?" ask what holds.
 _REMINDER = re.compile(r"\b(?:again|say|said|tell|told|mention|mentioned|decide|agree|supposed)\b")
 
-_ASKS = _pattern(r"""
+_ASKS = multiline(r"""
     \?|(?:^|[.!,] )(?:what|when|which|any|anything|am i|are we|do (?:i|we)|have (?:i|we)|is there
     |(?:please )?(?:show|list|tell|remind me (?:what|of)|check|give|run|walk|brief))\b
     |^(?:my )?(?:upcoming|plans|deadlines|agenda|schedule|calendar)\b
 """)
 _DIARY_ITEMS = "plans|deadlines?|appointments?|events|meetings|trips|commitments|bookings|exams"
 # These ask what is coming by themselves.
-_AGENDA = _pattern(rf"""
+_AGENDA = multiline(rf"""
     \b(?:coming up(?! with| as| in the| on the)|on the horizon|lined up|what lies ahead
     |(?:my|our|any|what|which|list|show|me) (?:\w+ )?upcoming|^upcoming|look(?:ing)? forward to\W*$
     |(?:on|in|check) (?:my|our) (?:calendar|agenda|schedule|diary|plate)
@@ -64,7 +60,7 @@ _AGENDA = _pattern(rf"""
     |(?:when|what)(?:'s| is) (?:my|our) (?:next|nearest)|what's next for (?:me|us))
 """)
 # These do with a time that is still to come, for which \0 stands.
-_AGENDA_THEN = _pattern(rf"""
+_AGENDA_THEN = multiline(rf"""
     \b(?:(?:am i|are we|i'm|will i be) (?:free|busy|available|around|away|doing|up to|seeing
         |meeting)
     |(?:do|will|say) (?:i|we) have|have (?:i|we) got|(?:i|we) (?:have|need) to (?:do|get done)
