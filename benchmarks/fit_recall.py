@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from benchmarks.change_data import ASIDE, read_blocks, voiced
@@ -192,9 +193,15 @@ def examples(turns: Sequence[Turn], needs: Needs | None) -> tuple[np.ndarray, np
 
 def fit_selector(evidence: np.ndarray, labels: np.ndarray) -> Network:
     options = {"alpha": 0.15, "batch_size": 512, "max_iter": 25, "learning_rate_init": 0.004}
-    return fit_network(
+    network = fit_network(
         evidence, labels, networks=NETWORKS, units=UNITS, least_spread=0.1, **options
     )
+
+    def shifted(by: float) -> Network:
+        return network._replace(output_bias=network.output_bias + by)
+
+    # A fit that stops early ends with too high or too low a bias, and the threshold needs chances.
+    return shifted(brentq(lambda by: shifted(by)(evidence).mean() - labels.mean(), -3, 3))
 
 
 if __name__ == "__main__":

@@ -61,6 +61,14 @@ def test_ranking_and_forgetting():
     assert shown(first, "QUERY =") == shown(second, "QUERY =") != ""
 
 
+def test_six_months():
+    first, _ = run("04_six_months")
+    assert "Manchester" in shown(first, "as_of=")
+    assert "Keep answers short" in shown(first, "memory.profile()")
+    assert "dentist" in shown(first, "What's coming up?")
+    assert "Passed 7 of 9" in shown(first, "evaluate(memory")
+
+
 def test_the_code_in_the_docs_runs():
     cells = map(nbformat.v4.new_code_cell, code_in("docs/jupyter.md"))
     for ran in run_each_cell_twice(nbformat.v4.new_notebook(cells=list(cells))):
@@ -68,7 +76,12 @@ def test_the_code_in_the_docs_runs():
 
 
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_notebooks_are_stored_without_outputs(path):
+def test_notebooks_are_stored_with_the_outputs_of_one_clean_run(path):
     notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
-    assert not any(cell.get("outputs") for cell in notebook.cells)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert outputs and not any(
+        o.output_type == "error" or o.get("name") == "stderr" for o in outputs
+    )

@@ -26,7 +26,7 @@ from langmem_tools.ranking.recall.model import load_selector
 from langmem_tools.ranking.search import Scored
 
 # The chance of being needed from which a memory is shown. It trades misses for noise.
-NEEDED = 0.075
+NEEDED = 0.06
 # A close match that is this near the best is shown whatever the model makes of it.
 _NEAR_BEST = 0.85
 # How far towards 1 a memory's similarity is lifted when it is surely needed.
