@@ -1,5 +1,7 @@
 """Puts what is true now first: a match brings its successor, and an ended memory steps back."""
 
+import heapq
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -20,6 +22,7 @@ _BROUGHT = 0.98
 _DUE = 0.6
 _MAX_DUE = 50
 _MAX_STEPS = 20
+_REACHED_FROM_EACH = 4
 
 
 @dataclass
@@ -70,29 +73,42 @@ class Arranger:
                 _lift(found, self._like(later, entry))
 
     def _add_successors(self, found: dict[Address, Scored], *, take_over: bool) -> None:
-        """Follow `superseded_by` and the unsure links, each step from the last one's finds."""
-        frontier = [scored.entry for scored in found.values()]
-        for _ in range(_MAX_STEPS):
-            lifted = []
-            for earlier, later in self.next_in_line(frontier):
-                match = found[earlier.address]
-                inherits = take_over and earlier.has_ended(self.now)
-                if _lift(
-                    found, self._like(match, later) if inherits else self._below(match, later)
-                ):
-                    lifted.append(later)
-            if not (frontier := lifted):
-                return
+        """Pass each match's score on along `superseded_by` and the unsure links, best first."""
+        followers = self._lines_from([scored.entry for scored in found.values()])
+        queue = [(-one.confidence, at) for at, one in found.items() if at in followers]
+        heapq.heapify(queue)
+        while queue:
+            priority, address = heapq.heappop(queue)
+            if (match := found[address]).confidence > -priority:
+                continue
+            inherits = take_over and match.entry.has_ended(self.now)
+            for later in followers.get(address, ()):
+                scored = self._like(match, later) if inherits else self._below(match, later)
+                if _lift(found, scored):
+                    heapq.heappush(queue, (-scored.confidence, later.address))
 
-    def next_in_line(self, entries: Sequence[Entry]) -> list[tuple[Entry, Entry]]:
-        """Pairs of one of these entries and a memory that took its place, or may have."""
+    def _lines_from(self, entries: Sequence[Entry]) -> dict[Address, list[Entry]]:
+        """What follows these entries, what follows that, and so on."""
+        followers: dict[Address, list[Entry]] = {}
+        seen, frontier = {entry.address for entry in entries}, entries
+        # Among many like memories, links can lead on to all of them.
+        most = len(seen) * _REACHED_FROM_EACH + _MAX_STEPS
+        for _ in range(_MAX_STEPS):
+            followers |= (step := self.next_in_line(frontier))
+            reached = {later.address: later for some in step.values() for later in some}
+            frontier = [entry for address, entry in reached.items() if address not in seen]
+            seen |= reached.keys()
+            if not frontier or len(seen) > most:
+                break
+        return followers
+
+    def next_in_line(self, entries: Sequence[Entry]) -> dict[Address, list[Entry]]:
+        """For these entries, the stored memories that took their places, or may have."""
         ended = [entry for entry in entries if entry.record.superseded_by]
         owners, ids = {e.owner for e in ended}, {e.record.superseded_by or "" for e in ended}
         successors = self.store.lookup(sorted(owners), "id", ids) if ended else []
-        later = {e.address: e for e in (*successors, *self._pointing_to(entries))}.values()
-        pairs = [(old, new) for new in later for old in entries if follows(new, old)]
-        passing = {entry.address for entry in self._passing([new for _, new in pairs])}
-        return [(old, new) for old, new in pairs if new.address in passing]
+        later = {e.address: e for e in (*successors, *self._pointing_to(entries))}
+        return followers_among(entries, self._passing(list(later.values())))
 
     def _pointing_to(self, entries: Iterable[Entry]) -> list[Entry]:
         facts = [entry for entry in entries if entry.turn is None]
@@ -136,13 +152,26 @@ def _lift(found: dict[Address, Scored], scored: Scored) -> bool:
 
 def cut(arranged: Sequence[Scored], limit: int) -> list[Scored]:
     """The first matches. Given two places or more, what may outdate a match gets one first."""
-    doubting = [scored for scored in arranged if scored.entry.links.may_outdate and limit > 1]
-    kept: set[int] = set()
-    for scored in arranged:
-        for one in (*(later for later in doubting if follows(later.entry, scored.entry)), scored):
-            if len(kept) < limit:
-                kept.add(id(one))
-    return [scored for scored in arranged if id(scored) in kept]
+    entries = [scored.entry for scored in arranged]
+    doubting = followers_among(entries, [e for e in entries if e.links.may_outdate and limit > 1])
+    in_turn = (one.address for e in entries for one in (*doubting.get(e.address, ()), e))
+    kept = set(list(dict.fromkeys(in_turn))[:limit])
+    return [scored for scored in arranged if scored.entry.address in kept]
+
+
+def followers_among(earlier: Iterable[Entry], later: Sequence[Entry]) -> dict[Address, list[Entry]]:
+    """For each earlier entry that has any, the later ones that follow it, in their order."""
+    places: defaultdict[str | None, list[int]] = defaultdict(list)
+    for at, entry in enumerate(later):
+        for id in (entry.record.id, *entry.links.may_outdate):
+            places[id].append(at)
+    followers = {}
+    for entry in earlier:
+        ids = (entry.record.id, entry.fact_id, entry.record.superseded_by)
+        near = (later[at] for at in sorted({at for id in ids for at in places.get(id, ())}))
+        if found := [one for one in near if follows(one, entry)]:
+            followers[entry.address] = found
+    return followers
 
 
 def follows(later: Entry, earlier: Entry) -> bool:

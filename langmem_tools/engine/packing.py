@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 
 from langmem_tools.domain.entry import Address, Entry
-from langmem_tools.engine.arranging import follows
+from langmem_tools.engine.arranging import followers_among
 from langmem_tools.models import ContextBlock
 
 Render = Callable[[Sequence[Entry]], str]
@@ -14,24 +14,25 @@ def pack(
     entries: Sequence[Entry], fits: Callable[[Sequence[Entry]], bool], now: datetime
 ) -> list[Entry]:
     """The entries that fit, in their order. What may outdate one gets its place first."""
-    kept: dict[int, bool] = {}
-    doubting = [at for at, entry in enumerate(entries) if entry.links.may_outdate]
-
-    def in_order() -> list[Entry]:
-        return [entries[at] for at in sorted(kept) if kept[at]]
+    places = {id(entry): at for at, entry in enumerate(entries)}
+    doubting = followers_among(entries, [entry for entry in entries if entry.links.may_outdate])
+    tried: set[int] = set()
+    kept: set[int] = set()
 
     def keep(at: int) -> bool:
-        if at not in kept:
-            kept[at], entry = False, entries[at]
-            later = [] if entry.has_ended(now) else doubting
-            if all(keep(one) for one in later if follows(entries[one], entry)):
-                kept[at] = True
-                kept[at] = fits(in_order())
-        return kept[at]
+        if at not in tried:
+            tried.add(at)
+            later = [] if entries[at].has_ended(now) else doubting.get(entries[at].address, [])
+            if all(keep(places[id(one)]) for one in later) and fits(in_order(kept | {at})):
+                kept.add(at)
+        return at in kept
+
+    def in_order(some: set[int]) -> list[Entry]:
+        return [entries[at] for at in sorted(some)]
 
     for at in range(len(entries)):
         keep(at)
-    return in_order()
+    return in_order(kept)
 
 
 def one_for_each_fact(entries: Iterable[Entry]) -> list[Entry]:

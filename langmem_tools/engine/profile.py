@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import chain
 
 from langmem_tools.domain.block import entry_line, frame
 from langmem_tools.domain.entry import Entry
@@ -80,7 +81,8 @@ def _with_successors(
     """
     arranger = Arranger(actor.store, actor.owners(), holding, actor.services.weights, now)
     pinned = [entry for entry in entries if entry.record.pinned]
-    later = [new for _, new in arranger.next_in_line(pinned) if _may_show(actor, new)]
+    followers = chain(*arranger.next_in_line(pinned).values())
+    later = [entry for entry in followers if _may_show(actor, entry)]
     return one_for_each_fact([*entries, *later])
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from langmem_tools.domain.messages import as_query, read_messages
 from langmem_tools.domain.validation import MAX_QUERY_CHARS, check_count, check_text, fold
 from langmem_tools.engine import past
 from langmem_tools.engine.actor import Actor
-from langmem_tools.engine.arranging import follows
+from langmem_tools.engine.arranging import followers_among
 from langmem_tools.engine.packing import as_block, one_for_each_fact, pack
 from langmem_tools.engine.retrieval import Search
 from langmem_tools.models import ContextBlock, Weights
@@ -55,13 +56,11 @@ def context(
     message = read_message(query, [as_query(text) for text in said], actor.services.embedder, now)
     in_view = set() if history is None else {query, *said}
     matches = search.arranged(message.alone, _needed(search, message, in_view), keep_ended=False)
+    entries = [match.entry for match in matches]
     passing = [match.entry for match in matches if search.passes(match)]
     # What may outdate a memory comes with it, though its own score is a little lower.
-    entries = [
-        match.entry
-        for match in matches
-        if search.passes(match) or any(follows(match.entry, entry) for entry in passing)
-    ]
+    shown = {entry.address for entry in chain(passing, *followers_among(passing, entries).values())}
+    entries = [entry for entry in entries if entry.address in shown]
     # What the assistant said may be wrong, so it never comes before what the user said.
     entries = one_for_each_fact(sorted(entries, key=_is_assistants))
     if message.alone.about_past:
