@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from langmem_tools.agent.cases import Case, check_cases
+from langmem_tools.domain.entry import shows_as_ended
 from langmem_tools.domain.validation import check_flag, fold
 from langmem_tools.engine import MemoryEngine, check_engine
 from langmem_tools.models import ContextBlock, MemoryRecord
@@ -138,7 +139,7 @@ class _Trial:
         standing = self.engine.profile(query=case.message).memories if self.profile else []
         recalled = [r for r in self._context(case).memories if r not in standing]
         shown = [*standing, *recalled]
-        current = [record for record in shown if not self._has_ended(record)]
+        current = [record for record in shown if not shows_as_ended(record, self.engine.now())]
         misses = [
             Miss(expected=name, reason=self._why(case, name) if explain else "below the threshold")
             for name in case.must
@@ -174,7 +175,7 @@ class _Trial:
             return "outranked"
         if not (records := self.names.find(name)):
             return "not stored"
-        if all(map(self._has_ended, records)):
+        if all(shows_as_ended(record, self.engine.now()) for record in records):
             return "ended"
         is_standing = self.profile and self.names.among(name, self.engine.profile(10_000).memories)
         return "over budget" if is_standing else "below the threshold"
@@ -188,9 +189,6 @@ class _Trial:
             min_confidence=self.min_confidence,
             touch=False,
         )
-
-    def _has_ended(self, record: MemoryRecord) -> bool:
-        return record.valid_until is not None and record.valid_until <= self.engine.now()
 
 
 def _summary(

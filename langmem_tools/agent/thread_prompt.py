@@ -14,6 +14,7 @@ from typing import Literal, TypedDict
 
 from langmem_tools.agent.index import index_line
 from langmem_tools.domain.block import QUOTED, entry_line, frame, quote
+from langmem_tools.domain.entry import shows_as_ended
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import NotFoundError
 from langmem_tools.models import MemoryRecord
@@ -101,7 +102,7 @@ class ThreadPrompt:
         rows, told = [], []
         for record in [*changed, *self._engine.get_many(successors)]:
             if max_tokens > 0:
-                is_edit = record.id not in successors and not self._has_ended(record)
+                is_edit = record.id not in successors and not shows_as_ended(record, self._now)
                 rows.append(entry_line(record, self._now, *["changed"] * is_edit))
                 told.append(record)
                 max_tokens -= self._engine.count_tokens(rows[-1])
@@ -135,11 +136,8 @@ class ThreadPrompt:
             for earlier in self._engine.history(line["id"]):
                 yield _filled(line["form"], earlier)
 
-    def _has_ended(self, record: MemoryRecord) -> bool:
-        return record.valid_until is not None and record.valid_until <= self._now
-
     def _version(self, record: MemoryRecord) -> str:
-        return checksum(f"{record.content} {self._has_ended(record)} {record.due_at}")
+        return checksum(f"{record.content} {shows_as_ended(record, self._now)} {record.due_at}")
 
 
 def checksum(text: str) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from langmem_tools.display.plot import recall_against_noise
 from langmem_tools.display.rows import Row, Table, case_rows, table_of
+from langmem_tools.domain.entry import shows_as_ended
 from langmem_tools.domain.printable import printable
 
 if TYPE_CHECKING:
@@ -117,7 +118,7 @@ def _row(row: Row, columns: list[str]) -> str:
 def _labels(memory: "MemoryRecord") -> Iterator[str]:
     if memory.pinned:
         yield "pinned"
-    has_ended = memory.valid_until and memory.valid_until <= datetime.now(UTC)
+    has_ended = shows_as_ended(memory, datetime.now(UTC))
     labels = {
         "subject": memory.subject,
         "topic": memory.topic,

@@ -152,6 +152,11 @@ class Version:
         return f"{self.record.id}.{self.id}"
 
 
+def shows_as_ended(record: MemoryRecord, now: datetime) -> bool:
+    """For a record as `Entry.record_at` hands it out, in which a passed plan has its end."""
+    return record.valid_until is not None and record.valid_until <= now
+
+
 def topic_key(record: MemoryRecord) -> str | None:
     """The slot that a memory fills: its topic, for its subject."""
     return record.topic and slot(record.topic, record.subject)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from langmem_tools.domain.block import entry_line, frame
-from langmem_tools.domain.entry import Entry
+from langmem_tools.domain.entry import Entry, shows_as_ended
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.messages import as_query, read_messages
 from langmem_tools.domain.validation import MAX_QUERY_CHARS, check_count, check_text, fold
@@ -134,6 +134,6 @@ def _with_versions(actor: Actor, entries: Sequence[Entry], now: datetime) -> lis
     result = []
     for entry in entries:
         own = [version.record for version in versions if version.address == entry.address]
-        ended = [record for record in own if record.valid_until and record.valid_until <= now]
+        ended = [record for record in own if shows_as_ended(record, now)]
         result += [entry, *(replace(entry, record=record) for record in ended[:_VERSIONS_SHOWN])]
     return result
