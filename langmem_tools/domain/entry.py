@@ -5,7 +5,7 @@ import re
 import secrets
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,12 +34,14 @@ class Address(NamedTuple):
 
 
 class Links(NamedTuple):
-    """Earlier memories of the same owner that a memory is tied to, by id."""
+    """How a memory is tied to others of the same owner, by id."""
 
     # Those that it may have taken the place of. Recalling one of them brings this one too.
     may_outdate: tuple[str, ...] = ()
     # The first memory to say what this one says in other words.
     restates: str | None = None
+    # An ending with a successor counts as a guess, and one without as told, unless this differs.
+    ending: Literal["guessed", "told"] | None = None
 
 
 class Turn(NamedTuple):
@@ -103,6 +105,12 @@ class Entry:
         """Whether it ends only when told to."""
         return self.record.pinned or fold(self.record.type) == "constraint"
 
+    @property
+    def is_ended_by_guess(self) -> bool:
+        """Whether a later save was judged to end it, and nobody has confirmed that."""
+        usual = "guessed" if self.record.superseded_by else "told"
+        return self.record.valid_until is not None and (self.links.ending or usual) == "guessed"
+
     def has_ended(self, now: datetime) -> bool:
         return self.ends_at is not None and self.ends_at <= now
 
@@ -119,6 +127,13 @@ class Entry:
 
     def changed(self, **fields: Any) -> "Entry":
         return replace(self, record=self.record.model_copy(update=fields))
+
+    def ended(self, at: datetime | None, by: str | None, *, guessed: bool) -> "Entry":
+        """This memory as ended at a time, with `by` as its successor."""
+        links = self.links._replace(ending=None)
+        if guessed != bool(by):
+            links = links._replace(ending="guessed" if guessed else "told")
+        return replace(self.changed(valid_until=at, superseded_by=by), links=links)
 
     def record_at(self, now: datetime) -> MemoryRecord:
         """The record to hand out, in which a plan that has passed shows as ended."""

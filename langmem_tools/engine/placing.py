@@ -70,7 +70,7 @@ class Placer:
             new = replace(old, record=record)
         else:
             if memory.supersede:
-                validity.end_twins(transaction, old, since, old.record.id)
+                validity.end_twins(transaction, old, since, old.record.id, guessed=True)
             new = validity.untied(transaction, replace(old, record=record))
         new = validity.with_due(new, memory.due)
         entry = revise(actor, transaction, old, new, self._embeddings, keep_old=True)

@@ -86,8 +86,10 @@ def _act(
         # A fact dated earlier never displaces one dated later.
         _link(transaction, old, [new])
     elif may_end and _can_end(new, old) and (kind == "outdates" or _model_agrees(actor, new, old)):
-        ended = transaction.put(old.changed(valid_until=since, superseded_by=new.record.id))
-        effects.superseded += [ended, *validity.end_twins(transaction, old, since, new.record.id)]
+        by = new.record.id
+        ended = transaction.put(old.ended(since, by, guessed=True))
+        twins = validity.end_twins(transaction, old, since, by, guessed=True)
+        effects.superseded += [ended, *twins]
     elif old.fact_id != new.fact_id:
         _link(transaction, new, [old, *validity.twins(transaction, old)])
         effects.linked.append(old)

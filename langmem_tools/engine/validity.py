@@ -30,10 +30,12 @@ def twins(transaction: Transaction, entry: Entry) -> list[Entry]:
     return [e for e in found if e.fact_id == entry.fact_id and e.record.id != entry.record.id]
 
 
-def end_twins(transaction: Transaction, entry: Entry, at: datetime, by: str | None) -> list[Entry]:
+def end_twins(
+    transaction: Transaction, entry: Entry, at: datetime, by: str | None, *, guessed: bool
+) -> list[Entry]:
     """End a memory's restatements, but for those that are protected or had ended by then."""
     return [
-        transaction.put(twin.changed(valid_until=at, superseded_by=by))
+        transaction.put(twin.ended(at, by, guessed=guessed))
         for twin in twins(transaction, entry)
         if not twin.has_ended(at) and not twin.is_protected
     ]
@@ -44,8 +46,8 @@ def told_to_end(transaction: Transaction, entry: Entry, at: datetime) -> Entry:
     later = _followers(transaction, entry)
     latest = max(later, key=lambda one: one.record.valid_from, default=None)
     by = entry.record.superseded_by or (latest.record.id if latest else None)
-    end_twins(transaction, entry, at, by)
-    return entry.changed(valid_until=at, superseded_by=by)
+    end_twins(transaction, entry, at, by, guessed=False)
+    return entry.ended(at, by, guessed=False)
 
 
 def brought_back(transaction: Transaction, entry: Entry) -> Entry:
@@ -68,7 +70,7 @@ def untied(transaction: Transaction, entry: Entry) -> Entry:
         for twin in others:
             restates = None if twin is first else first.record.id
             transaction.put(replace(twin, links=twin.links._replace(restates=restates)))
-    return replace(entry, links=Links())
+    return replace(entry, links=Links(ending=entry.links.ending))
 
 
 def erase(transaction: Transaction, entries: Iterable[Entry]) -> None:
@@ -85,7 +87,8 @@ def erase(transaction: Transaction, entries: Iterable[Entry]) -> None:
                 break
         for earlier in transaction.lookup(owner, "link", id):
             if earlier.record.superseded_by == id:
-                transaction.put(earlier.changed(superseded_by=heir))
+                until = earlier.record.valid_until
+                transaction.put(earlier.ended(until, heir, guessed=earlier.is_ended_by_guess))
 
 
 def _followers(transaction: Transaction, entry: Entry) -> list[Entry]:
@@ -95,4 +98,4 @@ def _followers(transaction: Transaction, entry: Entry) -> list[Entry]:
 
 def _holding(entry: Entry, now: datetime) -> Entry:
     lapses_at = entry.lapses_at if entry.lapses_at and entry.lapses_at > now else None
-    return replace(entry.changed(valid_until=None, superseded_by=None), lapses_at=lapses_at)
+    return replace(entry.ended(None, None, guessed=False), lapses_at=lapses_at)

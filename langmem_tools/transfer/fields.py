@@ -274,10 +274,11 @@ def _reference(name: str, value: object) -> str:
 def _links(value: object) -> Links:
     if not isinstance(value, dict) or not isinstance(ids := value.get("may_outdate") or [], list):
         raise InvalidInputError("links must be an object, with a list of ids as may_outdate.")
-    twin = value.get("restates")
-    return Links(
-        tuple(_reference("a link", id) for id in ids), _reference("a link", twin) if twin else None
-    )
+    twin, ending = value.get("restates"), value.get("ending")
+    if ending not in (None, "guessed", "told"):
+        raise InvalidInputError('The ending in links must be "guessed" or "told".')
+    doubted = tuple(_reference("a link", id) for id in ids)
+    return Links(doubted, _reference("a link", twin) if twin else None, ending)
 
 
 def _owner_id(name: str, value: object) -> str:

@@ -46,7 +46,7 @@ def settled(
         return _reworded(entry, old.record, row, zone)
     if row.has_ties:
         twin = memory.links.restates and id_here(memory.links.restates)
-        links = Links(tuple(map(id_here, memory.links.may_outdate)), twin)
+        links = Links(tuple(map(id_here, memory.links.may_outdate)), twin, memory.links.ending)
         entry = replace(entry, links=links, lapses_at=memory.lapses_at)
     is_moved = record.due_at != (old and old.record.due_at)
     if is_moved and entry.lapses_at == (old and old.lapses_at) and (old or not row.has_ties):
