@@ -38,6 +38,13 @@ def from_hub(repository: str, names: Sequence[str]) -> ModelFiles:
     return next(filter(None, cached), None) or _download(repository, names)
 
 
+def local_copies(names: Sequence[str]) -> list[ModelFiles]:
+    """Where the built-in model may be on this machine: in the user's folder, or in the cache."""
+    folder = os.environ.get(MODEL_VARIABLE)
+    folders = [*([Path(folder).expanduser()] if folder else []), *_cached_snapshots(BUILT_IN)]
+    return [files for folder in folders if (files := _look_in(folder, names))]
+
+
 def _look_in(folder: Path, names: Sequence[str]) -> ModelFiles | None:
     places = [folder / place for name in names for place in (name, Path(name).name)]
     weights = next((place for place in places if place.is_file()), None)

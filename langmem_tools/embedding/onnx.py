@@ -3,10 +3,10 @@
 import ctypes
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from langmem_tools.embedding.base import PROBE, Embedder, Encoded
 from langmem_tools.embedding.calibration import Calibration, unit
 from langmem_tools.embedding.files import BUILT_IN, ModelFiles, from_hub, in_folder
 from langmem_tools.errors import ConfigurationError
+
+T = TypeVar("T")
 
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx")
 # The signs of the built-in model's probe vector, by which a copy of it in a folder is known.
@@ -81,7 +83,7 @@ class OnnxEmbedder(Embedder):
 
     def _encode(self, texts: Sequence[str], query: bool) -> list[Encoded]:
         self._files = self._files or from_hub(self.name, self._weights)
-        model = _loaded(self._files)
+        model = once_per_process(_Model, self._files)
         prefix = self._prefixes[query]
         # The tokenizer refuses lone surrogates. Each becomes one "?", which keeps the offsets.
         encodings = [
@@ -101,21 +103,11 @@ class _Model:
     """A tokenizer and an inference session, both safe to share between threads."""
 
     def __init__(self, files: ModelFiles) -> None:
-        # onnxruntime reports usage unless this is set before it starts.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
         from tokenizers import Tokenizer
 
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = min(_MAX_THREADS, _cores())
-        # Threads that spin between runs take the cores from the ranking that follows.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
             self.tokenizer = Tokenizer.from_file(str(files.tokenizer))
-            self._session = onnxruntime.InferenceSession(
-                str(files.weights), options, providers=["CPUExecutionProvider"]
-            )
+            self._session = open_session(files.weights)
         except Exception as error:  # Neither library has a narrower class for a bad file.
             raise ConfigurationError(
                 f"Cannot load the embedding model in {files.tokenizer.parent}. If its files are "
@@ -137,19 +129,37 @@ class _Model:
         return states
 
 
+def open_session(graph: Path, tensors: Mapping[str, NDArray[Any]] | None = None) -> Any:
+    """An onnxruntime session. `tensors` are the weights that the graph's file leaves out."""
+    # onnxruntime reports usage unless this is set before it starts.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = min(_MAX_THREADS, _cores())
+    # Threads that spin between runs take the cores from the ranking that follows.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if tensors:
+        values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, tensors.values()))
+        options.add_external_initializers(list(tensors), values)
+    return onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
+
+
 # Both are kept by process id, because a fork copies neither a session's threads nor the
 # thread that holds a lock. The parent's session stays: freeing it would wait for those threads.
-_models: dict[tuple[int, ModelFiles], _Model] = {}
-_locks: dict[int, threading.Lock] = {}
+_models: dict[tuple[int, object, ModelFiles], Any] = {}
+_locks: dict[tuple[int, object], threading.Lock] = {}
 
 
-def _loaded(files: ModelFiles) -> _Model:
-    key = (os.getpid(), files)
+def once_per_process(load: Callable[[ModelFiles], T], files: ModelFiles) -> T:
+    key = (os.getpid(), load, files)
     if key not in _models:
-        with _locks.setdefault(os.getpid(), threading.Lock()):
+        with _locks.setdefault(key[:2], threading.Lock()):
             if key not in _models:
-                _models[key] = _Model(files)
-    return _models[key]
+                _models[key] = load(files)
+    model: T = _models[key]
+    return model
 
 
 def _keep_inherited_models() -> None:
