@@ -19,6 +19,8 @@ from filelock import FileLock
 from tests.support import ROOT, free_port
 
 PACKAGES = ["postgresql", "pgvector", "redis-server"]
+# The last before Redis changed its licence, which many hosts therefore still run.
+OLD_REDIS = "7.2"
 PASSWORD = "s3cret-pw"
 
 
@@ -37,25 +39,34 @@ def programs():
         return Path(named).resolve()
     if subprocess.run(["test", "-x", ROOT], **unprivileged()).returncode == 0:
         with FileLock(ROOT / ".servers.lock"):
-            return _installed(ROOT / ".servers")
+            return _installed(ROOT / ".servers", PACKAGES)
     # The servers' account cannot enter the clone, and the programs cannot be moved.
     scratch = Path(tempfile.mkdtemp(prefix="langmem-tools-"))
     atexit.register(shutil.rmtree, scratch)
     scratch.chmod(0o755)
-    return _installed(scratch / "servers")
+    return _installed(scratch / "servers", PACKAGES)
 
 
-def _installed(prefix):
+@functools.cache
+def old_redis():
+    """The folder that holds the programs of Redis `OLD_REDIS`."""
+    if os.environ.get("TEST_SERVERS"):
+        return programs()
+    with FileLock(ROOT / ".servers.lock"):
+        return _installed(ROOT / f".servers-redis-{OLD_REDIS}", [f"redis-server={OLD_REDIS}"])
+
+
+def _installed(prefix, packages):
     if not (prefix / "ready").exists():
         if not shutil.which("micromamba"):
             raise RuntimeError(
                 "The tests start PostgreSQL with pgvector, and Redis. Install micromamba, which "
-                "fetches them, or set TEST_SERVERS to a folder that holds postgres, initdb, "
+                "fetches them, or set TEST_SERVERS to a folder that holds PostgreSQL's programs, "
                 "redis-server and redis-cli."
             )
         shutil.rmtree(prefix, ignore_errors=True)
         create = ["micromamba", "create", "--yes", "--quiet", "--prefix", prefix]
-        subprocess.run([*create, "--channel", "conda-forge", *PACKAGES], check=True, umask=0o022)
+        subprocess.run([*create, "--channel", "conda-forge", *packages], check=True, umask=0o022)
         (prefix / "ready").touch()
     return prefix / "bin"
 
@@ -106,15 +117,15 @@ class Server:
 
 
 class Redis(Server):
-    def __init__(self):
+    def __init__(self, programs=programs):
         super().__init__()
-        self.url, self.account = f"redis://127.0.0.1:{self.port}", {}
+        self.url, self.account, self.programs = f"redis://127.0.0.1:{self.port}", {}, programs()
 
     def command(self):
-        return [programs() / "redis-server", "--bind", "127.0.0.1", "--port", str(self.port)]
+        return [self.programs / "redis-server", "--bind", "127.0.0.1", "--port", str(self.port)]
 
     def is_ready(self):
-        ping = [programs() / "redis-cli", "-p", str(self.port), "ping"]
+        ping = [self.programs / "redis-cli", "-p", str(self.port), "ping"]
         return subprocess.run(ping, capture_output=True).stdout.strip() == b"PONG"
 
 
@@ -151,6 +162,18 @@ class Postgres(Server):
         with psycopg.connect(url, autocommit=True) as connection:
             cursor = connection.execute(statement, parameters)
             return cursor.fetchall() if cursor.description else []
+
+    def run(self, program, *arguments, input=None):
+        """Run one of PostgreSQL's client programs, and return what it prints."""
+        command = [programs() / program, *arguments]
+        return subprocess.run(command, input=input, stdout=subprocess.PIPE, check=True).stdout
+
+    def new_database(self):
+        """The URL of an empty database that the role owns, and that has pgvector."""
+        name = f"d{secrets.token_hex(6)}"
+        self.sql(f"CREATE DATABASE {name} OWNER app")
+        self.sql("CREATE EXTENSION vector", database=name)
+        return f"{self.url.rpartition('/')[0]}/{name}"
 
     def new_store(self):
         """The location of a store in a schema that nothing else uses."""
@@ -192,3 +215,4 @@ class PgBouncer(Server):
 
 if __name__ == "__main__":
     programs()
+    old_redis()

@@ -1,7 +1,7 @@
 """The public surface as data: for each name, the facts that a program may rely on.
 
-`python -m tests.compatibility.surface` prints it. `release-0.1/surface.json` is that output, taken
-with release 0.1 on the path.
+`python -m tests.compatibility.surface` prints it. Each release's `surface.json` is that output,
+taken with the release on the path.
 """
 
 import dataclasses
@@ -24,7 +24,10 @@ MODULES = ("", ".admin", ".langchain", ".llamaindex", ".mcp", ".server", ".tools
 # Members that only the package or a framework calls, and that the manual does not name.
 PRIVATE = re.compile(
     r"_.*|model_(config|post_init)|caller|state_schema|a?(before|after|wrap)_.*"
-    r"|batch_size|calibration|embed_memories|encode|matches|signature"
+    r"|batch_size|calibration|embed_memories|encode|matches|signature|embed_stored"
+    r"|archive|check_writable|checker|conversations|count_tokens|delete_many|get_many|identity"
+    r"|info|items|local_now|now|registry|restricted|shared|topic_holder|touch|weights"
+    r"|writable_scopes"
 )
 PROTOCOLS = {"__enter__", "__exit__", "__aenter__", "__aexit__", "__call__", "_repr_html_"}
 REQUIRED = " is required"

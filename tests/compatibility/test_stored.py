@@ -1,4 +1,4 @@
-"""What release 0.1 stored opens whole. `write_samples.py` wrote it."""
+"""What each release stored opens whole. `write_samples.py` wrote it."""
 
 import json
 import zipfile
@@ -14,27 +14,27 @@ from tests.compatibility.write_samples import (
     CALLERS,
     CHAT,
     EXPORTS,
-    KEYS,
+    IN_REDIS,
+    STORES,
     item_store,
+    key_of,
+    load_keys,
     read_items,
     read_memories,
 )
 from tests.server.support import client, serving
 from tests.support import contents, files_holding
 
-ARCHIVE = Path(__file__).parent / "release-0.1" / "samples.zip"
+SAMPLES = [("0.1", "plain"), ("0.1", "sealed"), *(("0.2", name) for name in STORES)]
+every_store = pytest.mark.parametrize(("release", "name"), SAMPLES)
+every_release = pytest.mark.parametrize("release", ["0.1", "0.2"])
 
 
 @pytest.fixture
-def samples(tmp_path):
-    with zipfile.ZipFile(ARCHIVE) as archive:
+def samples(tmp_path, release):
+    with zipfile.ZipFile(Path(__file__).parent / f"release-{release}" / "samples.zip") as archive:
         archive.extractall(tmp_path / "samples")
     return tmp_path / "samples"
-
-
-@pytest.fixture(params=KEYS)
-def name(request):
-    return request.param
 
 
 @pytest.fixture
@@ -46,8 +46,23 @@ def seen(samples, name, clock):
 
 
 @pytest.fixture
-def reopen(samples, name, seen, clock):
-    return lambda: MemoryEngine(samples / name, encryption_key=KEYS[name], clock=clock)
+def store(samples, name, request):
+    """The arguments that open the sample, once its servers hold it."""
+    arguments = {"location": samples / name, "encryption_key": key_of(name)}
+    if name.startswith("postgres"):
+        postgres = request.getfixturevalue("postgres")
+        url = arguments["location"] = postgres.new_database()
+        postgres.run("psql", "--set=ON_ERROR_STOP=1", f"--file={samples / name}.sql", url)
+    if name.startswith("redis"):
+        url = request.getfixturevalue("redis_url")
+        load_keys(url, (samples / f"{name}.keys.json").read_bytes())
+        arguments["scope_stores"] = dict.fromkeys(IN_REDIS, url)
+    return arguments
+
+
+@pytest.fixture
+def reopen(store, seen, clock):
+    return lambda: MemoryEngine(**store, clock=clock)
 
 
 def assert_whole(found, released):
@@ -58,6 +73,7 @@ def assert_whole(found, released):
             assert {field: now[field] for field in then} == then
 
 
+@every_store
 def test_every_caller_sees_what_they_saw(reopen, seen):
     # The second opening finds whatever the first one did to the files.
     for _ in range(2):
@@ -67,8 +83,9 @@ def test_every_caller_sees_what_they_saw(reopen, seen):
             assert read_items(engine) == seen["items"]
 
 
-def test_it_is_searched_and_written_to(reopen, samples, name, clock):
-    report = admin.repair(samples / name, encryption_key=KEYS[name], dry_run=True)
+@every_store
+def test_it_is_searched_and_written_to(reopen, store, samples, name, clock):
+    report = admin.repair(**store, dry_run=True)
     assert (report.reembedded, report.set_aside) == ([], [])
     with reopen() as engine:
         ann, items = engine.bind(**ANN), item_store(engine)
@@ -101,10 +118,14 @@ def test_it_is_searched_and_written_to(reopen, samples, name, clock):
         assert files_holding(samples / name, "Lives in") == []
 
 
+@every_store
 def test_its_token_still_opens_the_server(reopen, samples, name, seen):
+    def tokens(engine):
+        return Tokens.in_store(engine) if "postgres" in name else Tokens(samples / name / "tokens")
+
     with (
         reopen() as engine,
-        serving(create_app(engine, Tokens(samples / name / "tokens"))) as url,
+        serving(create_app(engine, tokens(engine))) as url,
         client(url, seen["token"]) as api,
     ):
         me = api.get("/me").json()
@@ -113,12 +134,14 @@ def test_its_token_still_opens_the_server(reopen, samples, name, seen):
         assert found[0]["memory"]["content"] == "Plays the oboe"
 
 
+@every_release
 @pytest.mark.parametrize("key", [None, "wrong horse"])
 def test_the_sealed_store_needs_its_key(samples, key):
     with pytest.raises(ConfigurationError, match="key"):
         MemoryEngine(samples / "sealed", encryption_key=key)
 
 
+@every_release
 @pytest.mark.parametrize("name", ["plain"])
 @pytest.mark.parametrize("export", EXPORTS)
 def test_its_exports_import_whole(samples, seen, clock, export):

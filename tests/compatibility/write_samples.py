@@ -1,6 +1,6 @@
 """Writes stores, exports and tokens with whichever release is on the path, and what it read back.
 
-    python -m tests.compatibility.write_samples tests/compatibility/release-0.1/samples.zip
+    python -m tests.compatibility.write_samples tests/compatibility/release-0.2/samples.zip
 
 Never write a release's samples again: every later release must open them as they are.
 """
@@ -11,12 +11,18 @@ import sys
 import tempfile
 from pathlib import Path
 
+import redis
+
 from langmem_tools import MemoryEngine, export_memories
 from langmem_tools.langchain import MemoryStore
 from langmem_tools.server import Tokens
+from tests.servers import Postgres, Redis
 from tests.support import Clock
 
-KEYS = {"plain": None, "sealed": "correct horse"}
+KEY = "correct horse"
+# A dump stands for a store on PostgreSQL, and a folder with a dump of keys for one with Redis.
+STORES = ("plain", "sealed", "postgres", "postgres-sealed", "redis", "redis-sealed")
+IN_REDIS = ("session", "workspace", "user")
 ANN = {
     "tenant_id": "acme",
     "user_id": "ann",
@@ -33,6 +39,8 @@ CALLERS = {
     "another ann": {"tenant_id": "globex", "user_id": "ann"},
     "nobody": {},
 }
+# Cat has shared a memory with her team, after editing it in private.
+CAT, DAN = ({"tenant_id": "initech", "user_id": id, "team_id": "hr"} for id in ("cat", "dan"))
 CHAT = [
     {"role": "user", "content": "I adopted a greyhound"},
     {"role": "assistant", "content": "A turn that was erased"},
@@ -71,6 +79,15 @@ def fill(engine, clock):
     engine.bind(**CALLERS["another ann"]).save("Collects stamps")
     engine.save("Belongs to the default user")
 
+    ann.save("Works at Acme", scope="user", valid_from="2020-01-01")
+    assert ann.save("Left Acme and now works at Initech", scope="user").superseded
+    ann.save("Drank oolong", valid_from="2021-01-01", valid_until="2022-01-01")
+    assert ann.save("The dentist appointment is tomorrow at 3pm", type="event").memory.due_at
+    cat = engine.bind(**CAT)
+    id = cat.save("Away in May, for surgery").memory.id
+    cat.update(id, "Away in May")
+    cat.update(id, scope="team")
+
     items = item_store(engine)
     items.put(("notes", "ann"), "k", {"text": "Prefers window seats", "n": 1})
     items.put(("notes", "ann", "work"), "unindexed", {"list": [1, None]}, index=False)
@@ -94,27 +111,70 @@ def read_items(engine):
     return sorted((item.dict() for item in found), key=lambda item: item["key"])
 
 
-def write_store(folder, key):
-    clock = Clock()
-    with MemoryEngine(folder, encryption_key=key, clock=clock) as engine:
+def key_of(name):
+    return KEY if name.endswith("sealed") else None
+
+
+def write_store(folder, location, scope_stores=None):
+    clock, options = Clock(), {"encryption_key": key_of(folder.name), "scope_stores": scope_stores}
+    with MemoryEngine(location, clock=clock, **options) as engine:
         fill(engine, clock)
-        token = Tokens(folder / "tokens").create(
-            **CALLERS["bob"], name="laptop", writable_scopes=["user", "team"]
-        )
+        tokens = Tokens(folder / "tokens") if location == folder else Tokens.in_store(engine)
+        token = tokens.create(**CALLERS["bob"], name="laptop", writable_scopes=["user", "team"])
         seen = {
             "now": clock.now.isoformat(),
             "memories": {name: read_memories(engine.bind(**ids)) for name, ids in CALLERS.items()},
             "items": read_items(engine),
             "token": token,
         }
-        if key is None:
+        if folder.name == "plain":
             for name in EXPORTS:
                 export_memories(engine.bind(**ANN), folder.with_name(name))
     folder.with_suffix(".seen.json").write_text(json.dumps(seen, indent=1), encoding="utf-8")
 
 
+def dump_keys(url):
+    """Every key with its TTL and its value, as JSON, which any version of Redis can take in."""
+    with redis.Redis.from_url(url, decode_responses=True) as client:
+        read = {
+            "hash": client.hgetall,
+            "set": lambda key: sorted(client.smembers(key)),
+            "zset": lambda key: dict(client.zrange(key, 0, -1, withscores=True)),
+        }
+        kinds = {key: client.type(key) for key in client.scan_iter()}
+        return json.dumps([[k, kind, client.pttl(k), read[kind](k)] for k, kind in kinds.items()])
+
+
+def load_keys(url, dump):
+    with redis.Redis.from_url(url) as client:
+        write = {
+            "hash": lambda key, fields: client.hset(key, mapping=fields),
+            "set": lambda key, members: client.sadd(key, *members),
+            "zset": client.zadd,
+        }
+        for key, kind, ttl, value in json.loads(dump):
+            client.delete(key)
+            write[kind](key, value)
+            if ttl > 0:
+                client.pexpire(key, ttl)
+
+
+def write_sample(folder):
+    if folder.name.startswith("postgres"):
+        with Postgres() as server:
+            write_store(folder, server.url)
+            dump = server.run("pg_dump", "--schema=langmem_tools", server.url)
+        folder.with_suffix(".sql").write_bytes(dump)
+    elif folder.name.startswith("redis"):
+        with Redis() as server:
+            write_store(folder, folder, dict.fromkeys(IN_REDIS, server.url))
+            folder.with_suffix(".keys.json").write_text(dump_keys(server.url), encoding="utf-8")
+    else:
+        write_store(folder, folder)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for name, key in KEYS.items():
-            write_store(Path(scratch, name), key)
+        for name in STORES:
+            write_sample(Path(scratch, name))
         shutil.make_archive(sys.argv[1].removesuffix(".zip"), "zip", scratch)
