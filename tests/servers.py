@@ -189,6 +189,16 @@ class Postgres(Server):
             return self.sql("SELECT 1", database="postgres")
 
 
+class Standby(Postgres):
+    """A read-only replica of a `Postgres`."""
+
+    def __init__(self, primary):
+        super().__init__(**primary.settings)
+        copy = [programs() / "pg_basebackup", "--pgdata=data", "--write-recovery-conf", "--no-sync"]
+        copy += ["--checkpoint=fast", "--dbname", primary.url.replace("//app:", "//admin:")]
+        subprocess.run(copy, cwd=self.folder, check=True, **self.account)
+
+
 class PgBouncer(Server):
     """Two connections to a `Postgres`, handed round after each transaction."""
 

@@ -1,6 +1,7 @@
 """From what a user passes as `location` to an open store."""
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
@@ -18,8 +19,8 @@ Location: TypeAlias = "str | os.PathLike[str] | ClientAPI | None"
 IN_MEMORY = ":memory:"
 # The file by which a folder is known to be a store.
 MARKER = "langmem-tools.json"
-# The last is how SQLAlchemy, and so LangChain, names the same database.
-_POSTGRES = ("postgresql://", "postgres://", "postgresql+psycopg://")
+# SQLAlchemy, and so LangChain, adds a driver's name, as in postgresql+asyncpg://.
+_POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://")
 
 
 def data_folder() -> Path:
@@ -27,7 +28,7 @@ def data_folder() -> Path:
 
 
 def is_postgres(location: object) -> TypeGuard[str]:
-    return isinstance(location, str) and location.startswith(_POSTGRES)
+    return isinstance(location, str) and bool(_POSTGRES.match(location))
 
 
 def resolve_location(location: Location) -> "Path | str | ClientAPI":

@@ -16,7 +16,7 @@ from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.storage.cipher import Cipher, Key, make_cipher
 from langmem_tools.storage.protocol import StoreInfo, StoreOptions
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST_ID = "manifest"
 DAMAGED_ADVICE = (
     "Restore the store from a backup. Copying its files while it is in use can do this: "

@@ -1,4 +1,4 @@
-"""Format 1 becomes format 2, whenever the upgrade is killed.
+"""Format 1 becomes the present format, whenever the upgrade is killed.
 
 Release 0.1 wrote plans.zip with the cheap embedder, as ann, on 2025-03-14 at 12:00 UTC: "note 0" to
 "note 599" between the events "Interview 0 is tomorrow" and "Interview 1 is tomorrow"; then "Lives
@@ -40,7 +40,7 @@ def test_an_upgrade_that_is_killed_is_finished_by_the_next_opening(folder, write
     process.join()
     assert process.exitcode == (9 if writes < 3 else 0)
     # From its first step on, release 0.1 refuses the folder.
-    assert json.loads((folder / "langmem-tools.json").read_text()) == {"format": 2}
+    assert json.loads((folder / "langmem-tools.json").read_text()) == {"format": 3}
     with open_engine(folder) as memory:
         assert memory.count() == 603
         plans = [(one.due_at, one.valid_until) for one in memory.list_memories(types="event")]

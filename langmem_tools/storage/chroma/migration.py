@@ -1,4 +1,4 @@
-"""Brings a collection of format 1 up to format 2. It can be killed anywhere and run again."""
+"""Brings a collection up to the present format. It can be killed anywhere and run again."""
 
 from dataclasses import replace
 
@@ -14,9 +14,17 @@ from langmem_tools.storage.manifest import FORMAT, MANIFEST_ID
 
 
 def migrate(database: Database) -> None:
-    """Rows of format 1 are read as they are. Only those that name a coming time are rewritten."""
+    """Older rows are read as they are, so little but the format's number changes."""
     # First, so that from here on an older release leaves the folder alone.
     database.collection.mark_format()
+    if database.manifest.format == 1:
+        _add_due_dates(database)
+    manifest = replace(database.manifest, format=FORMAT)
+    database.collection.put({MANIFEST_ID: manifest.to_row()})
+    database.get()
+
+
+def _add_due_dates(database: Database) -> None:
     for rows in pages(database, "Upgrading"):
         dated = {}
         for row_id, row in rows.items():
@@ -26,9 +34,6 @@ def migrate(database: Database) -> None:
             except StoreError:
                 continue  # A damaged row is for `repair` to find.
         database.writer.put(dict(map(database.codec.entry_row, dated.values())), dated)
-    manifest = replace(database.manifest, format=FORMAT)
-    database.collection.put({MANIFEST_ID: manifest.to_row()})
-    database.get()
 
 
 def _dated(entry: Entry) -> Entry | None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from langmem_tools.errors import StoreError
 from langmem_tools.ranking.table import collector_paused
 from langmem_tools.storage.owner_cache import Cached, OwnerCache
 from langmem_tools.storage.owner_index import OwnerIndex
-from langmem_tools.storage.postgres.pool import Connection, Row
+from langmem_tools.storage.postgres.pool import INCOMPLETE_ADVICE, Connection
 from langmem_tools.storage.postgres.rows import ENTRIES, ENTRY, Codec, storable
 
 
@@ -49,14 +50,17 @@ class Cache(OwnerCache[Held]):
             self.tidy(owner, held)
             return held.spent
 
-    def states(self, connection: Connection, owners: Sequence[str]) -> tuple[Row, dict[str, State]]:
-        """In one round trip: the store's generation, and the state of each owner that has rows."""
+    def states(self, connection: Connection, owners: Sequence[str]) -> tuple[str, dict[str, State]]:
+        """In one round trip: the store's generation, and the state of each owner that has rows.
+
+        A restore brings back the column `generation` as it was, but in a row with a new `xmin`.
+        """
         asked = {owner: self.peek(owner) or _UNKNOWN for owner in owners}
         rows = connection.rows(
             """
-            SELECT generation, pg_postmaster_start_time(), o.owner, revision, size,
-                u.sequence, u.id, access_count, last_accessed_at
-            FROM {schema}.store LEFT JOIN (
+            SELECT concat_ws(' ', generation, pg_postmaster_start_time(), s.tableoid, s.xmin),
+                o.owner, revision, size, u.sequence, u.id, access_count, last_accessed_at
+            FROM {schema}.store s LEFT JOIN (
                 unnest(%s::text[], %s::bigint[]) asked (owner, seen)
                 CROSS JOIN LATERAL (
                     SELECT * FROM {schema}.owners WHERE owner = asked.owner OFFSET 0
@@ -68,10 +72,12 @@ class Cache(OwnerCache[Held]):
             """,
             [list(asked), [held.use_sequence for held in asked.values()]],
         )
-        for _, _, owner, _, _, *use in rows:
+        if not rows:
+            raise StoreError(f"The store's tables are empty. {INCOMPLETE_ADVICE}")
+        for _, owner, _, _, *use in rows:
             if use[0]:
                 _note_use(asked[owner], *use)
-        return rows[0][:2], {row[2]: State(*row[3:5]) for row in rows if row[2]}
+        return rows[0][0], {row[1]: State(*row[2:4]) for row in rows if row[1]}
 
     def index(self, connection: Connection, codec: Codec, owner: str, state: State) -> OwnerIndex:
         held = self.use(owner)

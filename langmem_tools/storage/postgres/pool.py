@@ -1,7 +1,10 @@
 """Connections and transactions. No setting outlasts a transaction, so that poolers work."""
 
 import math
+import re
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -17,7 +20,13 @@ from langmem_tools.storage.postgres.url import Url
 T = TypeVar("T")
 Row = tuple[Any, ...]
 
+INCOMPLETE_ADVICE = (
+    "If the store is being restored, wait for that. If it was, restore it again into a database "
+    "that has the pgvector extension."
+)
+
 _DEFAULT_TIMEOUT = 30.0
+_NO_SLOT = re.compile("too many (clients|connections)|connection slots|no more connections")
 # The planner cannot see that a key belongs to one owner, and would rather read the whole table.
 SNAPSHOT = (
     "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
@@ -72,9 +81,14 @@ class Pool:
         """Start with no connections. After a fork, the parent's are left to the parent."""
         self._idle: list[Connection] = []
         self._free = threading.Semaphore(self._size)
+        # How many connections are in use or being made, and the calls that wait for one of them.
+        self._lent = 0
+        self._queue: deque[object] = deque()
+        self._changed = threading.Condition()
 
     def run(self, work: Callable[[Connection], T]) -> T:
         """Call `work`, and again if the connection that it got had died while idle."""
+        deadline = time.monotonic() + self.timeout
         if not self._free.acquire(timeout=self.timeout):
             raise StoreError(
                 f"All {self._size} connections to PostgreSQL stayed busy for {self.timeout:g} s. "
@@ -82,31 +96,72 @@ class Pool:
             )
         try:
             with _store_errors():
-                if connection := self._take():
+                if connection := self._take(deadline if self._queue else 0):
                     try:
                         return self._use(connection, work)
                     except psycopg.OperationalError:
                         if not connection.broken:
                             raise
                         self.close()
-                return self._use(self._connect(), work)
+                return self._use(self._connect_or_wait(deadline), work)
         finally:
             self._free.release()
 
     def close(self) -> None:
-        while connection := self._take():
+        with self._changed:
+            idle, self._idle = self._idle, []
+            self._changed.notify_all()
+        for connection in idle:
             connection.close()
 
-    def _take(self) -> Connection | None:
+    def _take(self, deadline: float) -> Connection | None:
+        """An idle connection. Until the deadline, calls wait in turn for those that are in use."""
+        call = object()
+
+        def is_served() -> bool:
+            return bool(self._idle) and self._queue[0] is call
+
+        with self._changed:
+            self._queue.append(call)
+            try:
+                self._changed.wait_for(
+                    lambda: is_served() or not (self._idle or self._lent),
+                    deadline - time.monotonic(),
+                )
+                if not is_served():
+                    return None
+                self._lent += 1
+                return self._idle.pop()
+            finally:
+                self._queue.remove(call)
+                self._changed.notify_all()
+
+    def _give_back(self, connection: Connection | None) -> None:
+        with self._changed:
+            self._lent -= 1
+            if connection:
+                self._idle.append(connection)
+            self._changed.notify_all()
+
+    def _connect_or_wait(self, deadline: float) -> Connection:
         try:
-            return self._idle.pop()
-        except IndexError:
-            return None
+            return self._connect()
+        except psycopg.OperationalError:
+            # The server may have no slot left, and the connections that we have still work.
+            if connection := self._take(deadline):
+                return connection
+            raise
 
     def _connect(self) -> Connection:
-        connection = Connection.connect(autocommit=True, prepare_threshold=None, **self._arguments)
-        connection.schemas = self._schemas
-        return connection
+        with self._changed:
+            self._lent += 1
+        try:
+            made = Connection.connect(autocommit=True, prepare_threshold=None, **self._arguments)
+        except BaseException:
+            self._give_back(None)
+            raise
+        made.schemas = self._schemas
+        return made
 
     def _use(self, connection: Connection, work: Callable[[Connection], T]) -> T:
         # Longer than a lock is waited for, whose error says more.
@@ -118,9 +173,9 @@ class Pool:
                 if connection.pgconn.transaction_status == TransactionStatus.INTRANS:
                     connection.rollback()
             finally:
-                if connection.pgconn.transaction_status == TransactionStatus.IDLE:
-                    self._idle.append(connection)
-                elif not connection.broken:
+                is_idle = connection.pgconn.transaction_status == TransactionStatus.IDLE
+                self._give_back(connection if is_idle else None)
+                if not (is_idle or connection.broken):
                     connection.close()
 
 
@@ -136,9 +191,24 @@ def _store_errors() -> Iterator[None]:
     except psycopg.Error as error:
         # Only the first line, and no cause: the details can quote a row.
         reason = (error.diag.message_primary or str(error)).partition("\n")[0].rstrip(".")
-        fix = "Check that the server is up, and the URL's host, database, user and password."
-        if isinstance(error, errors.InsufficientPrivilege):
-            fix = "The role must own the store's schema, or be allowed to create it."
-        elif not isinstance(error, psycopg.OperationalError):
-            fix = "The server's log says more."
-        raise StoreError(f"PostgreSQL: {reason}. {fix}") from None
+        raise StoreError(f"PostgreSQL: {reason}. {_advice(error)}") from None
+
+
+def _advice(error: psycopg.Error) -> str:
+    match error:
+        case errors.InsufficientPrivilege():
+            return "The role must own the store's schema, or be allowed to create it."
+        case errors.QueryCanceled():
+            return "Nothing was written. Try again, or raise the role's statement_timeout."
+        case errors.ReadOnlySqlTransaction():
+            return "This is a standby or a read-only database. Point the URL at the primary."
+        case errors.UndefinedTable() | errors.InvalidSchemaName():
+            return INCOMPLETE_ADVICE
+        case errors.DiskFull() | errors.OutOfMemory():
+            return "Nothing was written. Give the server more room."
+        # A refused connection comes with no code, only with its words.
+        case psycopg.OperationalError() if _NO_SLOT.search(str(error)):
+            return "Raise the server's or the role's limit on connections, or lower pool_size."
+        case psycopg.OperationalError() if (error.sqlstate or "08").startswith(("08", "28", "57")):
+            return "Check that the server is up, and the URL's host, database, user and password."
+    return "The server's log says more."

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from psycopg import errors
 from psycopg.types.json import Jsonb
 
-from langmem_tools.errors import StoreError
+from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.storage.manifest import Manifest
-from langmem_tools.storage.postgres.pool import Connection
+from langmem_tools.storage.postgres.pool import INCOMPLETE_ADVICE, Connection
 from langmem_tools.storage.protocol import StoreOptions
 
 # The most that pgvector can index. Of a longer vector, the database sees this many dimensions.
@@ -124,7 +124,15 @@ MIGRATIONS = [
         PRIMARY KEY (key, position)
     );
     """,
+    # Without a key or a replica identity, a table that is published cannot be changed.
+    """
+    ALTER TABLE {schema}.store REPLICA IDENTITY FULL;
+    ALTER TABLE {schema}.set_aside REPLICA IDENTITY FULL;
+    UPDATE {schema}.store
+        SET manifest = manifest || jsonb_build_object('format', 3), generation = DEFAULT;
+    """,
 ]
+TABLES = ("store", "owners", "memories", "windows", "uses", "versions", "set_aside", "ledgers")
 
 
 def lock(connection: Connection, keys: Iterable[str] | None, timeout: float) -> None:
@@ -184,26 +192,47 @@ def write_manifest(connection: Connection, manifest: Manifest) -> None:
 
 def _version(connection: Connection) -> int:
     # Read as a table: a cached lookup would miss what another instance has just created.
-    exists = connection.rows(
-        "SELECT 1 FROM pg_tables WHERE schemaname = trim('{schema}', '\"') AND tablename = 'store'"
+    columns = connection.rows(
+        "SELECT relname::text, attname::text FROM pg_class c "
+        "JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_attribute ON attrelid = c.oid "
+        "WHERE nspname = trim('{schema}', '\"') AND relname = ANY(%s)",
+        [list(TABLES)],
     )
-    version: int = connection.rows("SELECT version FROM {schema}.store")[0][0] if exists else 0
+    if not (found := {table for table, _ in columns}):
+        return 0
+    if ("store", "generation") not in columns:
+        raise ConfigurationError(
+            f"The schema {connection.schemas['schema']} has another program's table {min(found)}, "
+            "whose name the store needs. Leave schema out of the URL, or name a new one."
+        )
+    if not (rows := connection.rows("SELECT version FROM {schema}.store")):
+        raise StoreError(f"The store's tables are empty. {INCOMPLETE_ADVICE}")
+    version: int = rows[0][0]
     if version > len(MIGRATIONS):
         raise StoreError(
             f"This store's tables have version {version}, newer than the {len(MIGRATIONS)} that "
             "this langmem-tools reads. Nothing was changed. Upgrade langmem-tools."
         )
+    if missing := set(TABLES) - found:
+        raise StoreError(f"The store lacks its table {min(missing)}. {INCOMPLETE_ADVICE}")
     return version
 
 
 def _find_pgvector(connection: Connection) -> bool:
-    for version, schema in connection.rows(
-        "SELECT extversion, extnamespace::regnamespace FROM pg_extension WHERE extname = 'vector'"
+    for version, schema, is_usable, role in connection.rows(
+        "SELECT extversion, extnamespace::regnamespace, "
+        "has_schema_privilege(extnamespace, 'USAGE'), quote_ident(current_user) "
+        "FROM pg_extension WHERE extname = 'vector'"
     ):
         if [int(part) for part in version.split(".")[:2]] < _OLDEST_PGVECTOR:
             raise StoreError(
                 f"The database has pgvector {version}, and this needs 0.8 or later. "
                 "Install that, and run ALTER EXTENSION vector UPDATE."
+            )
+        if not is_usable:
+            raise StoreError(
+                f"The role may not use the schema {schema}, which holds pgvector. "
+                f"Have its owner run GRANT USAGE ON SCHEMA {schema} TO {role}."
             )
         connection.schemas["vector"] = schema
         return True

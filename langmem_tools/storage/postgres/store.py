@@ -217,7 +217,7 @@ class PostgresStore(IndexedReads):
         self._pool.reset()
         self._cache = Cache()
         self._uses: UseCounter = UseCounter(self._pool)
-        self._generation: Row = ()
+        self._generation = ""
 
     def _open(self, connection: Connection) -> None:
         schema.prepare(connection, self._options, self._pool.timeout)
@@ -228,7 +228,7 @@ class PostgresStore(IndexedReads):
     def _states(self, connection: Connection, owners: Sequence[str]) -> States:
         generation, states = self._cache.states(connection, owners)
         if generation != self._generation:
-            # Re-embedded, repaired, or restarted and so perhaps restored to an earlier time.
+            # Re-embedded, repaired, restored, or restarted and so perhaps at an earlier time.
             manifest = _read_manifest(connection)
             if manifest.salt != self._manifest.salt:
                 raise StoreError("Another store has taken this one's place. Create a new engine.")

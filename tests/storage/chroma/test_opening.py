@@ -51,8 +51,8 @@ def test_someone_elses_chroma_is_refused(folder):
 
 def test_a_newer_format_is_refused(folder):
     open_engine(folder).close()
-    (folder / "langmem-tools.json").write_text('{"format": 3}')
-    assert refused(folder, "format version 3.*Upgrade")
+    (folder / "langmem-tools.json").write_text('{"format": 4}')
+    assert refused(folder, "format version 4.*Upgrade")
 
 
 def test_a_read_only_folder_is_refused(folder, monkeypatch):

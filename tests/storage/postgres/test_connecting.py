@@ -10,7 +10,7 @@ import pytest
 
 from langmem_tools import ConfigurationError, MemoryEngine, StoreError, admin
 from langmem_tools.storage.postgres import schema
-from tests.servers import PASSWORD, PgBouncer, Postgres
+from tests.servers import PASSWORD, PgBouncer, Postgres, Standby
 from tests.support import ROOT, cheap_embedder, contents
 
 
@@ -42,7 +42,11 @@ def test_a_later_migration_runs_once_and_an_older_program_refuses(instance, sql,
         (PASSWORD, f"x@{PASSWORD}", ConfigurationError, "percent-encode"),
         (PASSWORD, f"{PASSWORD}/x", ConfigurationError, "percent-encode"),
         (PASSWORD, f"{PASSWORD}%zz", ConfigurationError, "percent-encode"),
-        ("?schema", "?scheme", ConfigurationError, "cannot be read"),
+        ("?schema", "?scheme", ConfigurationError, "parameter 'scheme'"),
+        ("?", f"?password=a&{PASSWORD}&", ConfigurationError, "libpq does not know"),
+        # The server has no certificate, so these show that TLS was asked for.
+        ("?", "?ssl=require&", StoreError, "SSL was required"),
+        ("?", "?ssl=true&", StoreError, "SSL was required"),
         ("?schema=", '?schema="', ConfigurationError, "schema in the URL"),
         ("?", "?pool_size=0&", ConfigurationError, "pool_size"),
     ],
@@ -54,11 +58,70 @@ def test_a_wrong_url_is_explained_without_its_password(url, caplog, old, new, er
     assert PASSWORD not in "".join(traceback.format_exception(raised.value)) + caplog.text
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("postgresql:", "postgresql+psycopg2:"),
+        ("postgresql:", "postgresql+asyncpg:"),
+        ("?", "?pgbouncer=true&connection_limit=1&pool_timeout=5&"),
+        ("?", "?ssl=prefer&prepared_statement_cache_size=0&"),
+        ("?", "?ssl=false&options=-c%20work_mem%3D8MB&"),
+    ],
+)
+def test_a_url_that_was_written_for_another_driver_opens_the_same_store(instance, url, old, new):
+    instance().save("Likes tea")
+    assert instance(url.replace(old, new)).count() == 1
+
+
+@pytest.mark.parametrize("table", ["store", "versions"])
+def test_another_programs_table_is_named_and_left_alone(postgres, instance, table):
+    url = postgres.new_database()
+    postgres.run("psql", url, "-c", f"CREATE TABLE {table} AS SELECT 1 AS version")
+    with pytest.raises(ConfigurationError, match=f"another program's table {table}"):
+        instance(f"{url}?schema=public")
+    instance(url).save("Likes tea")
+    assert postgres.run("psql", url, "-Atc", f"TABLE public.{table}") == b"1\n"
+
+
+def test_of_several_hosts_the_primary_is_taken(instance):
+    with Postgres(fsync="off") as primary:
+        instance(primary.url).save("Likes tea")
+        with Standby(primary) as standby:
+            both = standby.url.replace("/memory", f",127.0.0.1:{primary.port}/memory")
+            assert instance(both).save("Has a dog").status == "created"
+            with pytest.raises(StoreError, match="Point the URL at the primary"):
+                instance(standby.url).save("Has a cat")
+
+
+def test_a_statement_timeout_is_named(instance, postgres, url):
+    instance()
+    memory = instance(f"{url}&options=-c%20statement_timeout%3D500")
+    with psycopg.connect(postgres.url) as other:
+        other.execute(f"LOCK {url.rpartition('=')[2]}.memories IN SHARE MODE")
+        with pytest.raises(StoreError, match="raise the role's statement_timeout"):
+            memory.save("Likes tea")
+    assert memory.count() == 0
+
+
+def test_with_no_free_slot_calls_share_the_connection_that_there_is(instance, postgres):
+    url = postgres.new_database()
+    postgres.sql(f"ALTER DATABASE {url.rpartition('/')[2]} CONNECTION LIMIT 1")
+    memory = instance(url)
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda n: memory.bind(user_id=n % 8).save(f"Note {n}"), range(80)))
+    assert sum(memory.bind(user_id=n).count() for n in range(8)) == 80
+    with pytest.raises(StoreError, match="limit on connections"):
+        instance(url)
+
+
 def test_a_role_needs_only_its_schema_wherever_pgvector_is(postgres, instance):
     postgres.sql("CREATE DATABASE managed")
     setup = "CREATE SCHEMA extensions; CREATE EXTENSION vector SCHEMA extensions;"
-    postgres.sql(f"{setup} GRANT USAGE ON SCHEMA extensions TO app", database="managed")
+    postgres.sql(setup, database="managed")
     url = postgres.url.replace("/memory", "/managed").replace("postgresql:", "postgres:")
+    with pytest.raises(StoreError, match=(grant := "GRANT USAGE ON SCHEMA extensions TO app")):
+        instance(url)
+    postgres.sql(grant, database="managed")
     with pytest.raises(StoreError, match="must own the store's schema"):
         instance(url)
     postgres.sql("CREATE SCHEMA langmem_tools AUTHORIZATION app", database="managed")

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from langmem_tools import ConfigurationError, StoreError, admin
+from langmem_tools.storage.postgres.schema import TABLES
 from tests.support import cheap_embedder, contents
 
-TABLES = ("memories", "windows", "uses", "versions", "set_aside", "ledgers", "owners", "store")
 KEYS = pytest.mark.parametrize("key", [None, "correct horse"])
 
 
@@ -107,3 +107,13 @@ def test_repair_mends_vectors_and_sets_aside_what_is_unreadable(instance, url, s
     assert len(sql("SELECT 1 FROM $.set_aside")) == 2
     memory.erase_user()
     assert sql("SELECT 1 FROM $.set_aside") == []
+
+
+def test_a_database_that_publishes_all_its_tables(postgres, instance):
+    url = postgres.new_database()
+    postgres.sql("CREATE PUBLICATION feed FOR ALL TABLES", database=url.rpartition("/")[2])
+    memory = instance(url)
+    memory.update(memory.save("Likes coffee").memory.id, "Likes tea")
+    assert contents(memory.search("Likes tea")) == ["Likes tea"]
+    assert admin.reembed(url, cheap_embedder) == admin.repair(url, cheap_embedder).memories == 1
+    assert memory.erase_user() == 1
