@@ -20,6 +20,10 @@ class Actor:
     writable: frozenset[Scope]
     # Set when a model is acting: what a person has pinned is not a model's to change.
     spare_pinned: bool = False
+    # Scopes whose store is down, which a read goes on without.
+    skipped_scopes: frozenset[Scope] = frozenset()
+    # Set when a model names a subject: only memories about that person or thing count.
+    about: str | None = None
     # Set when a save was planned earlier: it goes ahead only if nothing was erased meanwhile.
     permit: str | None = None
     timezone: tzinfo | None = None
@@ -43,7 +47,11 @@ class Actor:
     def owners(self, filter: Filter | None = None) -> list[Owner]:
         """Those whose memories this actor sees, narrowest scope first."""
         scopes = filter.scopes if filter else ()
-        return [one for scope, one in self.identity.owners.items() if not scopes or scope in scopes]
+        return [
+            owner
+            for scope, owner in self.identity.owners.items()
+            if (not scopes or scope in scopes) and scope not in self.skipped_scopes
+        ]
 
     def find(self, id: object, now: datetime) -> Entry:
         return self.find_all([id], now)[0]
