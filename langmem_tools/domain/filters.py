@@ -3,10 +3,11 @@
 import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any, Self
 
-from langmem_tools.domain.validation import check_scope, check_strings, check_time, fold
+from langmem_tools.domain.times import check_local_time
+from langmem_tools.domain.validation import check_scope, check_strings, fold
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import Scope
 
@@ -80,8 +81,9 @@ class Filter:
         since: object = None,
         until: object = None,
         where: object = None,
+        zone: tzinfo = UTC,
     ) -> Self:
-        """A call's filters, checked."""
+        """A call's filters, checked. A bare date is that day in `zone`."""
         if not isinstance(subject, str | None):
             raise InvalidInputError("subject must be a string.")
         return cls(
@@ -89,8 +91,8 @@ class Filter:
             frozenset(map(fold, check_strings("types", types))),
             fold(subject) if subject else None,
             frozenset(map(fold, check_strings("tags", tags))),
-            None if since is None else check_time("since", since),
-            None if until is None else check_time("until", until, end_of_day=True),
+            None if since is None else check_local_time("since", since, zone),
+            None if until is None else check_local_time("until", until, zone, end_of_day=True),
             _parse_where(where),
         )
 

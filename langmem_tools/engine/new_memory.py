@@ -10,12 +10,7 @@ from typing import Any
 from langmem_tools.domain.block import split_recalled
 from langmem_tools.domain.entry import Owner
 from langmem_tools.domain.times import check_local_time
-from langmem_tools.domain.validation import (
-    check_expiry,
-    check_flag,
-    check_scope,
-    check_time,
-)
+from langmem_tools.domain.validation import check_expiry, check_flag, check_scope
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.validity import due_in
 from langmem_tools.errors import InvalidInputError, NotFoundError
@@ -57,7 +52,7 @@ def check_fields(actor: Actor, fields: Mapping[str, Any], now: datetime) -> dict
         "tags": checker.tags,
         "metadata": checker.metadata,
         "pinned": partial(check_flag, "pinned"),
-        "created_at": partial(check_time, "created_at"),
+        "created_at": partial(check_local_time, "created_at", zone=actor.zone),
         **{name: partial(checker.label, name) for name in _LABELS},
         **{name: partial(_time, actor, name) for name in _TIMES},
     }

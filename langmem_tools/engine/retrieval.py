@@ -6,17 +6,27 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Self
 
-from langmem_tools.domain.entry import Address, Entry
+from langmem_tools.domain.entry import Address, Entry, searchable_text
 from langmem_tools.domain.filters import Filter
-from langmem_tools.domain.validation import MAX_QUERY_CHARS, check_count, check_fraction, check_text
+from langmem_tools.domain.validation import (
+    MAX_QUERY_CHARS,
+    check_count,
+    check_fraction,
+    check_text,
+    fold,
+)
 from langmem_tools.engine import past
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.arranging import Arranger, cut
 from langmem_tools.errors import InvalidInputError, NotFoundError
+from langmem_tools.language.names import Name
 from langmem_tools.models import MemoryRecord, Weights
 from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import Query, parse_query
 from langmem_tools.ranking.search import Scored, rank, score
+
+# A store that shortlists is asked for this many memories that may name a subject.
+_MAX_NAMING = 300
 
 
 @dataclass(frozen=True)
@@ -133,6 +143,20 @@ def search(
         matches = matches[: limit + sum(one.entry.has_ended(search.now) for one in matches)]
     arranged = search.arranged(parsed, matches, keep_ended=True)
     return cut([scored for scored in arranged if search.passes(scored)], limit)
+
+
+def only_about(actor: Actor, filter: Filter, subject: str) -> Filter:
+    """The filter, narrowed to the memories that are labelled with a subject or that name it."""
+    store, owners, name = actor.store, actor.owners(filter), Name.of(subject)
+    labelled = store.select(owners, Filter(subject=fold(subject)))
+    query = parse_query(subject, actor.services.embedder, actor.now())
+    sharing_a_word = (
+        some.entries[slot]
+        for some in store.candidates(owners, query, Filter(), _MAX_NAMING)
+        for slot in {slot for term in name.terms for slot in some.holding(term).tolist()}
+    )
+    naming = [entry for entry in sharing_a_word if name.is_in(searchable_text(entry.record))]
+    return replace(filter, ids=frozenset(entry.record.id for entry in (*labelled, *naming)))
 
 
 def _under_own_id(scored: Scored) -> Scored:
