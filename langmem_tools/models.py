@@ -37,6 +37,8 @@ class MemoryRecord(_Frozen):
     metadata: dict[str, Any] = {}
     pinned: bool = False
     created_by: str
+    # Who gave the labels that `created_by` did not: "description", "tags.urgent", "metadata.room".
+    labelled_by: dict[str, str] = {}
     created_at: datetime
     updated_at: datetime
     expires_at: datetime | None = None

@@ -156,6 +156,8 @@ class Version:
     number: int
     # Random, so that two writers can never overwrite each other's versions.
     id: str = field(default_factory=lambda: secrets.token_hex(4))
+    # Set once its memory has moved to another owner: those who could read it before.
+    readers: tuple[Owner, ...] = ()
 
     @property
     def address(self) -> Address:

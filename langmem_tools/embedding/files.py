@@ -57,7 +57,8 @@ def _cached_snapshots(repository: str) -> Iterator[Path]:
     # The cache's layout is documented, and reading it saves importing the hub's client.
     env = os.environ.get
     home = env("HF_HOME") or Path(env("XDG_CACHE_HOME") or "~/.cache", "huggingface")
-    cache = Path(env("HF_HUB_CACHE") or Path(home, "hub")).expanduser()
+    named = env("HF_HUB_CACHE") or env("HUGGINGFACE_HUB_CACHE") or Path(home, "hub")
+    cache = Path(os.path.expandvars(named)).expanduser()
     folder = cache / f"models--{repository.replace('/', '--')}"
     if repository in _REVISIONS:
         yield folder / "snapshots" / _REVISIONS[repository]

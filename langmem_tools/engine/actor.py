@@ -27,6 +27,8 @@ class Actor:
     # Set when a save was planned earlier: it goes ahead only if nothing was erased meanwhile.
     permit: str | None = None
     timezone: tzinfo | None = None
+    # Set for a token or a tool. Others' memories outside its own scopes are then out of its reach.
+    is_restricted: bool = False
 
     @property
     def store(self) -> Store:

@@ -216,7 +216,7 @@ class MemoryEngine(View):
         as_of: When | None = None,
     ) -> Results[Match]:
         """The relevant memories, highest confidence first. `min_similarity=0` fills `limit`."""
-        filter = self._as_of(Filter.parse(types, scopes, subject, tags, since, until, where), as_of)
+        filter = self._as_of(self._filter(types, scopes, subject, tags, since, until, where), as_of)
         matches = retrieval.search(
             self._actor,
             query,
@@ -256,7 +256,7 @@ class MemoryEngine(View):
 
         `history` is the messages before it, in whose light a follow-up is read.
         """
-        filter = self._as_of(Filter.parse(types, scopes, subject, tags, since, until, where), as_of)
+        filter = self._as_of(self._filter(types, scopes, subject, tags, since, until, where), as_of)
         block = recall.context(
             self._actor,
             query,
@@ -300,7 +300,7 @@ class MemoryEngine(View):
 
         Looks in the private scopes unless `scopes` says otherwise, and spares pinned memories.
         """
-        filter = Filter.parse(types, scopes, subject, tags, since, until, where)
+        filter = self._filter(types, scopes, subject, tags, since, until, where)
         dry_run = check_flag("dry_run", dry_run)
         return forgetting.forget(
             self._actor, query, filter, threshold=threshold, limit=limit, dry_run=dry_run
@@ -367,7 +367,7 @@ class MemoryEngine(View):
         as_of: When | None = None,
     ) -> Results[MemoryRecord]:
         """Memories, newest first. `limit=None` lists all."""
-        filter = self._as_of(Filter.parse(types, scopes, subject, tags, since, until, where), as_of)
+        filter = self._as_of(self._filter(types, scopes, subject, tags, since, until, where), as_of)
         return Results(retrieval.newest(self._actor, filter, limit, offset))
 
     @observed("search_memory")
@@ -383,7 +383,7 @@ class MemoryEngine(View):
         where: Json = None,
         as_of: When | None = None,
     ) -> int:
-        filter = self._as_of(Filter.parse(types, scopes, subject, tags, since, until, where), as_of)
+        filter = self._as_of(self._filter(types, scopes, subject, tags, since, until, where), as_of)
         return retrieval.count(self._actor, filter)
 
     @observed("search_memory")
@@ -446,6 +446,20 @@ class MemoryEngine(View):
         """Let go of the store, for this engine and its views. On a view it does nothing."""
         if not self._is_view:
             self._actor.services.close()
+
+    def _filter(
+        self,
+        types: Labels,
+        scopes: Labels,
+        subject: str | None,
+        tags: Labels,
+        since: When | None,
+        until: When | None,
+        where: Json,
+    ) -> Filter:
+        actor = self._actor
+        filter = Filter.parse(types, scopes, subject, tags, since, until, where, zone=actor.zone)
+        return retrieval.only_about(actor, filter, actor.about) if actor.about else filter
 
     def _as_of(self, filter: Filter, as_of: When | None) -> Filter:
         if as_of is None:

@@ -88,6 +88,11 @@ class Placer:
 
     def _confirm(self, memory: NewMemory, old: Entry) -> Entry:
         transaction = self._transaction
+        if self._actor.spare_pinned and old.record.pinned:
+            # A model may repeat what a person has pinned, and that changes nothing.
+            if memory.replaces or memory.record.valid_until:
+                self._actor.check_changeable(old.record)
+            return old
         new = replace(old, record=_confirmed(old.record, memory.record, transaction.now))
         if memory.due and (old.record.due_at is None or "due_at" in memory.given):
             new = validity.with_due(new, memory.due)

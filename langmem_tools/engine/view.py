@@ -41,6 +41,12 @@ class View:
         return self._actor.writable
 
     @property
+    def scopes_kept_elsewhere(self) -> list[Scope]:
+        """This caller's scopes that `scope_stores` keeps outside the main store."""
+        elsewhere = self._actor.services.settings.scope_stores or {}
+        return [scope for scope in self.identity.owners if scope in elsewhere]
+
+    @property
     def weights(self) -> Weights:
         return self._actor.services.weights
 
@@ -88,6 +94,8 @@ class View:
         writable_scopes: Iterable[str] | None = None,
         spare_pinned: bool = False,
         permit: str | None = None,
+        about: str | None = None,
+        skipped_scopes: Iterable[Scope] = (),
     ) -> Self:
         """A view for acting on someone's behalf. Unlike `bind`, it cannot change who that is.
 
@@ -95,6 +103,8 @@ class View:
             ids: Fill the identity's gaps, and may hold a `timezone`. A contradiction raises.
             spare_pinned: Refuse to change what is pinned.
             permit: From `conversations.permit()`. Saves then fail once the user erases anything.
+            about: Search, list and forget only what is labelled with this subject or names it.
+            skipped_scopes: Read as if these scopes were empty.
         """
         actor = self._actor.narrowed(writable_scopes)
         ids = dict(ids or {})
@@ -106,6 +116,9 @@ class View:
                 spare_pinned=spare_pinned or actor.spare_pinned,
                 permit=permit or actor.permit,
                 timezone=timezone or actor.timezone,
+                is_restricted=True,
+                about=about or actor.about,
+                skipped_scopes=actor.skipped_scopes | set(skipped_scopes),
             )
         )
 
