@@ -1,6 +1,12 @@
-"""Which project a client is working in: its first root, or else the repository that we run in."""
+"""Which project a client is working in: its first root, or else the repository that we run in.
 
+The protocol wants a root to be a file:// URI, and the SDK refuses any other. But Cursor sends a
+bare path, and VS Code under WSL a vscode-remote:// URI, so roots are read before the SDK sees them.
+"""
+
+import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -8,33 +14,64 @@ from urllib.request import url2pathname
 
 from mcp import MCPError, types
 from mcp.server import ServerRequestContext
+from mcp.server.context import CallNext, HandlerResult
 from mcp.shared.exceptions import NoBackChannelError
+from pydantic import BaseModel, ValidationError
 
 from langmem_tools.agent.workspace import repository_of
 
+Context = ServerRequestContext[Any, Any]
+
 _KEY = "roots"
+# A URI, or its path alone with a drive. A scheme has two letters or more, unlike a drive.
+_URI = re.compile(r"[a-z][a-z\d+.-]+:/|/[a-z](:|%3A)", re.IGNORECASE)
+
+
+class _Root(BaseModel):
+    uri: str
+
+
+class _Roots(BaseModel):
+    """A client's answer, in whatever form it names folders."""
+
+    roots: list[_Root]
+
+    def folders(self) -> list[Path]:
+        uris = (root.uri for root in self.roots)
+        paths = (url2pathname(urlsplit(uri).path) if _URI.match(uri) else uri for uri in uris)
+        return [Path(path).absolute() for path in paths if path and "\0" not in path]
 
 
 async def ask_for_roots(
-    context: ServerRequestContext[Any, Any], params: types.InputResponseRequestParams
-) -> list[types.Root] | types.InputRequiredResult:
+    context: Context, params: types.InputResponseRequestParams
+) -> list[Path] | types.InputRequiredResult:
     capabilities = context.session.client_capabilities
     if capabilities is None or capabilities.roots is None:
         return []
     if params.input_responses is not None:
-        return list(getattr(params.input_responses.get(_KEY), "roots", []))
-    with suppress(MCPError):
+        roots = getattr(params.input_responses.get(_KEY), "roots", [])
+        return _Roots(roots=[_Root(uri=str(root.uri)) for root in roots]).folders()
+    with suppress(MCPError, ValidationError):
         try:
-            request = types.ListRootsRequest()
-            return (await context.session.send_request(request, types.ListRootsResult)).roots
+            return (await context.session.send_request(types.ListRootsRequest(), _Roots)).folders()
         except NoBackChannelError:
             # Since protocol 2026-07-28 a server asks in its reply, and the client calls again.
             return types.InputRequiredResult(input_requests={_KEY: types.ListRootsRequest()})
     return []
 
 
-def workspace_of(roots: list[types.Root]) -> str | None:
+async def with_file_uris(ctx: Context, call_next: CallNext) -> HandlerResult:
+    """Middleware for the roots that come with a call that is made again."""
+    params = dict(ctx.params or {})
+    with suppress(KeyError, TypeError, ValidationError):
+        folders = _Roots.model_validate(params["inputResponses"][_KEY]).folders()
+        answer = {"roots": [{"uri": folder.as_uri()} for folder in folders]}
+        ctx = replace(ctx, params=params | {"inputResponses": {_KEY: answer}})
+    return await call_next(ctx)
+
+
+def workspace_of(roots: list[Path]) -> str | None:
     if not roots:
         return repository_of(Path.cwd())
-    folder = Path(url2pathname(urlsplit(str(roots[0].uri)).path)).resolve()
+    folder = roots[0].resolve()
     return repository_of(folder) or str(folder)

@@ -13,7 +13,7 @@ from mcp.server.stdio import stdio_server
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import ConfigurationError, LangmemToolsError
 from langmem_tools.mcp import resources, results
-from langmem_tools.mcp.roots import ask_for_roots, workspace_of
+from langmem_tools.mcp.roots import ask_for_roots, with_file_uris, workspace_of
 from langmem_tools.tools import MODEL_MISTAKES, TOOL_NAMES, Tool, Toolbox
 
 logger = logging.getLogger("langmem_tools.mcp")
@@ -103,7 +103,7 @@ def build_server(
 
         return handle
 
-    return Server(
+    server: Server[Any] = Server(
         "langmem-tools",
         version=version("langmem-tools"),
         instructions=_instructions(names),
@@ -114,6 +114,9 @@ def build_server(
         on_list_resources=list_resources,
         on_read_resource=in_workspace(read),
     )
+    if auto_workspace:
+        server.middleware.append(with_file_uris)
+    return server
 
 
 async def serve_stdio(server: Server[Any]) -> None:

@@ -1,6 +1,7 @@
 import json
 import shlex
 import subprocess
+from urllib.parse import quote
 
 import pytest
 from mcp import Client, MCPError, types
@@ -33,6 +34,39 @@ async def test_the_clients_root_is_the_workspace(memory, shop, mode):
         root = shop.parent
         assert (await client.call_tool("list_memories")).structured_content["total"] == 0
     assert (memory.count(), memory.bind(workspace_id=str(shop)).count()) == (0, 1)
+
+
+@pytest.mark.parametrize("protocol", ["2025-06-18", "2026-07-28"])
+def test_roots_as_cursor_and_vs_code_send_them(shop, protocol):
+    """On the wire, since the SDK's client refuses to send them."""
+    folder = str(shop / "src")
+    roots = [folder, f"vscode-remote://wsl%2Bubuntu{quote(folder)}", f"file://{folder}"]
+    command = [COMMAND, "mcp", "--user", "ann", "--workspace", "auto"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=shop.parent, **pipes) as server:
+
+        def send(**message):
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
+            return json.loads(server.stdout.readline()) if "id" in message else None
+
+        hello = {"protocolVersion": protocol, "clientInfo": {"name": "editor", "version": "1"}}
+        if protocol < "2026":
+            send(id=0, method="initialize", params=hello | {"capabilities": {"roots": {}}})
+            send(method="notifications/initialized")
+        hello["clientCapabilities"] = {"roots": {}}
+        meta = {f"io.modelcontextprotocol/{name}": value for name, value in hello.items()}
+        for number, uri in enumerate(roots, 1):
+            call = {"name": "save_memory", "arguments": {"content": f"Task {number} is open"}}
+            answer = {"roots": [{"uri": uri, "name": "shop"}]}
+            if protocol < "2026":
+                asked = send(id=number, method="tools/call", params=call)
+                reply = send(id=asked["id"], result=answer)
+            else:
+                call |= {"_meta": meta, "inputResponses": {"roots": answer}}
+                reply = send(id=number, method="tools/call", params=call)
+            assert reply["result"]["structuredContent"]["status"] == "created"
+    with MemoryEngine(user_id="ann", workspace_id=str(shop)) as memory:
+        assert memory.count(scopes=["workspace"]) == 3
 
 
 async def test_without_roots_it_is_the_repository_that_we_run_in(memory, shop, monkeypatch):
