@@ -10,10 +10,9 @@ import importlib
 
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.llms import LLM
-from llama_index.core.memory import Memory
 
 from langmem_tools import MemoryEngine
-from langmem_tools.llamaindex import MemoryBlock, MemoryToolSpec
+from langmem_tools.llamaindex import AppendOnlyMemory, MemoryBlock, MemoryToolSpec
 
 PROVIDERS = {
     "openai": "OpenAI",
@@ -38,7 +37,7 @@ def load_model(name: str) -> LLM:
 
 def chat(llm: LLM, memory: MemoryEngine, *, learn: bool) -> None:
     block = MemoryBlock(engine=memory, learn=llm if learn else None)
-    history = Memory.from_defaults(memory_blocks=[block])
+    history = AppendOnlyMemory.from_defaults(memory_blocks=[block])
     agent = FunctionAgent(llm=llm, tools=MemoryToolSpec(engine=memory).to_tool_list())
 
     async def answer(line: str) -> str:

@@ -15,7 +15,7 @@ from langchain_core.runnables.config import get_callback_manager_for_config
 from langchain_core.tools import ToolException
 from langgraph.types import Command
 
-from langmem_tools.agent.exchanges import History, as_dict
+from langmem_tools.agent.exchanges import History, as_dict, exchanges
 from langmem_tools.agent.learning.background import describe
 from langmem_tools.agent.thread_prompt import SYSTEM
 from langmem_tools.agent.threads import RecentThreads, Thread
@@ -32,11 +32,14 @@ from langmem_tools.tools.configurable import Configurable
 logger = logging.getLogger("langmem_tools")
 
 Message = TypeVar("Message", bound=BaseMessage)
+Turn = list[tuple[str | None, dict[str, Any]]]
 
 
 class _State(AgentState[Any]):
     # By middleware.
     langmem_threads: NotRequired[Annotated[dict[str, Thread], PrivateStateAttr, operator.or_]]
+    # The turn under way, whose messages a summary may drop before they are recorded.
+    langmem_turns: NotRequired[Annotated[dict[str, Turn], PrivateStateAttr, operator.or_]]
 
 
 class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
@@ -117,15 +120,18 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
         request, update = await asyncio.to_thread(self._with_memories, request)
         return ExtendedModelResponse(await handler(request), update)
 
-    def after_agent(self, state: _State, runtime: object) -> None:
-        if self._turn_memory.writes:
-            thread = self._thread(state)
-            engine = self._view().restricted(permit=thread["permit"] if thread else None)
-            conversation = thread_id() or engine.identity.session_id
-            self._turn_memory.remember(engine, _history(state["messages"]), conversation)
+    def after_agent(self, state: _State, runtime: object) -> dict[str, Any] | None:
+        if not self._turn_memory.writes:
+            return None
+        thread, history = self._thread(state), _history(state["messages"])
+        if not any(message["role"] == "user" for message in history):
+            history = [message for _, message in self._turn(state)]
+        engine = self._view().restricted(permit=thread["permit"] if thread else None)
+        self._turn_memory.remember(engine, history, thread_id() or engine.identity.session_id)
+        return {"langmem_turns": {self.name: []}}
 
-    async def aafter_agent(self, state: _State, runtime: object) -> None:
-        await asyncio.to_thread(self.after_agent, state, runtime)
+    async def aafter_agent(self, state: _State, runtime: object) -> dict[str, Any] | None:
+        return await asyncio.to_thread(self.after_agent, state, runtime)
 
     def _view(self) -> MemoryEngine:
         return self._turn_memory.memory.engine_for(self._ids.read())
@@ -133,6 +139,15 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
     def _thread(self, state: Mapping[str, Any]) -> Thread | None:
         threads: dict[str, Thread] = state.get("langmem_threads", {})
         return threads.get(self.name)
+
+    def _turn(self, state: Mapping[str, Any]) -> Turn:
+        """The latest user message and all since, with what a summary has dropped of that."""
+        messages = [message for message in state["messages"] if not _is_summary(message)]
+        latest = [(one.id, as_dict(one)) for one in (exchanges(messages) or [[]])[-1]]
+        if any(message["role"] == "user" for _, message in latest):
+            return latest
+        earlier: Turn = state.get("langmem_turns", {}).get(self.name, [])
+        return list((dict(earlier) | dict(latest)).items())
 
     def _with_memories(
         self, request: ModelRequest[Any]
@@ -147,17 +162,16 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
         if checkpointed is None:
             recent.keep(*key, thread)
 
-        system = request.system_message
-        if SYSTEM in texts:
-            system = _joined(system or SystemMessage(""), after=texts.pop(SYSTEM))
         messages = [
             _joined(m, before=texts[m.id]) if m.id in texts else m for m in request.messages
         ]
-        update = {"langmem_threads": {self.name: thread}}
-        return (
-            request.override(system_message=system, messages=messages),
-            None if thread == checkpointed else Command(update=update),
-        )
+        request = _with_system_text(request.override(messages=messages), texts.get(SYSTEM))
+        update: dict[str, Any] = {}
+        if thread != checkpointed:
+            update["langmem_threads"] = {self.name: thread}
+        if self._turn_memory.writes:
+            update["langmem_turns"] = {self.name: _less_results(self._turn(request.state))}
+        return request, Command(update=update) if update else None
 
     def _trace(self, query: str, search: Search) -> ContextBlock:
         callbacks = get_callback_manager_for_config(ensure_config())
@@ -194,6 +208,24 @@ def _conversation(request: ModelRequest[Any]) -> Conversation:
     places = [str(messages[number].id) for number in asked if messages[number].id in sent]
     is_later = places and ("assistant" in roles[: asked[-1]] or any(map(_is_summary, messages)))
     return Conversation(_history(messages), places, is_opening=not is_later)
+
+
+def _with_system_text(request: ModelRequest[Any], text: str | None) -> ModelRequest[Any]:
+    """Adds to the system message that there is, since some models refuse a second one."""
+    if text is None:
+        return request
+    messages = list(request.messages)
+    first = next((n for n, one in enumerate(messages) if isinstance(one, SystemMessage)), None)
+    if request.system_message or first is None:
+        system = request.system_message or SystemMessage("")
+        return request.override(system_message=_joined(system, after=text))
+    messages[first] = _joined(messages[first], after=text)
+    return request.override(messages=messages)
+
+
+def _less_results(turn: Turn) -> Turn:
+    """Tools' results are never recorded, and would double the size of a checkpoint."""
+    return [(id, one | {"content": ""} if one["role"] == "tool" else one) for id, one in turn]
 
 
 def _history(messages: Sequence[BaseMessage]) -> History:

@@ -117,7 +117,11 @@ class MemoryBlock(BaseMemoryBlock[str]):
         messages = messages or []
         texts = await asyncio.to_thread(self._read, messages, session, grows=beside is not None)
         if beside is not None:
-            asked = [message for message in messages if role_and_text(message)[0] == "user"]
+            roles = [role_and_text(message)[0] for message in messages]
+            asked = [one for one, role in zip(messages, roles, strict=True) if role == "user"]
+            if SYSTEM in texts and asked and "system" not in roles:
+                # An agent puts its own system message in front, and some models refuse a second.
+                texts["0"] = "\n\n".join(filter(None, [texts.pop(SYSTEM), texts.get("0")]))
             beside += [
                 (asked[int(place)], text) for place, text in texts.items() if place != SYSTEM
             ]

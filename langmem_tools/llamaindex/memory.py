@@ -7,15 +7,18 @@ from llama_index.core.memory import Memory
 
 
 class AppendOnlyMemory(Memory):
-    """LlamaIndex's `Memory`, with a `MemoryBlock`'s later memories beside their user messages.
+    """LlamaIndex's `Memory`, with a `MemoryBlock`'s memories beside their user messages.
 
-    `Memory` puts a block's text in one place, and so rewrites the system message on every turn.
+    `Memory` puts a block's text in a system message of its own, which it rewrites on every turn.
     Use it as `AppendOnlyMemory.from_defaults(session_id=..., memory_blocks=[MemoryBlock(...)])`.
     """
 
     async def aget(
         self, input: str | ChatMessage | None = None, **block_kwargs: Any
     ) -> list[ChatMessage]:
+        if isinstance(input, ChatMessage):
+            # `Memory` passes only a string on to its blocks.
+            input = input.content if input.role == "user" else None
         beside: list[tuple[ChatMessage, str]] = []
         messages = await super().aget(input, memories_beside=beside, **block_kwargs)
         numbers = {id(message): number for number, message in enumerate(messages)}

@@ -5,7 +5,11 @@ import sys
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, SummarizationMiddleware
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    PIIMiddleware,
+    SummarizationMiddleware,
+)
 from langchain_core.messages import HumanMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
@@ -161,6 +165,45 @@ def test_a_summary_is_not_recorded_and_doubles_no_turn(memory):
         state = agent.invoke(say(f"Question {number}"), THREAD)
     assert "A summary." in state["messages"][0].text
     assert oldest_first(memory) == [f"{w} {n}" for n in range(5) for w in ("Question", "Answer")]
+
+
+@pytest.mark.parametrize("checkpointer", [None, InMemorySaver])
+@pytest.mark.parametrize("tool", ["search_memory", "forget_memory"])
+def test_a_turn_is_recorded_although_a_summary_drops_its_start(memory, tool, checkpointer):
+    summary = SummarizationMiddleware(
+        langchain_model(lambda prompt: "A summary."), trigger=("messages", 4), keep=("messages", 2)
+    )
+    calls = [call(name, query="yacht") for name in (tool, *["search_memory"] * 4)]
+    recorder = MemoryMiddleware(memory, record=True, learn=Parrot())
+    agent = create_agent(
+        langchain_model([*calls, "Done."]),
+        middleware=[summary, PIIMiddleware("email"), recorder],
+        checkpointer=checkpointer and checkpointer(),
+    )
+    state = agent.invoke(say("I sold my yacht to bo@example.com"), THREAD)
+    recorder.flush()
+    assert "I sold" not in str(state)
+    said = "I sold my yacht to [REDACTED_EMAIL]"
+    assert oldest_first(memory).count(said) == (0 if tool == "forget_memory" else 2)
+    assert memory.count(types=["message"]) == (0 if tool == "forget_memory" else 2)
+
+
+def test_memories_join_a_system_message_that_is_among_the_messages(memory):
+    memory.save(TABS)
+    agent, model = agent_with(MemoryMiddleware(memory))
+    state = agent.invoke({"messages": [("system", "Be brief."), ("user", "Tabs or spaces?")]})
+    ((role, system), _) = model.prompts[0].messages
+    assert role == "system" and system.startswith("Be brief.") and TABS in system
+    assert state["messages"][0].content == "Be brief."
+
+
+def test_the_engines_policy_keeps_from_the_model_what_pii_middleware_cannot():
+    with MemoryEngine(":memory:", user_id="ann", pii="redact") as memory:
+        memory.save("Her email address is ann@example.com")
+        model = langchain_model(["Noted."])
+        middleware = [PIIMiddleware("email"), MemoryMiddleware(memory)]
+        create_agent(model, middleware=middleware).invoke(say("What is my email address?"))
+    assert "Her email address is [REDACTED]" in model.prompts[0].system
 
 
 async def test_one_middleware_serves_users_at_once_and_leaks_nothing(unbound):

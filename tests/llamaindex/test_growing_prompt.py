@@ -44,7 +44,7 @@ async def test_ten_turns_rewrite_nothing_but_what_was_erased(memory, index):
         await agent.run(text, memory=chat)
         return llm.prompts[-1]
 
-    assert TABS in (await say("Tabs or spaces?")).system
+    assert TABS in (await say("Tabs or spaces?")).question
     assert CAT in (await say("What is my cat called?")).question
     await say("I drink tea.")
     assert LOCKER in (await say("What is the locker code?")).question
@@ -94,5 +94,27 @@ def test_a_chat_engine_and_an_input_that_is_not_yet_in_the_history(memory):
         engine.chat(text)
     assert rewrites(llm) == [] and TABS in llm.prompts[1].question
     assert CAT in chat.get(input="What is my cat called?")[-1].content
+    assert CAT in chat.get(input=ChatMessage("What is my cat called?"))[-1].content
     chat.put(ChatMessage("Name a planet."))
     assert CAT not in str(chat.get())
+
+
+@pytest.mark.parametrize("kind", [FunctionAgent, ReActAgent])
+@pytest.mark.parametrize("system_prompt", ["Be brief.", None])
+async def test_an_agent_gets_its_memories_and_no_second_system_message(memory, kind, system_prompt):
+    memory.save("Answer in Spanish", type="instruction")
+    memory.save(CAT)
+    llm = llamaindex_model(["Miso."], react=kind is ReActAgent)
+    chat = AppendOnlyMemory.from_defaults(memory_blocks=[MemoryBlock(memory)])
+    await kind(llm=llm, system_prompt=system_prompt).run("What is my cat called?", memory=chat)
+    (prompt,) = llm.prompts
+    assert [role for role, _ in prompt.messages] in (["system", "user"], ["user"])
+    assert CAT in prompt.question and "Answer in Spanish" in prompt.question
+
+
+def test_a_system_message_in_the_history_takes_the_first_memories(memory):
+    memory.save(CAT)
+    history = [ChatMessage("Be brief.", role="system"), ChatMessage("What is my cat called?")]
+    chat = AppendOnlyMemory.from_defaults(chat_history=history, memory_blocks=[MemoryBlock(memory)])
+    system, question = chat.get()
+    assert (CAT in system.content, question) == (True, history[1])
