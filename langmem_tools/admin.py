@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from langmem_tools.config import Settings
+from langmem_tools.config import EnvironmentKey, Settings
 from langmem_tools.domain.entry import CATALOGUE_SCOPE
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.identity import Id, Identity
@@ -22,7 +22,7 @@ from langmem_tools.storage import Key, Location, RepairReport, Store, StoreOptio
 from langmem_tools.storage.cipher import check_key
 from langmem_tools.storage.copying import CopyReport, copy_store
 from langmem_tools.storage.locations import IN_MEMORY
-from langmem_tools.storage.routing import open_stores
+from langmem_tools.storage.routing import check_reaches_all, open_stores
 
 __all__ = ["CopyReport", "RepairReport", "copy", "reembed", "repair", "tenants", "users"]
 
@@ -42,15 +42,19 @@ def copy(
 ) -> CopyReport:
     """Make `target` hold all that `source` holds, and verify it. The source may be in use.
 
-    Run it again to resume, or to bring an earlier copy up to date. The target is sealed as the
-    source is, unless `target_key` is another key or None.
+    Run it again to resume, or to bring an earlier copy up to date. The target is sealed with
+    `encryption_key` or the environment's, unless `target_key` is another key or None.
     """
     if target in (None, IN_MEMORY):
         raise ConfigurationError("The target of a copy must be a folder or a server.")
     settings = _settings(source, encryption_key, scope_stores, timeout)
     with _opened(settings) as store:
+        check_reaches_all(store)
         if target_key is _SAME_KEY:
-            target_key = settings.encryption_key if store.info().is_sealed else None
+            target_key = settings.encryption_key
+        if isinstance(target_key, EnvironmentKey):
+            # As a key that was passed, which a plain target refuses.
+            target_key = str(target_key)
         check_key(target_key)
         return copy_store(store, settings.location, target, target_key, timeout)
 
@@ -64,6 +68,7 @@ def tenants(
 ) -> list[str]:
     """The ids of the tenants that have anything in the store, sorted."""
     with _opened(_settings(location, encryption_key, scope_stores, timeout)) as store:
+        check_reaches_all(store)
         return sorted({owner.tenant for owner in store.owners()})
 
 
@@ -78,14 +83,15 @@ def users(
     """The ids of a tenant's users whose text is in the store, in any scope or history, sorted."""
     tenant, found = Identity().filled({"tenant_id": tenant_id}).tenant, set[str]()
     with _opened(_settings(location, encryption_key, scope_stores, timeout)) as store:
+        check_reaches_all(store)
         for owner in store.owners(tenant):
             if owner.scope in PRIVATE_SCOPES:
                 found.add(owner.ids[0])
             elif owner.scope != CATALOGUE_SCOPE:
                 entries = store.select([owner], Filter())
                 versions = store.history(owner, [e.record.id for e in entries if e.version])
-                found.update(entry.record.created_by for entry in entries)
-                found.update(version.record.created_by for version in versions)
+                for record in [e.record for e in entries] + [old.record for old in versions]:
+                    found.update([record.created_by, *record.labelled_by.values()])
     # Items may belong to nobody.
     return sorted(found - {""})
 

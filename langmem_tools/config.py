@@ -51,7 +51,7 @@ _Flag: TypeAlias = Annotated[bool, BeforeValidator(lambda value: False if value 
 
 
 class EnvironmentKey(str):
-    """An encryption key that nobody passed, and that a store without a key may therefore ignore."""
+    """An encryption key that nobody passed, and with which a plain store can still be read."""
 
 
 class Settings(BaseSettings):

@@ -116,8 +116,6 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     if "location" in values:
         values["location"] = anchor(values["location"])
-    if isinstance(stores := values.get("scope_stores"), dict):
-        values["scope_stores"] = {scope: anchor(place) for scope, place in stores.items()}
     model = values.get("embedder")
     if isinstance(model, str) and os.path.isdir(folder / model):  # noqa: PTH112 - It never raises.
         values["embedder"] = str(folder / model)

@@ -1,6 +1,7 @@
 import traceback
 import warnings
 from datetime import timedelta
+from functools import partial
 from inspect import signature
 
 import pytest
@@ -9,7 +10,7 @@ from pydantic import ValidationError
 
 from langmem_tools import ConfigurationError, InvalidInputError, MemoryEngine, Weights, admin
 from langmem_tools.config import Settings, ToolSettings, _keywords
-from langmem_tools.langchain import MemoryMiddleware, MemoryToolkit
+from langmem_tools.langchain import MemoryMiddleware, MemoryStore, MemoryToolkit
 from langmem_tools.llamaindex import MemoryToolSpec
 from tests.support import code_in, contents, files_holding
 
@@ -111,7 +112,7 @@ def test_a_key_in_the_environment_seals_a_new_store(folder, monkeypatch, open):
 
 
 @pytest.mark.parametrize("is_open", [False, True])
-def test_a_plain_store_opens_with_a_warning_if_the_key_is_only_a_variable(
+def test_a_plain_store_takes_no_new_text_if_the_key_is_only_a_variable(
     folder, monkeypatch, is_open
 ):
     with MemoryEngine(folder) as first:
@@ -120,11 +121,23 @@ def test_a_plain_store_opens_with_a_warning_if_the_key_is_only_a_variable(
             first.close()
         monkeypatch.setenv("LANGMEM_TOOLS_ENCRYPTION_KEY", "open sesame")
         for open in (MemoryEngine, lambda at: MemoryEngine.from_config(location=at)):
-            with pytest.warns(UserWarning, match="not encrypted"), open(folder) as memory:
-                memory.save("Likes nougat")
-                assert memory.count() == 2
+            with open(folder) as memory:
+                (record,) = memory.list_memories()
+                assert memory.search("marzipan")[0].memory.id == record.id
+                for write in (
+                    partial(memory.save, "Likes nougat"),
+                    partial(memory.save_conversation, [("user", "I like nougat")]),
+                    partial(memory.update, record.id, description="nougat"),
+                    partial(memory.update, record.id, "Likes nougat", keep_history=False),
+                    partial(MemoryStore(memory).put, ("sweets",), "best", {"name": "nougat"}),
+                ):
+                    with pytest.raises(ConfigurationError, match="langmem-tools copy"):
+                        write()
+        assert files_holding(folder, "nougat") == []
         with pytest.raises(ConfigurationError, match="not encrypted"):
             MemoryEngine(folder, encryption_key="open sesame")
+        with MemoryEngine(folder, user_id="default") as memory:
+            assert memory.erase_user() == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -17,7 +17,7 @@ from langmem_tools.cli.target import Target, pass_target
     metavar="KEY",
     envvar="LANGMEM_TOOLS_TARGET_KEY",
     show_envvar=True,
-    help="Seal the copy with this passphrase. By default, it is sealed as the source is.",
+    help="Seal the copy with this passphrase. By default, with the source's key.",
 )
 @click.option("--decrypt", is_flag=True, help="Make a copy that has no key.")
 @options.as_json

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
+from typing import Any, cast
 
-from langmem_tools.domain.entry import Entry, Owner
+from langmem_tools.domain.entry import Entry, Owner, Version
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.identity import Identity, parse_writable
+from langmem_tools.domain.sharing import may_read
 from langmem_tools.engine.services import Services
 from langmem_tools.errors import ConflictError, ForbiddenError, InvalidInputError, NotFoundError
 from langmem_tools.models import MemoryRecord, Scope
@@ -32,7 +34,8 @@ class Actor:
 
     @property
     def store(self) -> Store:
-        return self.services.store
+        """The store, whose histories hold only the versions that this actor may read."""
+        return cast(Store, _Screened(self.services.store, self.identity))
 
     def now(self) -> datetime:
         return self.services.now()
@@ -101,6 +104,19 @@ class Actor:
                 f"Memory {record.id} has changed since it was shown, so nothing was erased or "
                 "changed. Read it again."
             )
+
+
+class _Screened:
+    """Screening here, and not in each verb, means that no verb can forget to."""
+
+    def __init__(self, store: Store, identity: Identity) -> None:
+        self._store, self._identity = store, identity
+
+    def history(self, owner: Owner, ids: Collection[str]) -> list[Version]:
+        return [old for old in self._store.history(owner, ids) if may_read(self._identity, old)]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
 
 
 def _check_id(id: object) -> str:

@@ -1,11 +1,12 @@
 """Changes a memory in place, keeping its id and its history."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from langmem_tools.domain.entry import Address, Embedding, Entry, Owner, searchable_text, topic_key
+from langmem_tools.domain.sharing import credited
 from langmem_tools.engine import validity
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.new_memory import check_fields, check_order, given_due, with_lifetime
@@ -39,7 +40,7 @@ def update(
         if owner != old.owner:
             _move(transaction, old, owner, keep_history=keep_history)
         elif not keep_history:
-            transaction.changes.erased_versions += transaction.store.history(owner, [id])
+            transaction.changes.erased_versions += transaction.whole_history(old)
             transaction.changes.scrub_overwritten = True
         keep_old = keep_history and record.content != old.record.content
         new = _retimed(actor, transaction, old, replace(old, record=record), fields)
@@ -56,9 +57,14 @@ def revise(
     embeddings: Embeddings,
     *,
     keep_old: bool,
+    retyped: Collection[str] = (),
 ) -> Entry:
-    """Put `new` in place of a memory. With `keep_old`, the old text goes into its history."""
-    record, owner = new.record, actor.identity.owner(new.record.scope)
+    """Put `new` in place of a memory. With `keep_old`, the old text goes into its history.
+
+    The labels that change become the actor's words, and so do the `retyped` ones.
+    """
+    record = credited(old.record, new.record, actor.identity.user, retyped)
+    new, owner = replace(new, record=record), actor.identity.owner(record.scope)
     holder = topic_holder(transaction, owner, record)
     if holder and holder.record.id != record.id:
         raise InvalidInputError(
@@ -90,8 +96,7 @@ def _move(transaction: Transaction, entry: Entry, owner: Owner, *, keep_history:
             f"Scope {owner.scope!r} already has a memory with this id. Save the text there instead."
         )
     if keep_history:
-        versions = transaction.store.history(entry.owner, [id])
-        transaction.changes.versions += [replace(version, owner=owner) for version in versions]
+        transaction.move_history(entry, owner)
     transaction.erase([entry])
 
 

@@ -42,6 +42,8 @@ class Services:
         self._store: Store | None = open_stores(
             settings.location, settings.scope_stores, options, self.now
         )
+        # Only a key from the environment opens a store that has none, and then not to write.
+        self.lacks_wanted_encryption = options.key is not None and not self._store.info().is_sealed
         try:
             self._store.purge(self._purged_at)
         except BaseException:

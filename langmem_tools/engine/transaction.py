@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from langmem_tools.domain import sharing
 from langmem_tools.domain.entry import Address, Entry, Owner, Version
 from langmem_tools.engine import audit
 from langmem_tools.engine.actor import Actor
-from langmem_tools.errors import StoreError
-from langmem_tools.storage import By, Changes, Expected, Lookup, StaleReadError, keys_of
+from langmem_tools.errors import ConfigurationError, StoreError
+from langmem_tools.models import PRIVATE_SCOPES, SCOPES
+from langmem_tools.storage import By, Changes, Expected, Lookup, StaleReadError, Store, keys_of
 from langmem_tools.storage.changes import Append
 
 T = TypeVar("T")
@@ -95,7 +97,23 @@ class Transaction:
 
     def keep_version(self, entry: Entry, owner: Owner) -> None:
         """Add an entry's present text to the history of its memory, which `owner` now has."""
-        self.changes.versions.append(Version(owner, entry.record, entry.version))
+        record, identity = entry.record, self._actor.identity
+        if known := self.changes.puts.get(entry.address) or self._read.get(entry.address):
+            # A back-dated save goes straight into the history, with the labels that it inherits.
+            record = sharing.credited(known.record, record, identity.user)
+        version = sharing.new_version(entry.owner, record, entry.version)
+        is_moved = owner != entry.owner
+        self.changes.versions.append(
+            sharing.moved(version, owner, identity) if is_moved else version
+        )
+
+    def whole_history(self, entry: Entry) -> list[Version]:
+        """With the versions that the actor may not read: to move or erase, and never to show."""
+        return self._actor.services.store.history(entry.owner, [entry.record.id])
+
+    def move_history(self, entry: Entry, owner: Owner) -> None:
+        for version in self.whole_history(entry):
+            self.changes.versions.append(sharing.moved(version, owner, self._actor.identity))
 
     def erase(self, entries: Iterable[Entry]) -> None:
         self.changes.erased.update(entry.address for entry in entries)
@@ -107,14 +125,56 @@ class Transaction:
 
     def commit(self) -> None:
         if self.changes:
+            if self._actor.services.lacks_wanted_encryption:
+                self._refuse_plain_text()
+            self._note_guests()
             changes, self.changes = self.changes, Changes()
             self.store.apply(changes, self._expected)
             audit.report(self._actor, audit.actions_in(changes, self._read))
+
+    def _refuse_plain_text(self) -> None:
+        """Let through only what erasing and reading bring along, none of which is new text."""
+        if self.changes.erased_authors:
+            return
+        for address, entry in self.changes.puts.items():
+            old = self._read.get(address)
+            is_by_the_way = self.changes.erases or address.owner.scope not in SCOPES
+            if not (is_by_the_way and old and _words(old) == _words(entry)):
+                raise ConfigurationError(
+                    "LANGMEM_TOOLS_ENCRYPTION_KEY is set, but this store is not encrypted, so "
+                    "nothing was written. Encrypt it with `langmem-tools copy NEW_LOCATION` and "
+                    "use that copy, or unset the variable."
+                )
+
+    def _note_guests(self) -> None:
+        """List each owner in the ledger of every user whose words it now has as a guest's."""
+        written: list[Entry | Version] = [*self.changes.puts.values(), *self.changes.versions]
+        guests = {(one.owner, user) for one in written for user in one.record.labelled_by.values()}
+        for old in self.changes.versions:
+            if old.owner.scope in PRIVATE_SCOPES and old.record.created_by != old.owner.ids[0]:
+                guests.add((old.owner, old.record.created_by))
+        for owner, user in guests:
+            key, mark = guest_ledger(self.store, owner.tenant, user), guest_mark(self.store, owner)
+            if mark not in self.ledger(key):
+                self.append(key, [mark])
 
     def _file(self, entry: Entry, kinds: Iterable[By]) -> None:
         for by in kinds:
             for key in keys_of(entry, by):
                 self._own[Lookup(entry.owner, by, key)][entry.record.id] = entry
+
+
+def guest_ledger(store: Store, tenant: str, user: str) -> str:
+    """The ledger of the owners under which a user has words in other people's memories."""
+    return f"guest-{store.digest('guest', tenant, user)}"
+
+
+def guest_mark(store: Store, owner: Owner) -> str:
+    return store.digest("host", *owner)
+
+
+def _words(entry: Entry) -> object:
+    return entry.record.content, sharing.labels_of(entry.record), entry.extra
 
 
 def transact(actor: Actor, decide: Callable[[Transaction], T]) -> T:

@@ -40,7 +40,7 @@ class MemoryStore(BaseStore):
     Args:
         engine: Supplies the storage, embedder, weights, encryption, secrets policy and clock.
         namespace_to_user: Names the user whose items a namespace holds, or None for nobody.
-            `erase_user` then erases the items that were put for that user.
+            `erase_user` needs it, for any items that bear the user's name.
         index: `{"fields": [...]}` to search only these paths of a value. By default, all of it.
         ttl: LangGraph's `default_ttl`, in minutes, and `refresh_on_read`.
     """
@@ -77,14 +77,23 @@ class MemoryStore(BaseStore):
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         return await asyncio.to_thread(self.batch, list(ops))
 
+    def assign_users(self) -> int:
+        """Apply `namespace_to_user` to the items that were put without it, and return how many."""
+        if self._namespace_to_user is None:
+            raise ConfigurationError("assign_users needs a MemoryStore with namespace_to_user.")
+        return self._items.assign(self._author_of)
+
+    def _author_of(self, namespace: items.Namespace) -> str:
+        user = self._namespace_to_user(namespace) if self._namespace_to_user else None
+        return items.NOBODY if user is None else clean_id("The user from namespace_to_user", user)
+
     def _check_put(self, path: items.Path, op: PutOp) -> items.Put:
         fields = self._fields if op.index is None else check_strings("index", op.index or [])
-        user = self._namespace_to_user(path.namespace) if self._namespace_to_user else None
         return self._items.check_put(
             path,
             op.value,
             text_of=partial(_text_of, fields),
-            user=None if user is None else clean_id("The user from namespace_to_user", user),
+            user=self._author_of(path.namespace) if self._namespace_to_user else None,
             ttl=_check_ttl(op.ttl),
         )
 

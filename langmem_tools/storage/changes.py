@@ -37,9 +37,17 @@ class Changes:
     erased_versions: list[Version] = field(default_factory=list)
     # Tenants and users. Every entry and version of theirs goes, readable or not, but for `puts`.
     erased_authors: list[tuple[str, str]] = field(default_factory=list)
+    # Owners whose every entry is among `erased`. A store drops what else it has left of them.
+    cleared: list[Owner] = field(default_factory=list)
     erased_ledgers: list[str] = field(default_factory=list)
     # Whether the text that `puts` overwrite must leave the files, as erased text does.
     scrub_overwritten: bool = False
+
+    @property
+    def erases(self) -> bool:
+        """Whether any text goes, other than by moving or by being written over."""
+        gone = {address.id for address in self.erased} - {address.id for address in self.puts}
+        return bool(gone or self.erased_versions or self.erased_authors or self.cleared)
 
     def __bool__(self) -> bool:
         return any(vars(self).values())

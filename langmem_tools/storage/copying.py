@@ -22,6 +22,7 @@ from langmem_tools.storage.cipher import Key
 from langmem_tools.storage.locations import Location, is_postgres, open_store
 from langmem_tools.storage.payload import Payload, pack_embedding
 from langmem_tools.storage.protocol import Store, StoreOptions
+from langmem_tools.storage.routing import ROUTES_LEDGER, UNFINISHED_LEDGER
 
 _BATCH = 500
 _PASSES = 3
@@ -72,6 +73,8 @@ def copy_store(
     with closing(open_store(location, options)) as target:
         run = _Run(source, target)
         run.refuse_other_work()
+        if not (target.owners() or target.ledger(UNFINISHED_LEDGER)):
+            target.apply(Changes(appends=[Append(UNFINISHED_LEDGER, 0, [True])]), Expected())
         is_current = any(
             not run.synchronise(_ledgers_for(source, origin, location)) for _ in range(_PASSES)
         )
@@ -80,7 +83,9 @@ def copy_store(
         raise StoreError("The source was re-embedded meanwhile. Copy it again, to a new location.")
     # Opened again, so that what is checked comes from the database and not from a cache.
     with closing(open_store(location, options)) as target:
-        return run.verify(target, is_current=is_current)
+        report = run.verify(target, is_current=is_current)
+        target.apply(Changes(erased_ledgers=[UNFINISHED_LEDGER]), Expected())
+        return report
 
 
 class _Run:
@@ -95,6 +100,8 @@ class _Run:
         self._has_written = False
 
     def refuse_other_work(self) -> None:
+        if self._target.ledger(ROUTES_LEDGER):
+            raise _not_a_copy()
         for owner in self._target.owners():
             entries = self._target.select([owner], Filter())
             if not all(entry.revision.startswith(self._mark) for entry in entries):
@@ -110,7 +117,7 @@ class _Run:
         total = sum(self._source.count([owner], Filter()) for owner in owners)
         with progress("Catching up" if self._owners else "Copying", total, "rows") as advance:
             self._owners = {owner: self._copy_owner(owner, advance) for owner in owners}
-        self._changes.erased_ledgers += set(self._target.ledger_keys()) - ledgers.keys()
+        self._changes.erased_ledgers += _ledger_keys(self._target) - ledgers.keys()
         for key, values in ledgers.items():
             known = self._target.ledger(key)
             if known != values[: len(known)]:
@@ -137,7 +144,7 @@ class _Run:
                 elif owner.scope != CATALOGUE_SCOPE:
                     memories += len(held)
                 advance(1)
-        ledgers = {key: _hash(target.ledger(key)) for key in target.ledger_keys()}
+        ledgers = {key: _hash(target.ledger(key)) for key in _ledger_keys(target)}
         if not is_same or ledgers != self._ledgers:
             raise StoreError(
                 "The target does not hold what was copied to it, so do not rely on it yet. "
@@ -171,7 +178,7 @@ class _Run:
 
 def _ledgers_for(source: Store, origin: Location, location: Location) -> dict[str, list[Any]]:
     """The ledgers that the target should hold. Tokens that it keeps as files are written here."""
-    ledgers = {key: values for key in source.ledger_keys() if (values := source.ledger(key))}
+    ledgers = {key: values for key in _ledger_keys(source) if (values := source.ledger(key))}
     tokens = token_files.read(_token_folder(origin))
     if (folder := _token_folder(location)) is None:
         return ledgers | tokens
@@ -180,6 +187,11 @@ def _ledgers_for(source: Store, origin: Location, location: Location) -> dict[st
         tokens = {key: ledgers.pop(key) for key in keys}
     token_files.write(folder, tokens)
     return ledgers
+
+
+def _ledger_keys(store: Store) -> set[str]:
+    """Less those that say how this very store is kept."""
+    return set(store.ledger_keys()) - {ROUTES_LEDGER, UNFINISHED_LEDGER}
 
 
 def _token_folder(location: Location) -> Path | None:

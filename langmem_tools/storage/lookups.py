@@ -42,7 +42,7 @@ _KEYS: dict[By, Callable[[Entry], Sequence[str]]] = {
     "wording": lambda entry: [restatement_key(entry.record.content)],
     # The ids of the memories that this one points to.
     "link": _links,
-    "author": lambda entry: [entry.record.created_by],
+    "author": lambda entry: list({entry.record.created_by, *entry.record.labelled_by.values()}),
     # The beginnings of the namespace that an entry of the catalogue lists.
     "prefix": _prefixes,
 }

@@ -3,7 +3,6 @@
 import base64
 import hmac
 import os
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -122,11 +121,6 @@ class Manifest:
         if key is None and self.key_check is not None:
             raise ConfigurationError("This store is encrypted. Pass its encryption_key.")
         if isinstance(key, EnvironmentKey) and self.key_check is None:
-            warnings.warn(
-                "LANGMEM_TOOLS_ENCRYPTION_KEY is set, but this store is not encrypted, so its "
-                "memories stay in plain text. To encrypt them, run `langmem-tools copy`.",
-                stacklevel=1,
-            )
             key = None
         if key is not None and self.key_check is None:
             raise ConfigurationError(

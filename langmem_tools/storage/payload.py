@@ -27,6 +27,7 @@ class Payload(BaseModel):
     links: Links = Links()
     lapses_at: datetime | None = None
     revision: str = ""
+    readers: tuple[Owner, ...] = ()
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -41,19 +42,30 @@ class Payload(BaseModel):
     @classmethod
     def of(cls, entry: Entry) -> Self:
         """Without the entry's use, which a store keeps apart so that counting rewrites no text."""
-        fields = {name: getattr(entry, name) for name in cls.model_fields}
+        fields = {name: getattr(entry, name) for name in _ENTRY_FIELDS}
         unused = entry.record.model_copy(update={"access_count": 0, "last_accessed_at": None})
         return cls.model_construct(None, **fields | {"record": unused})
 
     @classmethod
     def of_version(cls, version: Version) -> Self:
-        return cls(owner=version.owner, record=version.record, version=version.number)
+        return cls(
+            owner=version.owner,
+            record=version.record,
+            version=version.number,
+            readers=version.readers,
+        )
 
     def to_json(self) -> str:
         return self.model_dump_json(exclude_defaults=True)
 
     def to_entry(self, embedding: Embedding) -> Entry:
-        return Entry(embedding=embedding, **vars(self))
+        return Entry(embedding=embedding, **{name: getattr(self, name) for name in _ENTRY_FIELDS})
+
+    def to_version(self, id: str) -> Version:
+        return Version(self.owner, self.record, self.version, id, self.readers)
+
+
+_ENTRY_FIELDS = [name for name in Payload.model_fields if name != "readers"]
 
 
 def pack_embedding(embedding: Embedding) -> bytes:

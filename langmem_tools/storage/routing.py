@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from langmem_tools.domain.entry import Address, Entry, Owner, Version
 from langmem_tools.domain.filters import Filter
 from langmem_tools.embedding import Embedder
-from langmem_tools.errors import ConfigurationError
+from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.models import Scope
 from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import Query
-from langmem_tools.storage.changes import Changes, Expected, StaleReadError
+from langmem_tools.storage.changes import Append, Changes, Expected, StaleReadError
 from langmem_tools.storage.locations import Location, open_store
 from langmem_tools.storage.lookups import By, Lookup
 from langmem_tools.storage.protocol import RepairReport, Store, StoreOptions
@@ -25,6 +25,13 @@ if TYPE_CHECKING:
 
 Part: TypeAlias = "Store | RedisStore"
 
+# The ledger of the scopes that are kept in Redis. Its last value lists them.
+ROUTES_LEDGER = "scope-stores"
+# A copy has this ledger until it has been verified for the first time.
+UNFINISHED_LEDGER = "unfinished-copy"
+# In `scope_stores`: the scope is back in the main store, and what Redis held is given up.
+_MAIN = "main"
+
 
 def open_stores(
     location: Location,
@@ -33,28 +40,66 @@ def open_stores(
     clock: Callable[[], datetime],
 ) -> Store:
     """The store at a location, with the scopes that are kept elsewhere. To be closed once."""
-    if not scope_stores:
-        return open_store(location, options)
-    for scope, url in scope_stores.items():
+    given: dict[str, Any] = {str(scope): url for scope, url in (scope_stores or {}).items()}
+    urls = {scope: url for scope, url in given.items() if url != _MAIN}
+    for scope, url in urls.items():
         if not (isinstance(url, str) and url.startswith(("redis://", "rediss://", "unix://"))):
             raise ConfigurationError(
-                f"scope_stores[{scope!r}] must be a redis:// or rediss:// URL."
+                f"scope_stores[{scope!r}] must be a redis:// or rediss:// URL, or {_MAIN!r}."
             )
-    from langmem_tools.storage.redis import RedisStore
-
     with ExitStack() as opened:
         main = opened.enter_context(closing(open_store(location, options)))
-        by_url = {
-            url: opened.enter_context(closing(RedisStore(url, main, options, clock)))
-            for url in set(scope_stores.values())
-        }
-        routes: dict[str, Part] = {scope: by_url[url] for scope, url in scope_stores.items()}
-        return RoutedStore(main, routes, opened.pop_all().close)
+        if options.embedder and main.ledger(UNFINISHED_LEDGER):
+            raise StoreError(
+                "This store is a copy that was interrupted, so memories are missing from it. "
+                "Run the copy again. If its source is lost, copy this to a new location."
+            )
+        routes: dict[str, Part] = {}
+        for url in set(urls.values()):
+            from langmem_tools.storage.redis import RedisStore
+
+            part = opened.enter_context(closing(RedisStore(url, main, options, clock)))
+            routes |= {scope: part for scope in urls if urls[scope] == url}
+        in_redis = _note_routes(main, urls.keys(), given.keys() - urls.keys())
+        close = opened.pop_all().close
+        return RoutedStore(main, routes, close) if in_redis else main
+
+
+def check_reaches_all(store: Store) -> None:
+    """For work that must be whole: refuse a store that was opened without some scope's Redis."""
+    routed = store.routed if isinstance(store, RoutedStore) else ()
+    if missing := _recorded(store.ledger(ROUTES_LEDGER)).difference(routed):
+        raise _out_of_reach(min(missing))
+
+
+def _note_routes(main: Store, added: Collection[str], removed: Collection[str]) -> set[str]:
+    """Keep in the main store which scopes are in Redis, and return them."""
+    while True:
+        known = main.ledger(ROUTES_LEDGER)
+        scopes = _recorded(known).union(added).difference(removed)
+        if scopes == _recorded(known):
+            return scopes
+        with suppress(StaleReadError):
+            append = Append(ROUTES_LEDGER, len(known), [sorted(scopes)])
+            main.apply(Changes(appends=[append]), Expected(ledgers={ROUTES_LEDGER: known}))
+
+
+def _recorded(ledger: list[Any]) -> set[str]:
+    return set(ledger[-1]) if ledger else set()
+
+
+def _out_of_reach(scope: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"This store keeps its {scope} memories in Redis, and this call needs them. Pass the "
+        f'store\'s scope_stores. If that Redis is gone for good, pass {{"{scope}": "{_MAIN}"}}.'
+    )
 
 
 class RoutedStore:
     def __init__(self, main: Store, routes: Mapping[str, Part], close: Callable[[], None]) -> None:
         self._main, self._routes, self._close = main, routes, close
+        self.routed = frozenset(routes)
+        self._missing = _recorded(main.ledger(ROUTES_LEDGER)) - self.routed
         self._parts = [main, *dict.fromkeys(routes.values())]
         # The routed owners of which the main store is known to hold nothing.
         self._moved: set[Owner] = set()
@@ -112,6 +157,8 @@ class RoutedStore:
             plan[self._part(version.owner)][0].versions.append(version)
         for version in changes.erased_versions:
             plan[self._part(version.owner)][0].erased_versions.append(version)
+        for owner in changes.cleared:
+            plan[self._part(owner)][0].cleared.append(owner)
         for lookup, revisions in expected.lookups.items():
             plan[self._part(lookup.owner)][1].lookups[lookup] = revisions
         own.scrub_overwritten = changes.scrub_overwritten and bool(own.puts)
@@ -148,6 +195,8 @@ class RoutedStore:
 
     def _part(self, owner: Owner) -> Part:
         """An owner's store, which first takes over what the main one holds from earlier days."""
+        if owner.scope in self._missing:
+            raise _out_of_reach(owner.scope)
         part = self._routes.get(owner.scope, self._main)
         while part is not self._main and owner not in self._moved:
             with suppress(StaleReadError):
@@ -166,9 +215,12 @@ def _apply_across(plan: Mapping[Part, tuple[Changes, Expected]]) -> None:
 
     One store decides, with its whole part. The others are written before it, and erased after it.
     """
-    # What cannot be taken back decides: an append to a ledger, or else an erasure.
-    steps = [(part, *step) for part, step in plan.items() if step[0]]
-    steps.sort(key=lambda step: (bool(step[1].appends), bool(step[1].erased)))
+    # What cannot be taken back decides: an append to a ledger, or else an erasure. Or else a ledger
+    # that was read, so that a write is taken back if an erasure has revoked it meanwhile.
+    steps = [(part, *step) for part, step in plan.items() if step[0] or step[1].ledgers]
+    steps.sort(
+        key=lambda step: (bool(step[1].appends), bool(step[1].erased), bool(step[2].ledgers))
+    )
     undo: list[tuple[Part, Changes, Expected]] = []
     try:
         for part, changes, expected in steps[:-1]:
@@ -186,6 +238,7 @@ def _apply_across(plan: Mapping[Part, tuple[Changes, Expected]]) -> None:
             erased=changes.erased - changes.puts.keys(),
             erased_versions=changes.erased_versions,
             erased_authors=changes.erased_authors,
+            cleared=changes.cleared,
             scrub_overwritten=changes.scrub_overwritten,
         )
         if erasures:

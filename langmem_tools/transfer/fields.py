@@ -11,6 +11,7 @@ from langmem_tools.domain.entry import Links
 from langmem_tools.domain.identity import ID_NAMES, clean_id
 from langmem_tools.domain.place import Place
 from langmem_tools.domain.secrets import find_secrets
+from langmem_tools.domain.sharing import labels_of
 from langmem_tools.domain.validation import Checker, check_count, check_expiry, check_scope
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.engine.archive import FORMAT, FORMAT_KEY, Incoming, Portable, PortableTurn
@@ -101,6 +102,7 @@ class Reader:
             "pinned": _flag,
             "superseded_by": partial(_reference, "superseded_by"),
             "created_by": partial(_owner_id, "created_by"),
+            "labelled_by": _labellers,
             **{
                 n: partial(_label, checker, n)
                 for n in ("topic", "description", "subject", "source")
@@ -166,8 +168,8 @@ class Reader:
         )
 
     def _without_unreadable(self, place: Place, fields: dict[str, Any]) -> dict[str, Any]:
-        """What only shares its name with a field of validity, as `valid_until: Q3`, is metadata."""
-        for name in _VALIDITY:
+        """What only shares its name with a newer field, as `valid_until: Q3`, is metadata."""
+        for name in (*_VALIDITY, "labelled_by"):
             try:
                 if not _is_blank(fields.get(name)):
                     self._checks[name](fields[name])
@@ -202,7 +204,11 @@ class Reader:
             "updated_at": created,
             "valid_from": min(created, values.get("valid_until", created)),
         }
-        return MemoryRecord(id=id, **defaults | values), frozenset(values)
+        record = MemoryRecord(id=id, **defaults | values)
+        if record.labelled_by:
+            known = {n: user for n, user in record.labelled_by.items() if n in labels_of(record)}
+            record = record.model_copy(update={"labelled_by": known})
+        return record, frozenset(values)
 
 
 def _fault(place: Place, name: str, value: object, problem: object) -> InvalidInputError:
@@ -286,6 +292,12 @@ def _owner_id(name: str, value: object) -> str:
         return clean_id(name, value)
     except ConfigurationError as error:
         raise InvalidInputError(str(error)) from None
+
+
+def _labellers(value: object) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise InvalidInputError("labelled_by must be an object, from labels' names to users' ids.")
+    return {str(name): _owner_id("labelled_by", user) for name, user in value.items()}
 
 
 def _versions(value: object) -> list[dict[str, Any]]:

@@ -25,13 +25,14 @@ def export_user(
         file: A path, or an open file or buffer for text or for bytes.
         aliases: Subjects other than the user's id that mean the user, such as their full name.
     """
-    memories, items = check_engine(engine).archive.user_snapshot(aliases)
+    memories, items, labels = check_engine(engine).archive.user_snapshot(aliases)
     document = {
         "tenant_id": engine.identity.tenant,
         "user_id": engine.identity.user,
         "exported_at": engine.now(),
         "memories": [memory.to_json() for memory in memories],
         "items": [item.to_json() for item in items],
+        "labels": labels,
     }
     text = printable(json.dumps(to_jsonable_python(document), ensure_ascii=False, indent=1)) + "\n"
     if not hasattr(file, "write"):

@@ -7,7 +7,7 @@ from mcp import Client, StdioServerParameters
 
 from langmem_tools import MemoryEngine
 from tests.server.support import COMMAND, client, serve_command, url_in
-from tests.support import ROOT, contents
+from tests.support import ROOT, contents, files_holding
 
 
 @pytest.fixture
@@ -37,10 +37,17 @@ def test_a_mistake_in_the_file_gets_a_message(run, config):
     assert "Did you mean location?" in run("list", "--config", config, code=2).stderr
 
 
-def test_a_plain_store_opens_with_a_warning_if_the_key_is_only_a_variable(run, ann, monkeypatch):
+def test_a_plain_store_names_the_command_that_encrypts_it(run, ann, monkeypatch, tmp_path):
+    ann.save("Likes marzipan")
+    run("copy", tmp_path / "plain")
     monkeypatch.setenv("LANGMEM_TOOLS_ENCRYPTION_KEY", "open sesame")
-    assert run("list").stderr.startswith("Warning: LANGMEM_TOOLS_ENCRYPTION_KEY is set")
+    assert "marzipan" in run("list").stdout
+    assert "`langmem-tools copy NEW_LOCATION`" in run("save", "Likes nougat", code=2).stderr
     assert "not encrypted" in run("list", "--encryption-key", "open sesame", code=2).stderr
+    assert "not encrypted" in run("copy", tmp_path / "plain", code=2).stderr
+    run("copy", tmp_path / "sealed")
+    run("save", "Likes nougat", "--store", tmp_path / "sealed")
+    assert files_holding(tmp_path / "sealed", "Likes") == []
 
 
 async def test_mcp_offers_the_files_tools_for_its_user(config):

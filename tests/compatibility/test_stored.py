@@ -12,7 +12,9 @@ from langmem_tools.server import Tokens, create_app
 from tests.compatibility.write_samples import (
     ANN,
     CALLERS,
+    CAT,
     CHAT,
+    DAN,
     EXPORTS,
     IN_REDIS,
     STORES,
@@ -132,6 +134,14 @@ def test_its_token_still_opens_the_server(reopen, samples, name, seen):
         assert (me["user_id"], me["writable_scopes"]) == ("bob", ["user", "team"])
         found = api.post("/search", json={"query": "which instrument do I play?"}).json()
         assert found[0]["memory"]["content"] == "Plays the oboe"
+
+
+@pytest.mark.parametrize(("release", "name"), [("0.2", "plain"), ("0.2", "postgres-sealed")])
+def test_a_private_version_that_it_shared_is_private_again(reopen):
+    with reopen() as engine:
+        (shared,) = engine.bind(**DAN).list_memories()
+        assert engine.bind(**DAN).history(shared.id) == []
+        assert contents(engine.bind(**CAT).history(shared.id)) == ["Away in May, for surgery"]
 
 
 @every_release

@@ -92,3 +92,32 @@ def test_a_wrong_grant_makes_no_token(tmp_path, arguments):
     with pytest.raises(ConfigurationError):
         Tokens(tmp_path).create(**{"user_id": "ann", **arguments})
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("grant", "is_read", "is_erased"),
+    [
+        ({}, False, False),
+        ({"team_id": "ops", "writable_scopes": ["user", "team"]}, False, False),
+        ({"team_id": "hr"}, True, False),
+        ({"team_id": "hr", "writable_scopes": ["user", "team"]}, True, True),
+    ],
+)
+def test_a_token_reaches_notes_about_its_user_only_in_its_scopes(site, grant, is_read, is_erased):
+    hr, zed = site.memory("hana", team_id="hr"), site.client("zed", **grant)
+    note = hr.save("Was warned twice", scope="team", subject="Zed", pinned=True).memory
+    hr.update(note.id, "Is on a final warning")
+    document = zed.get("/me/data").text
+    assert ("final warning" in document, "warned twice" in document) == (is_read, is_read)
+    assert zed.delete("/me").json() == {"erased": int(is_erased)}
+    assert is_erased or len(hr.history(note.id)) == 1
+    # The full reach is the operator's.
+    assert (site.memory("zed").erase_user(), hr.count()) == (int(not is_erased), 0)
+
+
+def test_a_token_reaches_its_users_own_words_in_a_team_that_they_have_left(site):
+    id = site.memory("zed", team_id="hr").save("Review is in May", scope="team").memory.id
+    site.memory("hana", team_id="hr").update(id, description="He will be dismissed")
+    document = (zed := site.client("zed")).get("/me/data").text
+    assert "Review is in May" in document and "dismissed" not in document
+    assert zed.delete("/me").json() == {"erased": 1}

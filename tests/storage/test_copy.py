@@ -102,6 +102,8 @@ def test_an_interrupted_copy_resumes_where_it_stopped(folder, target, monkeypatc
     monkeypatch.setattr(ChromaStore, "apply", stop_once)
     with pytest.raises(KeyboardInterrupt):
         admin.copy(folder, target)
+    with pytest.raises(StoreError, match="Run the copy again"):
+        open_engine(target)
     admin.copy(folder, target)
     assert len(written) == len(set(written)) == 11
     assert everything(target) == everything(folder)

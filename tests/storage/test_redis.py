@@ -1,15 +1,24 @@
 """What is particular to `scope_stores`. The contract and tests/engine run on Redis too."""
 
+import io
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
 
-from langmem_tools import ConfigurationError, MemoryEngine, StoreError, admin
+from langmem_tools import (
+    ConfigurationError,
+    InvalidInputError,
+    MemoryEngine,
+    StoreError,
+    admin,
+    export_user,
+)
 from langmem_tools.storage.chroma.store import ChromaStore
 from langmem_tools.storage.redis import RedisStore
-from tests.servers import Redis
+from langmem_tools.storage.redis.connection import Connection
+from tests.servers import Redis, old_redis, programs
 from tests.storage.crashes import open_engine
 from tests.storage.test_admin import other_embedder
 from tests.support import cheap_embedder, contents, files_holding, free_port
@@ -190,9 +199,117 @@ def test_no_error_shows_the_password(connect, server):
         f"redis://ann:hunter2@127.0.0.1:{server.port}": "refused the password",
         f"redis://:hunter2@127.0.0.1:{free_port()}": "cannot be reached",
         "redis://127.0.0.1:hunter2": "cannot be read",
+        f"redis://:hunter2@127.0.0.1:{server.port}?ssl=true": "rediss://",
         "http://:hunter2@127.0.0.1": "must be a redis",
     }
     for url, message in urls.items():
         with pytest.raises((StoreError, ConfigurationError), match=message) as caught:
             connect(scope_stores={"session": url})
         assert "hunter2" not in str(caught.getrepr(style="native"))
+
+
+def test_a_url_may_ask_for_the_newer_protocol(connect, server):
+    with connect(scope_stores={"workspace": f"{server.url}/0?protocol=3"}) as memory:
+        memory.save("uses tabs")
+        assert contents(memory.search("uses tabs")) == ["uses tabs"]
+
+
+@pytest.mark.parametrize("evicted", ["*:memory:*", "*:owner:*", "*:expiring"])
+def test_an_erasure_is_whole_whichever_keys_were_evicted(connect, client, evicted):
+    with connect() as memory, connect() as other:
+        memory.update(memory.save("parked on two", scope="session").memory.id, "parked on three")
+        memory.save("uses tabs")
+        assert other.count() == 2
+        client.delete(*client.keys(evicted))
+        memory.erase_user()
+        assert (memory.count(), other.count(), client.keys()) == (0, 0, [])
+
+
+@pytest.mark.parametrize("policy", ["volatile-lru", "volatile-ttl", "allkeys-random"])
+def test_an_erasure_is_whole_under_redis_own_eviction(folder, policy):
+    with Redis() as server, redis.Redis.from_url(server.url, decode_responses=True) as client:
+        with open_engine(folder, scope_stores={"session": server.url}) as engine:
+            views = [engine.bind(user_id=f"u{n % 20}", session_id=n) for n in range(60)]
+            for view in views:
+                view.save_many({"content": f"parked on {n}", "scope": "session"} for n in range(3))
+            before = client.dbsize()
+            client.config_set("maxmemory-policy", policy)
+            while client.dbsize() > before * 0.6:
+                client.config_set("maxmemory", client.info("memory")["used_memory"] - 5_000)
+                client.config_set("maxmemory", 0)
+            assert client.dbsize() > 0
+            for view in views[:20]:
+                view.erase_user()
+            assert [view.count() for view in views] == [0] * 60
+        assert client.keys("*:memory:*") == []
+
+
+@pytest.mark.parametrize("version", [old_redis, programs], ids=["7.2", "latest"])
+def test_a_full_redis_is_still_read_and_erased(folder, version):
+    with Redis(version) as server, redis.Redis.from_url(server.url) as client:
+        routed = {"session_id": "s", "workspace_id": "w"}
+        routed["scope_stores"] = dict.fromkeys(("session", "workspace"), server.url)
+        with open_engine(folder, **routed) as memory:
+            memory.save("parked on two", scope="session")
+            ids = [saved.memory.id for saved in memory.save_many(["uses tabs", "uses vim"])]
+        client.config_set("maxmemory", 1)
+        with open_engine(folder, **routed) as memory:
+            with pytest.raises(StoreError, match="out of memory"):
+                memory.save("deploys on Fridays")
+            assert contents(memory.search("parked on two", limit=1)) == ["parked on two"]
+            assert memory.delete(ids[0]).content == "uses tabs"
+            assert (memory.end_session(), memory.erase_user(), client.keys()) == (1, 1, [])
+
+
+def test_what_needs_redis_is_refused_to_an_engine_without_it(connect, server, folder, tmp_path):
+    with connect(scope_stores=None) as earlier, connect() as memory:
+        memory.save_many(
+            [{"content": "likes tea", "scope": scope} for scope in ("user", "session")]
+        )
+        with (
+            connect(scope_stores=None, session_id=None, workspace_id=None) as without,
+            connect(scope_stores={"workspace": server.url}) as partly,
+        ):
+            assert contents(without.list_memories()) == ["likes tea"]
+            for attempt in (
+                earlier.erase_user,
+                without.erase_user,
+                partly.erase_user,
+                partly.end_session,
+                lambda: partly.forget("likes tea"),
+                lambda: export_user(without, io.StringIO()),
+                lambda: admin.copy(folder, tmp_path / "copy"),
+                lambda: admin.users(folder),
+                lambda: admin.tenants(folder),
+            ):
+                with pytest.raises(
+                    ConfigurationError, match=r"session memories in Redis.*scope_st"
+                ):
+                    attempt()
+        assert memory.count() == 2
+        assert not (tmp_path / "copy").exists()
+
+
+def test_a_store_can_do_without_a_redis_that_is_gone(connect):
+    with connect() as memory:
+        memory.save("likes tea", scope="user")
+    connect(scope_stores={"session": "main", "workspace": "main"}).close()
+    with connect(scope_stores=None) as memory:
+        assert (memory.save("uses tabs").status, memory.erase_user()) == ("created", 2)
+
+
+def test_a_write_that_was_planned_before_an_erasure_never_stays(connect, client, monkeypatch):
+    write = Connection.write
+    with connect() as memory, connect() as other:
+        planned = memory.restricted(permit=memory.conversations.permit())
+
+        def erase_first(connection, **job):
+            if job.get("puts"):
+                monkeypatch.undo()
+                other.erase_user()
+            return write(connection, **job)
+
+        monkeypatch.setattr(Connection, "write", erase_first)
+        with pytest.raises(InvalidInputError, match="has erased"):
+            planned.save("uses tabs")
+        assert client.keys() == []

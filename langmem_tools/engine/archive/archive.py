@@ -18,12 +18,18 @@ from langmem_tools.domain.entry import (
     topic_key,
 )
 from langmem_tools.domain.identity import Identity
+from langmem_tools.domain.sharing import credited
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.archive import owners
 from langmem_tools.engine.archive.merge import Plan, Planned
-from langmem_tools.engine.archive.portable import Incoming, Portable, snapshot, user_snapshot
+from langmem_tools.engine.archive.portable import (
+    Incoming,
+    Portable,
+    UserSnapshot,
+    snapshot,
+    user_snapshot,
+)
 from langmem_tools.engine.archive.timing import settled
-from langmem_tools.engine.items import Item
 from langmem_tools.engine.transaction import Transaction, transact
 from langmem_tools.engine.user_data import UserData
 from langmem_tools.errors import InvalidInputError, StoreError
@@ -59,13 +65,14 @@ class Archive:
         """What the actor sees, oldest first; with `everywhere`, all that they wrote too."""
         return snapshot(self._actor, history=history, everywhere=everywhere)
 
-    def user_snapshot(self, aliases: Iterable[str] | None) -> tuple[list[Portable], list[Item]]:
+    def user_snapshot(self, aliases: Iterable[str] | None) -> UserSnapshot:
         """All that is by or about the user, and nothing that is only other people's."""
-        return user_snapshot(self._actor, UserData.of(self._actor, aliases))
+        return user_snapshot(self._actor, UserData(self._actor, aliases, to_erase=False))
 
     def user_records(self, aliases: Iterable[str] | None) -> list[MemoryRecord]:
         """What `erase_user` would count, newest first."""
-        return [entry.copy_of_record() for entry in UserData.of(self._actor, aliases).entries]
+        data = UserData(self._actor, aliases, to_erase=True)
+        return [data.shown(entry.copy_of_record(), [entry.owner]) for entry in data.entries]
 
     def fingerprint(self) -> str:
         """A digest of the store and of whose memories a snapshot holds."""
@@ -150,7 +157,7 @@ def _write(
                 _check_still_planned(transaction, plan, change)
             for change in chunk:
                 embedding = embeddings[searchable_text(change.record)]
-                entry = _entry(change, embedding, turns.get(change))
+                entry = _entry(change, embedding, turns.get(change), actor.identity.user)
                 id_here, row = partial(plan.id_here, change.owner), plan.changes[change]
                 _put(transaction, change, settled(entry, change.stored, row, id_here, actor.zone))
             try:
@@ -170,9 +177,10 @@ def _check_still_planned(transaction: Transaction, plan: Plan, change: Planned) 
         raise StaleReadError
 
 
-def _entry(change: Planned, embedding: Embedding, turn: Turn | None) -> Entry:
+def _entry(change: Planned, embedding: Embedding, turn: Turn | None, user: str) -> Entry:
     if change.stored:
-        return replace(change.stored, owner=change.owner, record=change.record, embedding=embedding)
+        record = credited(change.stored.record, change.record, user)
+        return replace(change.stored, owner=change.owner, record=record, embedding=embedding)
     return Entry(change.owner, change.record, embedding, turn)
 
 
@@ -181,10 +189,12 @@ def _put(transaction: Transaction, change: Planned, entry: Entry) -> None:
     if stored:
         transaction.depend_on(stored)
         if stored.owner != owner:
-            moved = transaction.store.history(stored.owner, [record.id])
-            transaction.changes.versions += [replace(version, owner=owner) for version in moved]
+            transaction.move_history(stored, owner)
             transaction.erase([stored])
     for number, version in enumerate(change.new_versions, entry.version):
-        earlier = version.model_copy(update={"id": record.id})
-        transaction.changes.versions.append(Version(owner, earlier, number))
+        if stored and version is stored.record:
+            transaction.keep_version(replace(stored, version=number), owner)
+        else:
+            earlier = version.model_copy(update={"id": record.id})
+            transaction.changes.versions.append(Version(owner, earlier, number))
     transaction.put(replace(entry, version=entry.version + len(change.new_versions)))

@@ -50,7 +50,9 @@ def assign(actor: Actor, row: Incoming, *, keep_owners: bool) -> tuple[Owner, Id
     except InvalidInputError as error:
         raise row.place.error(error, "scope") from None
 
-    def signed(record: MemoryRecord, **changes: str) -> MemoryRecord:
+    def signed(record: MemoryRecord, **changes: object) -> MemoryRecord:
+        if not keep_owners:
+            changes["labelled_by"] = {}
         if not keep_owners or scope in PRIVATE_SCOPES or "created_by" not in row.given:
             changes["created_by"] = identity.user
         return record.model_copy(update=changes)

@@ -1,5 +1,6 @@
 """Reads and writes one tenant's items."""
 
+import re
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -7,16 +8,16 @@ from datetime import timedelta
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from langmem_tools.domain.entry import Embedding, Entry
+from langmem_tools.domain.entry import ITEMS_SCOPE, Embedding, Entry
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.secrets import find_secrets
-from langmem_tools.domain.validation import MAX_QUERY_CHARS, check_text
+from langmem_tools.domain.validation import MAX_QUERY_CHARS, check_text, fold
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.items import catalogue, values
 from langmem_tools.engine.items.catalogue import Catalogue, Listing, outlasts
 from langmem_tools.engine.items.layout import FILLER, NOBODY, Item, Namespace, Path, Put, owner_of
 from langmem_tools.engine.transaction import Transaction, transact
-from langmem_tools.errors import InvalidInputError
+from langmem_tools.errors import ConfigurationError, InvalidInputError
 from langmem_tools.ranking.query import parse_query
 from langmem_tools.ranking.search import rank
 
@@ -80,7 +81,7 @@ class Items:
             )
         checked = values.check_value(checker, value)
         text = text_of(checked)[: checker.max_chars]
-        return Put(path, user or NOBODY, values.to_json(checked), text, ttl)
+        return Put(path, user, values.to_json(checked), text, ttl)
 
     def write(self, puts: Sequence[Put], deletes: Collection[Path], read: Collection[Item]) -> None:
         """Put and delete, and start again the TTL of the items that were `read`."""
@@ -111,7 +112,7 @@ class Items:
                 embedding = embeddings.get(put.text, self._filler)
                 entries.append(Entry(address.owner, record, embedding, extra=extra))
                 if old and (
-                    old.record.created_by != put.author
+                    old.record.created_by != record.created_by
                     or outlasts(old.record.expires_at, record.expires_at)
                 ):
                     unsettled.add(Listing.of(old))
@@ -128,6 +129,24 @@ class Items:
                 listings.settle(listing)
 
         transact(actor, decide)
+
+    def assign(self, author_of: Callable[[Namespace], str]) -> int:
+        """Give each unassigned item its author, and return how many there were."""
+        if not self._actor.writable:
+            raise InvalidInputError("This store is read-only: its engine has no writable_scopes.")
+
+        def decide(transaction: Transaction) -> int:
+            listings = Catalogue(transaction, self._tenant, self._filler)
+            items = _unassigned(self._actor)
+            for item in items:
+                transaction.depend_on(item.entry)
+                listings.cover(entry := item.assigned_to(author_of(item.path.namespace)))
+                transaction.put(entry)
+            for listing in {Listing.of(item.entry) for item in items}:
+                listings.settle(listing)
+            return len(items)
+
+        return transact(self._actor, decide)
 
     def _select(
         self, namespaces: Sequence[Namespace], test: values.Test | None, indexed: bool | None
@@ -167,6 +186,33 @@ class Items:
     @cached_property
     def _filler(self) -> Embedding:
         return self._actor.services.embedder.embed_memories([FILLER])[0]
+
+
+def check_none_unassigned(actor: Actor, names: Collection[str]) -> None:
+    """Refuse to speak for all of a user's data while an unassigned item bears their name.
+
+    Erasing it would be a guess: the user "1" does not own the namespace ("projects", "1").
+    """
+    wanted = [_words(name) for name in names if _words(name).strip()]
+    for item in _unassigned(actor):
+        labels = [*item.path.namespace, item.path.key]
+        if any(name in _words(label) for label in labels for name in wanted):
+            raise ConfigurationError(
+                f"LangGraph items under {item.path.namespace} may be this user's, but were put "
+                "without namespace_to_user, so nothing was done. Say whose they are with "
+                "MemoryStore(engine, namespace_to_user=...).assign_users(), and try again."
+            )
+
+
+def _words(label: str) -> str:
+    # A label cannot hold a period, so applications put something else for an address's.
+    return " {} ".format(" ".join(re.findall(r"[^\W_]+", fold(label))))
+
+
+def _unassigned(actor: Actor) -> list[Item]:
+    now, found = actor.now(), actor.store.written_by(actor.identity.tenant, NOBODY)
+    items = (Item(e) for e in found if e.owner.scope == ITEMS_SCOPE and not e.has_expired(now))
+    return [item for item in items if item.is_unassigned]
 
 
 def _refreshed(transaction: Transaction, entry: Entry | None) -> Entry | None:

@@ -1,6 +1,7 @@
 """Items as entries, with an owner for each namespace: see docs/langgraph.md."""
 
 import json
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -28,7 +29,8 @@ class Put(NamedTuple):
     """A checked put."""
 
     path: Path
-    author: str
+    # None if the application has not said whose its items are.
+    author: str | None
     json: str
     # What is searched; empty if nothing is.
     text: str
@@ -39,7 +41,7 @@ class Put(NamedTuple):
             id=id,
             content=self.text or FILLER,
             metadata={"namespace": list(self.path.namespace), "key": self.path.key},
-            created_by=self.author,
+            created_by=self.author or NOBODY,
             created_at=created_at,
             updated_at=now,
             expires_at=now + self.ttl if self.ttl else None,
@@ -52,6 +54,7 @@ class Put(NamedTuple):
             "position": position,
             "indexed": bool(self.text),
             "ttl": self.ttl.total_seconds() if self.ttl else None,
+            **({"nobodys": True} if self.author == NOBODY else {}),
         }
 
 
@@ -79,6 +82,15 @@ class Item:
     @property
     def ttl(self) -> timedelta | None:
         return timedelta(seconds=self._extra["ttl"]) if self._extra["ttl"] else None
+
+    @property
+    def is_unassigned(self) -> bool:
+        """Whether it was never said whose this is, not even that it is nobody's."""
+        return self.entry.record.created_by == NOBODY and not self._extra.get("nobodys")
+
+    def assigned_to(self, author: str) -> Entry:
+        extra = self._extra | ({"nobodys": True} if author == NOBODY else {})
+        return replace(self.entry.changed(created_by=author), extra=extra)
 
     def to_json(self) -> dict[str, Any]:
         times = {"created_at", "updated_at", "expires_at"}

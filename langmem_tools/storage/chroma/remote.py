@@ -1,8 +1,10 @@
 """Chroma on a server: our own connection to a URL, or the user's client within Cloud's quotas."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+
+from chromadb.api.models.Collection import Collection as ChromaCollection
 
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.storage.chroma.clients import Connection
@@ -34,6 +36,10 @@ class ServerCollection(Collection):
 
     def revision(self) -> str | None:
         return None
+
+    def _write(self, rows: Sequence[Row], request: Callable[[ChromaCollection], object]) -> None:
+        self._leases.renew()
+        super()._write(rows, request)
 
     def _outgoing(self, rows: Rows) -> list[Any]:
         stored = super()._fetch(ids=list(rows))

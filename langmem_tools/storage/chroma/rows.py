@@ -142,8 +142,7 @@ class Codec:
         return entry.used(row.get("uses", 0), used)
 
     def version(self, row_id: str, row: Row) -> Version:
-        payload = self.payload(row_id, row)
-        return Version(payload.owner, payload.record, payload.version, row_id.rpartition(".")[2])
+        return self.payload(row_id, row).to_version(row_id.rpartition(".")[2])
 
     def ledger_values(self, row_id: str, row: Row) -> list[Any]:
         values: list[Any] = json.loads(self.cipher.open_text(row["text"], row_id))

@@ -130,8 +130,7 @@ class Codec:
         return *key, author, text
 
     def version(self, row: Row) -> Version:
-        payload = self.payload(".".join(row[:3]), row[3])
-        return Version(payload.owner, payload.record, payload.version, row[2])
+        return self.payload(".".join(row[:3]), row[3]).to_version(row[2])
 
     def seal_json(self, value: object, label: str) -> str:
         return self.cipher.seal_text(json.dumps(value), label)

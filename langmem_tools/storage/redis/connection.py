@@ -8,11 +8,17 @@ from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
+from redis.connection import parse_url
 from redis.retry import Retry
 
 from langmem_tools.errors import ConfigurationError, StoreError
 
 _SCRIPT = files(__package__).joinpath("write.lua").read_text("utf-8")
+# A script, because a Redis 7 that is full refuses even reads inside MULTI.
+_CHANGES = """return {
+    redis.call('ZRANGEBYSCORE', KEYS[1], ARGV[1], '+inf', 'WITHSCORES'),
+    redis.call('ZCARD', KEYS[1])
+}"""
 _DEFAULT_TIMEOUT = 20.0
 
 
@@ -20,32 +26,49 @@ class Connection:
     def __init__(self, url: str, prefix: str, timeout: float | None) -> None:
         self.prefix = prefix
         seconds = _DEFAULT_TIMEOUT if timeout is None else timeout
+        defaults = {"socket_timeout": seconds, "socket_connect_timeout": seconds}
+        # These hold whatever the URL says. Replies are read in the forms of protocol 2, and a
+        # write that ran twice would find itself in the way, and seem to have failed.
+        fixed = {"decode_responses": True, "protocol": 2, "retry": Retry(NoBackoff(), 0)}
         try:
-            self._client = redis.Redis.from_url(
-                url,
-                decode_responses=True,
-                socket_timeout=seconds,
-                socket_connect_timeout=seconds,
-                # A write that ran twice would find itself in the way, and seem to have failed.
-                retry=Retry(NoBackoff(), 0),
-                protocol=2,
-            )
+            given = parse_url(url)  # type: ignore[no-untyped-call]
+            self._client = redis.Redis.from_pool(redis.ConnectionPool(**defaults | given | fixed))
             with _errors():
                 self._client.ping()
-        except (ValueError, TypeError):
+        except ValueError:
             raise ConfigurationError(
                 "A URL in scope_stores cannot be read. Write redis://:password@host:6379/0, "
                 "with the password percent-encoded."
             ) from None
+        except TypeError:
+            raise ConfigurationError(
+                "A URL in scope_stores has a parameter that redis-py does not know. Remove it. "
+                "For TLS, begin the URL with rediss://."
+            ) from None
         self._script = self._client.register_script(_SCRIPT)
+        self._changes = self._client.register_script(_CHANGES)
 
     def read(self, *commands: tuple[object, ...]) -> list[Any]:
-        """Run commands, each on one of this store's keys, at one moment."""
-        with _errors(), self._client.pipeline() as pipeline:
+        """Run commands, each on one of this store's keys, in one round trip."""
+        with _errors(), self._client.pipeline(transaction=False) as pipeline:
             for name, key, *arguments in commands:
                 command: Any = (name, f"{self.prefix}{key}", *arguments)
                 pipeline.execute_command(*command)  # type: ignore[no-untyped-call]
             return list(pipeline.execute())
+
+    def changes(self, key: str, since: float) -> tuple[list[str], int]:
+        """At one moment: a sorted set's members and scores from a score on, and its size."""
+        with _errors():
+            pairs, size = self._changes([self.prefix + key], [f"{since:.0f}"])
+        return pairs, size
+
+    def may_have_evicted(self) -> bool:
+        with _errors():
+            try:
+                info: Any = self._client.info()
+            except redis.ResponseError:
+                return True
+        return (info.get("maxmemory_policy"), info.get("evicted_keys")) != ("noeviction", 0)
 
     def write(self, **job: object) -> bool:
         """Run write.lua. False if an owner is no longer as it was `seen`."""

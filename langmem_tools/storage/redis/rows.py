@@ -13,6 +13,10 @@ from langmem_tools.storage.payload import Payload, damaged, pack_embedding, unpa
 Fields = Mapping[str, str]
 
 
+def owner_key_of(row: str) -> str:
+    return row.partition(".")[0]
+
+
 class Codec:
     def __init__(self, cipher: Cipher) -> None:
         self._cipher = cipher
@@ -73,8 +77,7 @@ class Codec:
     def versions(self, row: str, fields: Fields) -> Iterator[Version]:
         for name, value in fields.items():
             if name.startswith("version:"):
-                old = self._payload(value, f"{row} {name}")
-                yield Version(old.owner, old.record, old.version, name.rpartition(":")[2])
+                yield self._payload(value, f"{row} {name}").to_version(name.rpartition(":")[2])
 
     def _payload(self, sealed: str, label: str) -> Payload:
         try:

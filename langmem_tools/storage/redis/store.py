@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import chain
 
 from langmem_tools.domain.entry import Address, Entry, Owner, Version
 from langmem_tools.embedding import Embedder
@@ -13,7 +14,9 @@ from langmem_tools.storage.owner_cache import Cached, OwnerCache
 from langmem_tools.storage.owner_index import IndexedReads, OwnerIndex
 from langmem_tools.storage.protocol import RepairReport, Store, StoreOptions
 from langmem_tools.storage.redis.connection import Connection
-from langmem_tools.storage.redis.rows import Codec, Fields
+from langmem_tools.storage.redis.rows import Codec, Fields, owner_key_of
+
+_BATCH = 5000
 
 
 @dataclass
@@ -42,25 +45,30 @@ class RedisStore(IndexedReads):
         return sorted(versions, key=lambda version: (version.number, version.record.updated_at))
 
     def written_by(self, tenant: str, user: str) -> list[Entry]:
-        author = self._codec.author_key(tenant, user)
-        (rows,) = self._redis.read(("SMEMBERS", f"author:{author}"))
-        return [entry for entry in self._readable(rows) if entry.record.created_by == user]
+        # Only items have no user, and those are never in Redis.
+        rows = self._rows_of(self._codec.author_key(tenant, user)) if user else []
+        stamps = self._redis.read(*(("ZSCORE", f"owner:{owner_key_of(row)}", row) for row in rows))
+        listed = (row for row, stamp in zip(rows, stamps, strict=True) if stamp is not None)
+        return [entry for entry in self._readable(listed) if entry.record.created_by == user]
 
     def owners(self, tenant: str | None = None) -> list[Owner]:
         by_owner: dict[str, list[str]] = {}
         for row in self._redis.names("memory:"):
-            by_owner.setdefault(row.partition(".")[0], []).append(row)
+            by_owner.setdefault(owner_key_of(row), []).append(row)
         samples = (self._readable(rows[:1]) or self._readable(rows) for rows in by_owner.values())
         return sorted(e.owner for s in samples for e in s[:1] if tenant in (None, e.owner.tenant))
 
     def apply(self, changes: Changes, expected: Expected) -> None:
         codec, now = self._codec, self._clock()
+        authors = [codec.author_key(*author) for author in changes.erased_authors]
         job = {
             "puts": [codec.put(entry, self._model, now) for entry in changes.puts.values()],
             "versions": [codec.version_field(version) for version in changes.versions],
             "erased": [codec.row(address) for address in changes.erased - changes.puts.keys()],
             "erased_versions": [codec.version_field(old)[:2] for old in changes.erased_versions],
-            "erased_authors": [codec.author_key(*author) for author in changes.erased_authors],
+            "erased_authors": {author: self._rows_of(author) for author in authors},
+            "halves": self._halves(changes),
+            "is_erasure": changes.erases,
         }
         keys = {codec.owner_key(lookup.owner) for lookup in expected.lookups}
         while True:
@@ -93,6 +101,34 @@ class RedisStore(IndexedReads):
     def close(self) -> None:
         self._redis.close()
 
+    def _rows_of(self, author: str) -> list[str]:
+        """The rows that hold an author's text. All are looked at: Redis could evict an index."""
+        rows, found = list(self._redis.names("memory:")), []
+        for start in range(0, len(rows), _BATCH):
+            batch = rows[start : start + _BATCH]
+            authors = self._redis.read(*(("HGET", f"memory:{row}", "author") for row in batch))
+            fields = self._redis.read(*(("HKEYS", f"memory:{row}") for row in batch))
+            for row, own, names in zip(batch, authors, fields, strict=True):
+                if own == author or any(name.startswith(f"version:{author}:") for name in names):
+                    found.append(row)
+        return found
+
+    def _halves(self, changes: Changes) -> list[str]:
+        """What eviction has left of the owners that an erasure concerns.
+
+        A row without its place in its owner's set is out of every other call's reach, and a place
+        without its row keeps the memory alive in the caches.
+        """
+        if changes.erased_authors:
+            keys, rows = self._redis.names("owner:"), self._redis.names("memory:")
+        elif changes.cleared and self._redis.may_have_evicted():
+            keys = set(map(self._codec.owner_key, changes.cleared))
+            rows = {row for row in self._redis.names("memory:") if owner_key_of(row) in keys}
+        else:
+            return []
+        sets = self._redis.read(*(("ZRANGE", f"owner:{key}", 0, -1) for key in keys))
+        return list(rows.symmetric_difference(chain.from_iterable(sets)))
+
     def _indexes(self, owners: Sequence[Owner]) -> list[OwnerIndex]:
         return [self._refresh(self._codec.owner_key(owner))[0] for owner in owners]
 
@@ -101,10 +137,7 @@ class RedisStore(IndexedReads):
         cached, name = self._cache.use(key), f"owner:{key}"
         with cached.lock:
             # The latest row that was seen comes too. If it has gone, Redis may have been restored.
-            since, size = self._redis.read(
-                ("ZRANGEBYSCORE", name, f"{cached.latest:.0f}", "+inf", "WITHSCORES"),
-                ("ZCARD", name),
-            )
+            since, size = self._redis.changes(name, cached.latest)
             self._take_in(cached, since)
             if len(cached.stamps) != size or (size and not since):
                 (whole,) = self._redis.read(("ZRANGE", name, 0, -1, "WITHSCORES"))

@@ -5,7 +5,6 @@ local call, expiring = redis.call, prefix .. 'expiring'
 
 local function memory(row) return prefix .. 'memory:' .. row end
 local function listing(row) return prefix .. 'owner:' .. row:match('^%x+') end
-local function written_by(author) return prefix .. 'author:' .. author end
 local function latest(key) return tonumber(call('ZREVRANGE', key, 0, 0, 'WITHSCORES')[2] or 0) end
 
 -- Add to an index, which then lasts at least as long as the row.
@@ -27,16 +26,7 @@ local function stamp(row)
   return value
 end
 
-local function authors(row)
-  local found = {call('HGET', memory(row), 'author') or nil}
-  for _, field in ipairs(call('HKEYS', memory(row))) do
-    found[#found + 1] = field:match('^version:(%x+):')
-  end
-  return found
-end
-
 local function erase(row)
-  for _, author in ipairs(authors(row)) do call('SREM', written_by(author), row) end
   call('DEL', memory(row))
   call('ZREM', listing(row), row)
   call('ZREM', expiring, row)
@@ -50,6 +40,10 @@ for owner, seen in pairs(job.seen or {}) do
   end
 end
 
+-- A full Redis refuses a script only at its first write, and never refuses a deletion. So an
+-- erasure goes through, with the changes that it brings to other memories.
+if job.is_erasure then call('DEL', prefix .. 'nothing') end
+
 local written = {}
 for _, put in ipairs(job.puts or {}) do
   local key = memory(put.row)
@@ -62,37 +56,30 @@ for _, put in ipairs(job.puts or {}) do
     call('ZREM', expiring, put.row)
   end
   call('HSET', key, 'order', stamp(put.row))
-  written[put.row] = 'put'
+  written[put.row] = true
 end
 for _, version in ipairs(job.versions or {}) do
-  if exists(version[1]) then
-    call('HSET', memory(version[1]), version[2], version[3])
-    written[version[1]] = written[version[1]] or 'version'
-  end
-end
-for row in pairs(written) do
-  for _, author in ipairs(authors(row)) do
-    file(row, 'SADD', written_by(author), row)
-    -- Expiry leaves rows behind in an author's set, so each write clears out more than it adds.
-    for _, other in ipairs(call('SRANDMEMBER', written_by(author), 2)) do
-      if not exists(other) then call('SREM', written_by(author), other) end
-    end
-  end
+  if exists(version[1]) then call('HSET', memory(version[1]), version[2], version[3]) end
 end
 
 for _, version in ipairs(job.erased_versions or {}) do
   call('HDEL', memory(version[1]), version[2])
 end
 for _, row in ipairs(job.erased or {}) do erase(row) end
-for _, author in ipairs(job.erased_authors or {}) do
-  for _, row in ipairs(call('SMEMBERS', written_by(author))) do
-    local is_theirs = not exists(row) or call('HGET', memory(row), 'author') == author
-    if is_theirs and written[row] ~= 'put' then erase(row) end
+for author, rows in pairs(job.erased_authors or {}) do
+  for _, row in ipairs(rows) do
+    if call('HGET', memory(row), 'author') == author and not written[row] then erase(row) end
     for _, field in ipairs(call('HKEYS', memory(row))) do
       if field:match('^version:(%x+):') == author then call('HDEL', memory(row), field) end
     end
-    if written[row] ~= 'put' then call('SREM', written_by(author), row) end
   end
+  -- Release 0.2 kept a set of each author's rows.
+  call('DEL', prefix .. 'author:' .. author)
+end
+for _, row in ipairs(job.halves or {}) do
+  local is_listed = call('ZSCORE', listing(row), row)
+  local is_set_aside = exists(row) and call('HEXISTS', memory(row), 'order') == 0
+  if not (is_set_aside or (is_listed and exists(row))) then erase(row) end
 end
 for _, row in ipairs(job.set_aside or {}) do
   call('HDEL', memory(row), 'order')

@@ -1,12 +1,13 @@
 """What MemoryStore keeps on disk, and what it erases."""
 
+import io
 import subprocess
 import sys
 
 import pytest
 from langgraph.store.base import PutOp
 
-from langmem_tools import ConfigurationError, MemoryEngine, StoreError, admin
+from langmem_tools import ConfigurationError, MemoryEngine, StoreError, admin, export_user
 from langmem_tools.langchain import MemoryStore
 from langmem_tools.storage.chroma.collection import Collection
 from langmem_tools.storage.chroma.rows import Codec
@@ -67,13 +68,31 @@ def test_erase_user_reaches_and_counts_the_items_mapped_to_them(engine, folder):
     assert store.list_namespaces() == [item.namespace for item in store.search(())] == kept
 
 
-def test_items_put_before_there_was_a_mapping_stay_until_put_again(engine):
-    plain, mapped = MemoryStore(engine), MemoryStore(engine, namespace_to_user=user_of)
-    plain.put(NAMESPACE, "stays", {})
-    plain.put(NAMESPACE, "again", {})
-    mapped.put(NAMESPACE, "again", {})
-    assert engine.bind(user_id="zebrafish").erase_user() == 1
-    assert [item.key for item in mapped.search(())] == ["stays"]
+@pytest.mark.parametrize(
+    ("user", "namespace", "key"),
+    [
+        ("ann", ("memories", "ann"), "food"),
+        ("ann", ("memories", "user_Ann", "work"), "food"),
+        ("ann", ("users",), "ann"),
+        ("ann@example.com", ("memories", "ann@example_com"), "food"),
+    ],
+)
+def test_an_item_that_may_be_the_users_stops_an_erasure_until_it_is_assigned(
+    engine, user, namespace, key
+):
+    plain, view = MemoryStore(engine), engine.bind(user_id=user)
+    plain.put(namespace, key, VALUE)
+    plain.put(("memories", "joanna"), "food", {})
+    view.save("Likes tea")
+    for attempt in (view.erase_user, lambda: export_user(view, io.StringIO())):
+        with pytest.raises(ConfigurationError, match=r"namespace_to_user.*assign_users"):
+            attempt()
+    assert (view.count(), engine.bind(user_id="bob").erase_user()) == (1, 0)
+    mapped = MemoryStore(engine, namespace_to_user={namespace: user}.get)
+    assert (mapped.assign_users(), mapped.assign_users(), view.erase_user()) == (2, 0, 2)
+    assert plain.list_namespaces() == [("memories", "joanna")]
+    # It was said to be nobody's, whatever its name.
+    assert engine.bind(user_id="joanna").erase_user() == 0
 
 
 def test_a_mapping_must_give_a_usable_id(engine):

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from langmem_tools import InvalidInputError, MemoryEngine, StoreError
-from langmem_tools.storage.chroma import counters
+from langmem_tools.storage.chroma import counters, leases
 from langmem_tools.storage.chroma.remote import ServerCollection
 from tests.chroma_server import ChromaServer
 from tests.storage.crashes import open_engine
@@ -143,3 +143,21 @@ def test_a_client_that_only_reads_shares_its_access_counts(connect):
         with connect() as reader:
             reader.search("tea")
         assert writer.get(id).access_count == 1
+
+
+def test_a_writer_that_stalls_past_its_lease_overwrites_nothing(connect, monkeypatch):
+    put = ServerCollection.put
+    with connect() as slow, connect() as other:
+        id = slow.save("Likes tea").memory.id
+
+        def stall(collection, rows):
+            monkeypatch.setattr(ServerCollection, "put", put)
+            other.delete(id)
+            put(collection, rows)
+
+        # Every lease has then run out as soon as it is taken, and is renewed for each request.
+        monkeypatch.setattr(leases, "SECONDS", 0)
+        monkeypatch.setattr(ServerCollection, "put", stall)
+        with pytest.raises(StoreError, match="stalled"):
+            slow.update(id, "Likes green tea")
+        assert (slow.count(), other.count()) == (0, 0)
