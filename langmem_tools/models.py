@@ -92,10 +92,14 @@ class ContextBlock(_Frozen):
 
 
 class ForgetMatch(_Frozen):
-    """A memory, and how surely a forget request names it, in 0..1."""
+    """A memory, and how surely a forget request names it, in 0..1.
+
+    A near miss has the `reason` why it was kept.
+    """
 
     memory: MemoryRecord
     score: float
+    reason: str | None = None
 
 
 _ForgetMatches = Annotated[
@@ -108,6 +112,10 @@ class Forgotten(_Frozen):
 
     deleted: _ForgetMatches
     near_misses: _ForgetMatches
+    # At least this many more were named, and kept because of the limit.
+    remaining: int = 0
+    # Why meaning was not judged and only the words were compared, if that is so.
+    words_only: str | None = None
 
 
 Action = Literal["saved", "changed", "ended", "erased", "exported"]

@@ -1,6 +1,7 @@
 """`forget`, `delete`, `clear` and `erase-user`."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -47,9 +48,13 @@ def forget(
     say(
         _outcome(len(named), dry_run) if named else "No memory clearly matches. Nothing was erased."
     )
-    if result.near_misses:
-        say("These came close, and were kept. `delete ID` erases one:")
-        _show_matches(result.near_misses, err=False)
+    if result.remaining:
+        say(f"At least {result.remaining} more matched and remain. Raise --limit to erase those.")
+    if result.words_only:
+        say(f"Only the words were compared, not their meaning. {result.words_only}")
+    for reason, matches in groupby(result.near_misses, key=lambda match: match.reason):
+        say(f"These came close, and were kept: {reason}. `delete ID` erases one:")
+        _show_matches(list(matches), err=False)
 
 
 @click.command()

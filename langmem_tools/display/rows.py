@@ -29,11 +29,11 @@ def table_of(result: Any) -> Table:
     if hasattr(result, "near_misses"):
         outcomes = {"deleted": result.deleted, "near miss": result.near_misses}
         rows = [
-            Row(match.memory, {"outcome": outcome, "score": match.score})
+            Row(match.memory, {"outcome": outcome, "score": match.score, "reason": match.reason})
             for outcome, matches in outcomes.items()
             for match in matches
         ]
-        return Table(["outcome", "score"], rows)
+        return Table(["outcome", "score", "reason"], rows)
     rows = [_row(item) for item in (result if isinstance(result, list) else [result])]
     declared = _columns_of(getattr(result, "_of", None))
     columns = dict.fromkeys([*declared, *(name for row in rows for name in row.cells)])

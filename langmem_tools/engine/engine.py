@@ -30,6 +30,7 @@ from langmem_tools.engine import (
     past,
     profile,
     recall,
+    restoring,
     retrieval,
     saving,
     user_data,
@@ -351,6 +352,14 @@ class MemoryEngine(View):
         """Erase one memory with its history, pinned or not, and return it."""
         return self.delete_many([id])[0]
 
+    @observed("create_memory")
+    def restore(self, erased: restoring.Erased) -> Results[MemoryRecord]:
+        """Put back what `forget` or `delete` returned, with its id, fields and dates.
+
+        The store keeps no copy, so a memory's earlier versions do not come back with it.
+        """
+        return Results(restoring.restore(self._actor, erased))
+
     @observed("search_memory")
     def list_memories(
         self,
@@ -493,6 +502,7 @@ class MemoryEngine(View):
     aget = _in_thread(get)
     aupdate = _in_thread(update)
     adelete = _in_thread(delete)
+    arestore = _in_thread(restore)
     alist_memories = _in_thread(list_memories)
     acount = _in_thread(count)
     ahistory = _in_thread(history)

@@ -32,7 +32,8 @@ def delete(
             permits.revoke(actor, transaction)
         validity.erase(transaction, entries)
         transaction.changes.erased_versions += versions
-        return [entry.record_at(now) for entry in entries] + [old.record for old in versions]
+        earlier = [old.record.model_copy(update={"id": old.full_id}) for old in versions]
+        return [entry.record_at(now) for entry in entries] + earlier
 
     return transact(actor, decide)
 

@@ -167,6 +167,14 @@ def erase(memory: Memory, body: schemas.EraseRequest) -> schemas.Erased:
     return schemas.Erased(erased=len(erased))
 
 
+@routes.post("/restore", dependencies=_NO_PARAMETERS, responses=documented(409, *_WITH_BODY))
+def restore(memory: Memory, body: schemas.RestoreRequest) -> list[MemoryRecord]:
+    """Put erased memories back, as they were returned: all of them, or none."""
+    for record in body.memories:
+        check_bound(memory, record.scope)
+    return memory.restore(body.memories)
+
+
 @routes.get("/preferences", dependencies=_NO_PARAMETERS)
 def get_preferences(memory: Memory) -> dict[str, str]:
     """The text of each pinned preference, by topic."""
@@ -221,7 +229,7 @@ async def get_me(memory: Memory) -> schemas.Me:
     responses={200: {"content": {"application/json": {}}}},
 )
 def export_user_data(memory: Memory) -> Response:
-    """All that is by or about the token's user, which is what `DELETE /me` erases."""
+    """All that the token's user wrote, and what the token's own scopes say about them."""
     export_user(memory, document := io.StringIO())
     headers = {"Content-Disposition": 'attachment; filename="my-data.json"'}
     return Response(document.getvalue(), headers=headers, media_type="application/json")
@@ -229,5 +237,5 @@ def export_user_data(memory: Memory) -> Response:
 
 @routes.delete("/me", dependencies=_NO_PARAMETERS)
 def erase_user(memory: Memory) -> schemas.Erased:
-    """Erase all that is by or about the token's user in the tenant: every scope, pinned too."""
+    """Erase all that the token's user wrote, and what its writable scopes say about them."""
     return schemas.Erased(erased=memory.erase_user())

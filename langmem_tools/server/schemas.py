@@ -155,6 +155,13 @@ class EraseRequest(_Body):
     memories: list[Shown] = Field(min_length=1, max_length=MAX_LIMIT)
 
 
+class RestoreRequest(BaseModel):
+    # Not strict, unlike the other bodies: a record's times arrive as text.
+    model_config = ConfigDict(extra="forbid")
+
+    memories: list[MemoryRecord] = Field(min_length=1, max_length=MAX_LIMIT)
+
+
 class _Parameters(BaseModel):
     model_config = ConfigDict(extra="forbid")
 

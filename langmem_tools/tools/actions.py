@@ -112,7 +112,7 @@ def update(call: Call, id: str, **fields: Any) -> Reply:
         fields["valid_until"] = call.now if status == "ended" else None
     if call.source and "content" in fields:
         fields["source"] = call.source
-    return replies.changed("Updated", call.engine.update(id.strip(), **fields), call.now)
+    return replies.updated(call.engine.update(id.strip(), **fields), call.now)
 
 
 def delete(call: Call, id: str | None = None, topic: str | None = None) -> Reply:
@@ -124,7 +124,7 @@ def delete(call: Call, id: str | None = None, topic: str | None = None) -> Reply
         record = (_with_id(call, id) if id else None) or _with_topic(call, name)
     else:
         raise InvalidInputError("Pass the id or the topic of the memory to delete.")
-    return replies.changed("Deleted", call.engine.delete(record.id), call.now)
+    return replies.deleted(call.engine.delete(record.id), call.now)
 
 
 def _replace(call: Call, old: MemoryRecord, content: str, labels: dict[str, Any]) -> Saved:

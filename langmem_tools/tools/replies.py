@@ -49,19 +49,14 @@ class Reply(NamedTuple):
 def saved(result: Saved, now: datetime, replaced: MemoryRecord | None = None) -> Reply:
     """`replaced` is the text that a topic has just pushed out."""
     verb = {"created": "Saved", "duplicate": "Already known, confirmed", "replaced": "Replaced"}
-    named = {record.id for record in (*result.superseded, *result.linked)}
-    others = [
-        record for record in result.related if record.id not in named and not record.valid_until
-    ]
     notes = {
         "It took the place of this, which had the same topic. If both are true, save this again "
         "without a topic.": [replaced] if replaced else [],
         "It ended these, which are kept as history. If one is still true, save its text again with "
         "replaces set to its id.": result.superseded,
-        "It may contradict these. If one is outdated, save again with replaces set to its id.": [
-            *result.linked,
-            *others,
-        ],
+        "It may contradict these. If one is outdated, save again with replaces set to its id.": (
+            result.linked
+        ),
     }
     lines = [f"{verb[result.status]} {_preview(result.memory, now)}"]
     lines += [
@@ -92,23 +87,47 @@ def context(block: ContextBlock) -> Reply:
 
 
 def forgotten(result: Forgotten, now: datetime) -> Reply:
-    deleted = [match.memory for match in result.deleted]
-    near = [match.memory for match in result.near_misses]
-    if deleted:
-        text = f"Deleted {_count(len(deleted))}:\n{listing(deleted, _PREVIEW_CHARS, now)}"
-    else:
-        text = "Nothing matched, so nothing was deleted."
-    if near:
-        text += (
-            "\nNear misses, which were kept. If the user meant one, call again with its exact text "
-            f"or its id. Only a person can delete a pinned one.\n{listing(near, 500, now)}"
+    erased = [match.memory for match in result.deleted]
+    lines = [_erased(erased, now) if erased else "Nothing matched, so nothing was deleted."]
+    if result.remaining:
+        lines.append(
+            f"At least {result.remaining} more matched and remain, since one call deletes up to "
+            "three. To delete those too, call again with the same query."
         )
-    return Reply(text, result)
+    if result.words_only:
+        lines.append(f"Only the words were compared, not their meaning. {result.words_only}")
+    if result.near_misses:
+        kept = [
+            line_with_id(match.memory, 500, now, *_labels(kept=match.reason))
+            for match in result.near_misses
+        ]
+        lines.append(
+            "Near misses, which were kept. If the user meant one, call again with its exact text "
+            f"or its id. Only a person can delete a pinned one.\n{frame(kept)}"
+        )
+    return Reply("\n".join(lines), result)
+
+
+def deleted(record: MemoryRecord, now: datetime) -> Reply:
+    return Reply(_erased([record], now), record)
+
+
+def _erased(records: list[MemoryRecord], now: datetime) -> str:
+    """Each text whole and with every label, since the reply is the only copy that is left."""
+    lines = []
+    for record in records:
+        labels = [f"scope {record.scope}", *_labels(description=record.description)]
+        labels += [f"tag {quote(tag)}" for tag in record.tags]
+        lines.append(line_with_id(record, len(record.content), now, *labels))
+    return (
+        f"Deleted {_count(len(records))}:\n{frame(lines)}\nNo copy is kept. If the user did not "
+        "mean one that still holds, undo that now: save its text again, with its type and labels."
+    )
 
 
 def page(records: list[MemoryRecord], offset: int, total: int, now: datetime) -> Reply:
     lines = [
-        line_with_id(record, _PREVIEW_CHARS, now, *_described(record.description))
+        line_with_id(record, _PREVIEW_CHARS, now, *_labels(description=record.description))
         for record in records
     ]
     if lines:
@@ -118,8 +137,8 @@ def page(records: list[MemoryRecord], offset: int, total: int, now: datetime) ->
     return Reply(text, MemoryList(memories=records, total=total))
 
 
-def changed(verb: str, record: MemoryRecord, now: datetime) -> Reply:
-    return Reply(f"{verb} {_preview(record, now)}", record)
+def updated(record: MemoryRecord, now: datetime) -> Reply:
+    return Reply(f"Updated {_preview(record, now)}", record)
 
 
 def without_footers(text: str) -> str:
@@ -127,8 +146,8 @@ def without_footers(text: str) -> str:
     return _FOOTER.sub("", text)
 
 
-def _described(description: str | None) -> list[str]:
-    return [f"description {quote(description)}"] if description else []
+def _labels(**values: str | None) -> list[str]:
+    return [f"{name} {quote(value)}" for name, value in values.items() if value]
 
 
 def _preview(record: MemoryRecord, now: datetime) -> str:

@@ -1,7 +1,7 @@
 // The changes that one click makes. Each applies to the memory as it was shown, or asks.
 
 import { announceChange, announceErasure, call } from "./api.js";
-import { confirmed, h, toast } from "./dom.js";
+import { attempt, button, confirmed, counted, h, toast } from "./dom.js";
 import { dropDrafts } from "./drafts.js";
 import { quote } from "./text.js";
 
@@ -37,21 +37,28 @@ export const end = (memory, successor) =>
   change(memory, { valid_until: successor.valid_from }, "End it", "Ended. It stays in the list.");
 
 /** Erases all of these, or none if one has changed since it was shown. */
-export async function erase(memories) {
+export async function erase(memories, done) {
   try {
     const shown = memories.map(({ id, updated_at }) => ({ id, updated_at }));
-    const { erased } = await call("POST", "erase", { memories: shown });
+    await call("POST", "erase", { memories: shown });
     dropDrafts(...memories.map(({ id }) => id));
     announceErasure();
-    return erased;
+    // The server keeps nothing, so this button holds the only copy, for as long as it is shown.
+    const undo = attempt(() => restore(memories));
+    toast(done, { action: button("Undo", undo, "link") });
   } finally {
     announceChange();
   }
 }
 
+async function restore(memories) {
+  await call("POST", "restore", { memories });
+  toast(`Restored ${counted(memories.length)}.`);
+  announceChange();
+}
+
 export async function remove(memory) {
-  const warning = h("p", {}, "Its history goes with it. This cannot be undone.");
+  const warning = h("p", {}, "Its history goes with it, and Undo does not bring that back.");
   if (!(await confirmed("Delete this memory?", "Delete", quote("", memory), warning))) return;
-  await erase([memory]);
-  toast("Deleted.");
+  await erase([memory], "Deleted.");
 }

@@ -51,15 +51,16 @@ function failure(error, retry) {
 
 let toastTimer;
 
-export function toast(message, { failed = false } = {}) {
+export function toast(message, { failed = false, action } = {}) {
   const element = $("#toast");
-  element.textContent = message;
+  element.replaceChildren(message, action ?? "");
   element.classList.toggle("failed", failed);
   // Shown afresh, it lies above any dialog that has opened since.
   element.togglePopover(false);
   element.togglePopover(true);
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => element.replaceChildren(), failed ? 10000 : 5000);
+  const seconds = action ? 30 : failed ? 10 : 5;
+  toastTimer = setTimeout(() => element.replaceChildren(), seconds * 1000);
 }
 
 /** An event handler that runs once at a time, and shows its wait and its error. */

@@ -2,7 +2,7 @@
 
 import { call, hasEnded, session } from "./api.js";
 import { erase } from "./changes.js";
-import { $, attempt, counted, h, loader, notice, toast } from "./dom.js";
+import { $, attempt, counted, h, loader, notice } from "./dom.js";
 import { text } from "./text.js";
 
 const form = $("#forget form");
@@ -18,10 +18,10 @@ function show({ deleted, near_misses }) {
   }
   const boxes = new Map();
   const ticked = () => [...boxes].filter(([box]) => box.checked).map(([, memory]) => memory);
-  const choice = ({ memory, score }, checked) => {
+  const choice = ({ memory, score, reason }, checked) => {
     const box = h("input", { type: "checkbox", checked, onchange: recount });
     boxes.set(box, memory);
-    return h("li", {}, h("label", { className: "choice" }, box, describe(memory, score)));
+    return h("li", {}, h("label", { className: "choice" }, box, describe(memory, score, reason)));
   };
   const group = (title, matches, checked) =>
     matches.length &&
@@ -48,14 +48,14 @@ function show({ deleted, near_misses }) {
   recount();
   return [
     ...groups,
-    h("div", { className: "buttons" }, h("p", {}, "Erasing cannot be undone."), confirm),
+    h("div", { className: "buttons" }, h("p", {}, "Undo is offered for half a minute."), confirm),
   ];
 }
 
-function describe(memory, score) {
+function describe(memory, score, reason) {
   const facts = [
     `Match ${score.toFixed(2)}`,
-    memory.pinned && "pinned",
+    reason && `kept: ${reason}`,
     memory.id.includes(".") ? "an earlier version" : hasEnded(memory) && "ended",
     memory.topic,
     memory.subject && `about ${memory.subject}`,
@@ -67,7 +67,7 @@ function describe(memory, score) {
 
 async function eraseTicked(memories) {
   try {
-    toast(`Erased ${counted(await erase(memories))}.`);
+    await erase(memories, `Erased ${counted(memories.length)}.`);
     form.reset();
   } finally {
     form.elements.query.focus();
