@@ -29,6 +29,8 @@ from langmem_tools.models import Scope, Weights
 Model = TypeVar("Model", bound=BaseModel)
 
 _PREFIX = "LANGMEM_TOOLS_"
+# For these, None means left out: it must not switch off what a file or a variable has set.
+_POLICIES = {"secrets", "pii", "pii_detector"}
 
 
 def _variables(*names: str, repr: bool = True) -> Any:
@@ -99,10 +101,11 @@ class Settings(BaseSettings):
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
-        """Checked settings. None keeps a variable out, but not those for the place and the key."""
-        given = dict(arguments)
-        if given.get("location") is None:
-            given.pop("location", None)
+        """Checked settings. None keeps a variable out, unless it names the store or guards it."""
+        from_variables = {"location", *_POLICIES}
+        if arguments.get("location") is None:
+            from_variables.add("scope_stores")
+        given = {n: v for n, v in arguments.items() if v is not None or n not in from_variables}
         if given.get("encryption_key") is None and (key := os.getenv(f"{_PREFIX}ENCRYPTION_KEY")):
             given["encryption_key"] = EnvironmentKey(key)
         return _checked(cls, given)
@@ -110,7 +113,7 @@ class Settings(BaseSettings):
     @classmethod
     def load(cls, source: Source = None, **overrides: Any) -> Self:
         """The overrides, over a file or a dict, over the environment."""
-        return cls.of(ConfigFile(source).engine(cls.model_fields) | overrides)
+        return cls.of(_overridden(ConfigFile(source).engine(cls.model_fields), overrides))
 
     def arguments(self) -> dict[str, Any]:
         """What to pass to `MemoryEngine`."""
@@ -156,7 +159,12 @@ def load_with_tools(
     options = {name: getattr(checked, name) for name in accepted & written.keys()}
     options |= {name: overrides[name] for name in accepted & overrides.keys()}
     rest = {name: value for name, value in overrides.items() if name not in accepted}
-    return Settings.of(document.engine(Settings.model_fields, for_agent=True) | rest), options
+    engine = document.engine(Settings.model_fields, for_agent=True)
+    return Settings.of(_overridden(engine, rest)), options
+
+
+def _overridden(written: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    return written | {n: v for n, v in overrides.items() if v is not None or n not in _POLICIES}
 
 
 def _keywords(adapter: Callable[..., object]) -> set[str]:

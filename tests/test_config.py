@@ -32,6 +32,8 @@ def write(tmp_path):
 
 def test_the_settings_are_the_constructors_arguments_and_are_frozen():
     defaults = {name: p.default for name, p in signature(MemoryEngine).parameters.items()}
+    # The constructor leaves these to the environment first.
+    defaults |= {"secrets": "reject", "pii": "allow"}
     assert defaults.items() <= {n: f.default for n, f in Settings.model_fields.items()}.items()
     with pytest.raises(ValidationError, match="frozen"):
         Settings.load().user_id = "bob"
@@ -92,8 +94,8 @@ def test_every_kind_of_setting_can_be_a_variable(monkeypatch):
         MemoryEngine.from_config()
 
 
-def test_the_plain_constructor_takes_no_id_or_policy_from_the_environment(monkeypatch):
-    for name in ("USER", "TENANT_ID", "EMBEDDER", "WEIGHTS", "SECRETS", "CONFIG", "TIMEOUT"):
+def test_the_plain_constructor_takes_no_id_or_limit_from_the_environment(monkeypatch):
+    for name in ("USER", "TENANT_ID", "EMBEDDER", "WEIGHTS", "MAX_CHARS", "CONFIG", "TIMEOUT"):
         monkeypatch.setenv(f"LANGMEM_TOOLS_{name}", "{unusable")
     with MemoryEngine(":memory:") as memory:
         assert repr(memory) == "MemoryEngine()"
@@ -138,6 +140,27 @@ def test_a_plain_store_takes_no_new_text_if_the_key_is_only_a_variable(
             MemoryEngine(folder, encryption_key="open sesame")
         with MemoryEngine(folder, user_id="default") as memory:
             assert memory.erase_user() == 1
+
+
+def test_the_plain_constructor_honours_the_policies_in_the_environment(monkeypatch):
+    text = "Mail ann@example.com the key AKIAIOSFODNN7ABCDEFG"
+    monkeypatch.setenv("LANGMEM_TOOLS_PII", "redact")
+    monkeypatch.setenv("LANGMEM_TOOLS_SECRETS", "redact")
+    with MemoryEngine(":memory:") as memory:
+        assert memory.save(text).memory.content == "Mail [REDACTED] the key [REDACTED]"
+    with MemoryEngine(":memory:", pii="allow", secrets="allow") as memory:
+        assert memory.save(text).memory.content == text
+    assert Settings.load({"pii": "reject"}, pii=None).pii == "reject"
+    monkeypatch.setenv("LANGMEM_TOOLS_PII", "redcat")
+    with pytest.raises(ConfigurationError, match="from LANGMEM_TOOLS_PII"):
+        MemoryEngine(":memory:")
+
+
+def test_the_environments_store_comes_with_its_redis(monkeypatch, redis_url):
+    monkeypatch.setenv("LANGMEM_TOOLS_SCOPE_STORES", f'{{"session": "{redis_url}"}}')
+    with MemoryEngine.from_config(session_id="s") as one, MemoryEngine(session_id="s") as other:
+        one.save("Parked on level two", scope="session")
+        assert other.end_session() == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -82,7 +82,15 @@ class World:
 
     def step(self):
         verbs = [self.save] * 5 + [self.edit] * 5 + [self.move] * 4 + [self.restate] * 2
-        verbs += [self.pin, self.pin, self.end, self.forget, self.delete]
+        verbs += [
+            self.pin,
+            self.pin,
+            self.end,
+            self.forget,
+            self.delete,
+            self.restore,
+            self.restore,
+        ]
         verb = self.dice.choice([*verbs, self.dice.choice([self.erase_user] * 3 + [self.clear])])
         caller, way = self.dice.choice(self.callers), self.dice.choice(["python", "tool", "http"])
         seen = caller.memory.list_memories(limit=None)
@@ -239,14 +247,28 @@ class World:
             return caller.tool(name, id=record.id, query=query).text
         if way == "http":
             return self.http(caller, "POST", "/forget", {"query": query, "scopes": [record.scope]})
-        self.undo.append((caller, erased := caller.memory.forget(query, scopes=[record.scope])))
+        erased = caller.memory.forget(query, scopes=[record.scope])
+        self.undo.append((caller, [match.memory for match in erased.deleted]))
         return erased
 
     def delete(self, caller, way, record):
         if way == "http":
             return self.http(caller, "DELETE", f"/memory/{record.id}")
-        self.undo.append((caller, erased := caller.memory.delete(record.id)))
+        self.undo.append((caller, [erased := caller.memory.delete(record.id)]))
         return erased
+
+    def restore(self, _, way, record):
+        if not self.undo:
+            return
+        holder, erased = self.undo.pop()
+        if way == "python":
+            self.check(holder, holder.memory.restore(erased))
+            return
+        # A token cannot prove who wrote them, so its user becomes their author.
+        for one in erased:
+            self.typed(holder, "user", one)
+        body = {"memories": [one.model_dump(mode="json") for one in erased]}
+        self.check(holder, self.http(holder, "POST", "/restore", body))
 
     def clear(self, caller, way, record):
         return caller.memory.clear(record.scope)

@@ -72,7 +72,13 @@ class Identity:
 
     def rebound(self, ids: Mapping[str, object]) -> "Identity":
         """This identity with other ids, less those that must not carry over to them."""
-        given = _clean(ids)
+        for name in ("user_id", "tenant_id"):
+            if name in ids and ids[name] is None:
+                raise ConfigurationError(
+                    f"{name} is None, as from a missing header, so this would act for someone "
+                    f"else. Pass a real id, or leave {name} out to keep the engine's."
+                )
+        given = dict.fromkeys(ids) | _clean(ids)
         if given.get("tenant_id", self.tenant) != self.tenant:
             return Identity(**given)
         if given.get("user_id", self.user) != self.user:

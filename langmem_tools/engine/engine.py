@@ -85,8 +85,10 @@ class MemoryEngine(View):
             or a name: the hub's `owner/name`, a folder, or LangChain's `provider:model`.
         encryption_key: A passphrase or key bytes, fixed when the store is created. By default,
             `LANGMEM_TOOLS_ENCRYPTION_KEY`.
-        secrets: What to do with API keys and the like in what is saved.
-        pii: The same for email addresses and phone, card and id numbers.
+        secrets: What to do with API keys and the like in what is saved. By default,
+            `LANGMEM_TOOLS_SECRETS` or else `"reject"`.
+        pii: The same for email addresses and phone, card and id numbers. By default,
+            `LANGMEM_TOOLS_PII` or else `"allow"`.
         pii_detector: Finds those instead: a Presidio analyzer, or a function to (start, end) pairs.
         on_event: Is told who saved, changed, ended, erased or exported which id.
         writable_scopes: The scopes that this engine may change. By default, all.
@@ -116,14 +118,14 @@ class MemoryEngine(View):
         embedder: object = None,
         weights: Weights | None = None,
         encryption_key: Key | None = None,
-        secrets: SecretsPolicy = "reject",
+        secrets: SecretsPolicy | None = None,
         writable_scopes: Labels = None,
         clock: Callable[[], datetime] | None = None,
         max_chars: int = MAX_CONTENT_CHARS,
         token_counter: Callable[[str], int] | None = None,
         timeout: float | None = None,
         defer_scrub: bool = False,
-        pii: PiiPolicy = "allow",
+        pii: PiiPolicy | None = None,
         pii_detector: object = None,
         on_event: Callable[[AuditEvent], object] | None = None,
         scope_stores: Mapping[str, str] | None = None,
@@ -431,22 +433,24 @@ class MemoryEngine(View):
     def bind(
         self,
         *,
-        user_id: Id | None = None,
-        tenant_id: Id | None = None,
-        session_id: Id | None = None,
-        workspace_id: Id | None = None,
-        agent_id: Id | None = None,
-        team_id: Id | None = None,
-        domain_id: Id | None = None,
+        user_id: Id = _UNCHANGED,
+        tenant_id: Id = _UNCHANGED,
+        session_id: Id | None = _UNCHANGED,
+        workspace_id: Id | None = _UNCHANGED,
+        agent_id: Id | None = _UNCHANGED,
+        team_id: Id | None = _UNCHANGED,
+        domain_id: Id | None = _UNCHANGED,
         writable_scopes: Labels = None,
         timezone: str | tzinfo | None = None,
     ) -> Self:
         """A cheap view of the same store for another caller. `writable_scopes` only narrows.
 
         Another user does not inherit the session or the team; another tenant inherits no id.
+        None drops an id, and is refused for the user and the tenant.
         """
         ids = (tenant_id, user_id, session_id, workspace_id, agent_id, team_id, domain_id)
-        identity = self._actor.identity.rebound(dict(zip(ID_NAMES, ids, strict=True)))
+        given = {name: id for name, id in zip(ID_NAMES, ids, strict=True) if id is not _UNCHANGED}
+        identity = self._actor.identity.rebound(given)
         zone = check_zone(timezone) or self._actor.timezone
         actor = replace(self._actor, identity=identity, timezone=zone)
         return self._view(actor.narrowed(writable_scopes))

@@ -50,7 +50,9 @@ class UserData:
         hosts = [owner for owner in owners if marks and guest_mark(store, owner) in marks]
         touched = store.lookup(hosts, "author", [self.user])
         # Other people's memories to which the user has given a label.
-        self.labelled = [e for e in touched if e.address not in entries]
+        self.labelled = [
+            e for e in touched if e.address not in entries and e.record.created_by != self.user
+        ]
 
         revised: defaultdict[Owner, set[str]] = defaultdict(set)
         others = store.select(list({*shared, *hosts}), replace(live, revised=True))

@@ -5,14 +5,22 @@ from pathlib import Path
 
 import pytest
 
+from langmem_tools.domain.identity import ID_NAMES
 from tests.compatibility.surface import broken, describe, parameters
 
 RELEASES = sorted(Path(__file__).parent.glob("release-*"))
 
+# Broken on purpose. Each has its upgrade step in CHANGELOG.md.
+CHANGED = {
+    *(f"langmem_tools.MemoryEngine.bind: lost {name} = None" for name in ID_NAMES),
+    "langmem_tools.MemoryEngine: lost pii = 'allow'",
+    "langmem_tools.MemoryEngine: lost secrets = 'reject'",
+}
+
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 def test_every_released_name_and_signature_stands(release):
-    assert broken(json.loads((release / "surface.json").read_bytes()), describe()) == []
+    assert set(broken(json.loads((release / "surface.json").read_bytes()), describe())) <= CHANGED
 
 
 @pytest.mark.parametrize(

@@ -87,3 +87,17 @@ def test_unusable_ids_raise(memory, id):
 def test_another_tenant_inherits_no_id(memory):
     view = memory.bind(**IDS).bind(tenant_id="other")
     assert repr(view) == "MemoryEngine(tenant_id='other')"
+
+
+@pytest.mark.parametrize("name", ["user_id", "tenant_id"])
+def test_a_missing_id_is_never_someone_elses(memory, unbound, name):
+    for engine in (memory, unbound):
+        with pytest.raises(ConfigurationError, match=f"{name} is None"):
+            engine.bind(**{name: None})
+
+
+def test_none_drops_any_other_id(memory):
+    full = memory.bind(**IDS)
+    full.save_many({"content": f"A {scope} note", "scope": scope} for scope in SCOPES)
+    assert scopes_seen(full.bind(**dict.fromkeys(IDS))) == {"user", "tenant"}
+    assert scopes_seen(full.bind(user_id="bob", agent_id=None)) == {"domain", "tenant"}
