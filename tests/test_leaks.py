@@ -30,7 +30,7 @@ from tests.support import cheap_embedder
 
 IS_LONG = bool(os.getenv("LONG_RUN"))
 # A step on a Chroma server takes several times as long as one elsewhere.
-STEPS = dict.fromkeys(KINDS, 30) | {"memory": 100, "server": 10, "cloud": 10}
+STEPS = dict.fromkeys(KINDS, 30) | {"memory": 80, "server": 10, "cloud": 10}
 USERS, TEAMS = ("ann", "bob", "cat"), ("hr", "ops")
 PRIVATE = ("session", "workspace", "user")
 SCOPES = (*PRIVATE, "team", "team", "team", "tenant")
@@ -81,21 +81,14 @@ class World:
         self.undo = []
 
     def step(self):
-        verbs = [self.save] * 5 + [self.edit] * 5 + [self.move] * 4 + [self.restate] * 2
-        verbs += [
-            self.pin,
-            self.pin,
-            self.end,
-            self.forget,
-            self.delete,
-            self.restore,
-            self.restore,
-        ]
+        verbs = [self.save] * 5 + [self.edit] * 5 + [self.move] * 4 + [self.restate] * 4
+        verbs += [self.pin, self.forget] * 2 + [self.end, self.delete, self.restore]
         verb = self.dice.choice([*verbs, self.dice.choice([self.erase_user] * 3 + [self.clear])])
         caller, way = self.dice.choice(self.callers), self.dice.choice(["python", "tool", "http"])
         seen = caller.memory.list_memories(limit=None)
-        shared = [record for record in seen if record.scope not in PRIVATE]
-        record = self.dice.choice(seen + shared * 2) if seen else None
+        # Most can go wrong with what is shared and, in a tool's hands, with what is pinned.
+        odds = [1 + 2 * (r.scope not in PRIVATE) + 9 * (r.pinned and way == "tool") for r in seen]
+        (record,) = self.dice.choices(seen, odds) if seen else [None]
         verb = verb if record else self.save
         pinned = self.pinned(caller)
         self.clock.advance(seconds=2)
@@ -185,7 +178,7 @@ class World:
 
     def save(self, caller, way, record):
         fields = {"content": f"note {self.marker()}", "scope": self.dice.choice(SCOPES)}
-        fields |= self.labels()
+        fields |= self.labels() | {"pinned": self.dice.random() < 0.3}
         if record and self.dice.random() < 0.4:
             by_topic = {"topic": record.topic, "subject": record.subject}
             fields |= {"scope": record.scope} | (
@@ -240,7 +233,7 @@ class World:
         return self.send_update(caller, way, record, {"valid_until": until})
 
     def forget(self, caller, way, record):
-        query = self.dice.choice([record, *caller.memory.history(record.id)]).content
+        query = self.dice.choice([record, *caller.memory.history(record.id) * 3]).content
         if way == "tool":
             deletes = self.dice.random() < 0.5
             name = "delete_memory" if deletes else "forget_memory"
@@ -249,6 +242,8 @@ class World:
             return self.http(caller, "POST", "/forget", {"query": query, "scopes": [record.scope]})
         erased = caller.memory.forget(query, scopes=[record.scope])
         self.undo.append((caller, [match.memory for match in erased.deleted]))
+        if self.dice.random() < 0.5:
+            self.restore(caller, self.dice.choice(["python", "http"]), record)
         return erased
 
     def delete(self, caller, way, record):
@@ -276,7 +271,7 @@ class World:
     def erase_user(self, caller, way, record):
         user = caller.user
         before = [(one, one.memory.list_memories(limit=None)) for one in self.callers]
-        readable = markers_in([list(export_lines(one.memory)) for one in self.callers])
+        readable = [line for one in self.callers for line in export_lines(one.memory)]
         if way == "python":
             export_user(caller.memory, document := io.StringIO())
             exported = markers_in(document.getvalue())
@@ -284,7 +279,8 @@ class World:
         else:
             self.check(caller, exported := markers_in(self.http(caller, "GET", "/me/data")))
             self.http(caller, "DELETE", "/me")
-        assert {marker for marker in readable if self.authors[marker] == {user}} <= exported
+        for line in readable:
+            assert {mark for mark in markers_in(line) if self.authors[mark] == {user}} <= exported
         for authors in self.authors.values():
             authors.discard(user)
         # A copy that a caller holds is out of any erasure's reach.
@@ -295,7 +291,8 @@ class World:
                 is_own_scope = one.audience(old.scope) == caller.audience(old.scope)
                 reaches = way == "python" or (is_own_scope and old.scope in caller.writable)
                 is_about = old.subject == user and old.scope not in PRIVATE and reaches
-                assert old.content in left or old.created_by == user or is_about
+                is_theirs = user in (old.created_by, one.audience(old.scope))
+                assert old.content in left or is_theirs or is_about
 
 
 @pytest.mark.parametrize("seed", range(4 if IS_LONG else 1))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from langmem_tools.domain import sharing
@@ -14,6 +15,7 @@ from langmem_tools.engine.items import check_none_unassigned
 from langmem_tools.engine.transaction import Transaction, guest_ledger, guest_mark, transact
 from langmem_tools.errors import ConfigurationError
 from langmem_tools.models import PRIVATE_SCOPES, SCOPES, MemoryRecord
+from langmem_tools.storage.payload import DamagedError
 from langmem_tools.storage.routing import check_reaches_all
 
 _SHARED_SCOPES = set(SCOPES) - set(PRIVATE_SCOPES)
@@ -22,7 +24,7 @@ _ROLES = {"user", "assistant"}
 
 
 class UserData:
-    """The user's own words wherever they are, and what shared scopes say about the user.
+    """The user's private scopes, their words elsewhere, and what shared scopes say about them.
 
     A token reaches the latter only in its own scopes and, `to_erase`, only where it may write.
     What other users keep in their private scopes is theirs, whoever it is about.
@@ -42,7 +44,13 @@ class UserData:
         shared = [owner for owner in owners if owner.scope in _SHARED_SCOPES]
         reached = list(filter(self._reaches, shared))
         about = [e for n in self._names for e in store.select(reached, replace(live, subject=n))]
-        entries = {entry.address: entry for entry in (*erasure.written_by(actor), *about)}
+        found = [*erasure.written_by(actor), *about]
+        for owner in owners:
+            if sharing.as_reader(owner) == sharing.person(tenant, self.user):
+                # Others' texts that the user has moved here. Damage must not hold up an erasure.
+                with suppress(DamagedError):
+                    found += store.select([owner], live)
+        entries = {entry.address: entry for entry in found}
         # Memories and items, newest first.
         self.entries = sorted(entries.values(), key=lambda e: e.record.created_at, reverse=True)
 
@@ -77,7 +85,7 @@ class UserData:
 
     def shown(self, record: MemoryRecord, readers: Iterable[Owner]) -> MemoryRecord:
         """A record for the user's eyes. Where they cannot read it, without others' labels."""
-        readers, own = set(readers), self._actor.identity.owners.values()
+        readers, own = set(map(sharing.as_reader, readers)), self._actor.identity.owners.values()
         is_open = not readers.isdisjoint(own) or self._is_told(record, readers)
         return record if is_open else sharing.authors_words(record)
 

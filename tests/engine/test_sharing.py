@@ -124,6 +124,16 @@ def test_an_erased_label_leaves_the_files_and_a_backup_knows_its_author(folder, 
         assert (ann.count(), files_holding(folder, "bobs description")) == (1, [])
 
 
+def test_a_users_private_scopes_go_whole_whoever_wrote_what_is_in_them(team):
+    ann, bob, _ = team
+    id = ann.save("Standup is at 9", scope="team").memory.id
+    bob.update(id, "Standup is at 10")
+    (at_work := ann.bind(workspace_id="shop")).update(id, scope="workspace", tags=["anns"])
+    (memory,) = exported(ann)["memories"]
+    assert (memory["tags"], memory["history"][0]["content"]) == (["anns"], "Standup is at 9")
+    assert (ann.erase_user(), at_work.count()) == (1, 0)
+
+
 def test_no_restatement_by_a_model_changes_a_pinned_memory(memory):
     id = memory.save("Works at Acme", pinned=True).memory.id
     (save,) = Toolbox(memory, tools=["save"]).tools
