@@ -11,6 +11,8 @@ from langmem_tools.models import PRIVATE_SCOPES, SCOPES
 # What a call may say about whom it is for.
 CALL_FIELDS = (*ID_NAMES, "timezone")
 
+PROFILE_TOKENS = 300
+
 DEFAULT_TYPES = (
     *("fact", "preference", "decision", "observation", "summary", "trait", "relationship"),
     *("feedback", "project", "reference", "goal", "commitment", "routine", "constraint"),

@@ -6,18 +6,29 @@ memories' text, out of which a forget could not erase it, and is filled in again
 """
 
 import hashlib
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from langmem_tools.agent.index import index_line
-from langmem_tools.domain.block import QUOTED, entry_line, frame, quote
+from langmem_tools.domain.block import (
+    EXCERPT,
+    MAY_BE_OUTDATED,
+    QUOTED,
+    entry_line,
+    frame,
+    has_label,
+    lines_of,
+    quote,
+)
 from langmem_tools.domain.entry import shows_as_ended
+from langmem_tools.domain.obligations import is_overdue
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import NotFoundError
-from langmem_tools.models import MemoryRecord
+from langmem_tools.models import ContextBlock, MemoryRecord
 
 # A place in the prompt is this, or names the user message that a block goes before.
 SYSTEM = ""
@@ -25,7 +36,8 @@ SYSTEM = ""
 Kind = Literal["profile", "index", "recalled"]
 
 _TEXT_FIELDS = ("content", "topic", "subject", "source", "description", "type")
-_GAP = re.compile(rf"\{{({'|'.join(_TEXT_FIELDS)})\}}")
+# A gap for an excerpt says where it starts and ends: `{content 120 480}`.
+_GAP = re.compile(rf"\{{({'|'.join(_TEXT_FIELDS)})(?: (\d+) (\d+))?\}}")
 
 
 class Line(TypedDict):
@@ -46,6 +58,8 @@ class Block(TypedDict):
     kind: Kind
     # The strings are the frame and the headings.
     lines: list[Line | str]
+    # Of a profile: when it was added, in POSIX seconds.
+    at: NotRequired[float]
 
 
 class ThreadPrompt:
@@ -56,11 +70,9 @@ class ThreadPrompt:
         self._engine, self._now = engine, engine.local_now()
         ids = {line["id"] for block in blocks for line in block["lines"] if isinstance(line, dict)}
         self._current = {record.id: record for record in engine.get_many(ids)}
-        self._texts: defaultdict[str, list[str]] = defaultdict(list)
-        # The version last shown: in each kind of block, and (under None) in any.
-        self._shown: defaultdict[Kind | None, dict[str, str | None]] = defaultdict(dict)
-        for block in blocks:
-            self._show(block)
+        # These have been sent. Later ones may still change.
+        self._sent = len(blocks)
+        self._fill()
 
     @property
     def texts(self) -> dict[str, str]:
@@ -70,31 +82,56 @@ class ThreadPrompt:
     def add(
         self, place: str, kind: Kind, text: str, records: Sequence[MemoryRecord]
     ) -> list[MemoryRecord]:
-        """Add a rendered block, less the records that the thread shows. Returns the rest."""
+        """Add a rendered block, less the records that the thread shows. Returns the rest.
+
+        The records are in the order of their lines.
+        """
         self._current |= {record.id: record for record in records}
-        waiting, added, lines = list(records), [], list[Line | str]()
+        waiting, added, lines = iter(records), [], list[Line | str]()
         for row in text.split("\n"):
             if not _is_memory(row):
                 lines.append(row)
                 continue
-            record = next(r for r in waiting if kind == "index" or row.endswith(quote(r.content)))
-            waiting.remove(record)
-            if not self._shows(kind, record):
+            record = next(waiting)
+            if not self._shows(kind, record, row):
                 form = _labels(record) if kind == "index" else _with_gaps(row, record)
-                version, check = self._version(record), checksum(_filled(form, record))
+                version = self._version(record, is_doubt=has_label(row, MAY_BE_OUTDATED))
+                check = checksum(_filled(form, record))
                 lines.append(Line(id=record.id, version=version, form=form, checksum=check))
                 added.append(record)
+                if has_label(row, MAY_BE_OUTDATED):
+                    self._take_back(record)
         if added:
             self.blocks.append(Block(place=place, kind=kind, lines=lines))
+            if kind == "profile":
+                self.blocks[-1]["at"] = self._now.timestamp()
             self._show(self.blocks[-1])
         return added
+
+    def add_profile(self, place: str, block: ContextBlock, max_tokens: int) -> None:
+        """Add what the thread's profile lacks, within one budget for the whole thread.
+
+        Each message favours other lines of a profile that is over budget. Once the budget is
+        spent, only what was saved since the first of them still joins.
+        """
+        began = min((one["at"] for one in self.blocks if "at" in one), default=None)
+        unwanted = set()
+        if began is not None:
+            spent = sum(map(self._engine.count_tokens, self._profile_texts))
+            for record, row in lines_of(block):
+                if not self._shows("profile", record, row):
+                    spent += self._engine.count_tokens(row)
+                    if spent > max_tokens and record.updated_at.timestamp() <= began:
+                        unwanted.add(row)
+        text = "\n".join(row for row in block.text.split("\n") if row not in unwanted)
+        self.add(place, "profile", text, [r for r, row in lines_of(block) if row not in unwanted])
 
     def add_changes(self, place: str, max_tokens: int) -> None:
         """Tell of what has changed or ended since it was shown. What does not fit waits a turn."""
         changed = [
             self._current[id]
             for id, version in self._shown[None].items()
-            if version != self._version(self._current[id])
+            if version not in self._versions(self._current[id])
         ]
         successors = {r.superseded_by for r in changed if r.superseded_by} - self._shown[
             None
@@ -108,13 +145,35 @@ class ThreadPrompt:
                 max_tokens -= self._engine.count_tokens(rows[-1])
         self.add(place, "recalled", frame(rows), told)
 
-    def _shows(self, kind: Kind, record: MemoryRecord) -> bool:
+    def _shows(self, kind: Kind, record: MemoryRecord, row: str) -> bool:
+        if self._shown[None].get(record.id) not in self._versions(record):
+            return False
+        if kind != "index" and has_label(row, EXCERPT) and (record.id, row) in self._excerpts:
+            return True
         # A line of the profile says all that a recalled one would. One of the index may not.
         kinds: list[Kind] = [kind, "profile"] if kind == "recalled" else [kind]
-        version = self._version(record)
-        return self._shown[None].get(record.id) == version and any(
-            self._shown[one].get(record.id) == version for one in kinds
-        )
+        versions = self._versions(record)
+        if kind != "index" and has_label(row, MAY_BE_OUTDATED) and versions[1:]:
+            # The thread may have been told that it ended.
+            versions = versions[1:]
+        return any(self._shown[one].get(record.id) in versions for one in kinds)
+
+    def _take_back(self, record: MemoryRecord) -> None:
+        """Do not say in one turn both that a memory has ended and that it may be outdated."""
+        for block in self.blocks[self._sent :]:
+            if block["kind"] == "recalled":
+                lines = block["lines"]
+                block["lines"] = [x for x in lines if isinstance(x, str) or x["id"] != record.id]
+                self._fill()
+
+    def _fill(self) -> None:
+        self._texts: defaultdict[str, list[str]] = defaultdict(list)
+        self._profile_texts: list[str] = []
+        # The version last shown: whole in each kind of block, and (under None) in any way.
+        self._shown: defaultdict[Kind | None, dict[str, str | None]] = defaultdict(dict)
+        self._excerpts: set[tuple[str, str]] = set()
+        for block in self.blocks:
+            self._show(block)
 
     def _show(self, block: Block) -> None:
         rows = []
@@ -125,10 +184,17 @@ class ThreadPrompt:
                 row = next((r for r in self._fillings(line) if checksum(r) == line["checksum"]), "")
                 # Its text can have gone from the history, while the memory lives on.
                 version = line["version"] if row else None
-                self._shown[block["kind"]][line["id"]] = self._shown[None][line["id"]] = version
+                self._shown[None][line["id"]] = version
+                if isinstance(line["form"], str) and has_label(row, EXCERPT):
+                    self._excerpts.add((line["id"], row))
+                else:
+                    self._shown[block["kind"]][line["id"]] = version
                 rows += [row] if row else []
         if any(map(_is_memory, rows)):
-            self._texts[block["place"]].append("\n".join(_less_idle_headings(rows)))
+            text = "\n".join(_less_idle_headings(rows))
+            self._texts[block["place"]].append(text)
+            if block["kind"] == "profile":
+                self._profile_texts.append(text)
 
     def _fillings(self, line: Line) -> Iterator[str]:
         yield _filled(line["form"], self._current[line["id"]])
@@ -136,8 +202,17 @@ class ThreadPrompt:
             for earlier in self._engine.history(line["id"]):
                 yield _filled(line["form"], earlier)
 
-    def _version(self, record: MemoryRecord) -> str:
-        return checksum(f"{record.content} {shows_as_ended(record, self._now)} {record.due_at}")
+    def _versions(self, record: MemoryRecord) -> list[str]:
+        """The version of a line that is up to date and, if there is one, of a doubting line."""
+        return list(dict.fromkeys(self._version(record, is_doubt=d) for d in (False, True)))
+
+    def _version(self, record: MemoryRecord, *, is_doubt: bool) -> str:
+        has_ended = shows_as_ended(record, self._now)
+        state = f"{record.content} {has_ended} {record.due_at}"
+        if is_overdue(record, self._now):
+            state += " overdue"
+        # Confirming a guessed ending moves `updated_at`, and the model is then told.
+        return checksum(f"{state} {record.updated_at}" if is_doubt and has_ended else state)
 
 
 def checksum(text: str) -> str:
@@ -168,6 +243,10 @@ def _less_idle_headings(rows: Sequence[str]) -> list[str]:
 
 def _with_gaps(row: str, record: MemoryRecord) -> str:
     fields = {quote(getattr(record, name) or ""): name for name in reversed(_TEXT_FIELDS)}
+    if has_label(row, EXCERPT):
+        passage = QUOTED.findall(row)[-1]
+        start = record.content.index(text := json.loads(passage))
+        fields[passage] = f"content {start} {start + len(text)}"
     return QUOTED.sub(lambda text: f"{{{fields[text[0]]}}}" if text[0] in fields else '""', row)
 
 
@@ -177,6 +256,10 @@ def _labels(record: MemoryRecord) -> dict[str, str | None]:
 
 
 def _filled(form: str | dict[str, str | None], record: MemoryRecord) -> str:
+    def filling(gap: re.Match[str]) -> str:
+        text = getattr(record, gap[1]) or ""
+        return quote(text[int(gap[2]) : int(gap[3])] if gap[2] else text)
+
     if isinstance(form, str):
-        return _GAP.sub(lambda gap: quote(getattr(record, gap[1]) or ""), form)
+        return _GAP.sub(filling, form)
     return index_line(record.model_copy(update=form))

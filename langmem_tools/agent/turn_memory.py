@@ -8,10 +8,10 @@ from itertools import pairwise
 from typing import Literal, NamedTuple, Self
 
 from langmem_tools.agent.exchanges import History, asks_to_forget, exchanges, latest_question
-from langmem_tools.agent.index import listed, render_index
+from langmem_tools.agent.index import current_memories, listed, render_index
 from langmem_tools.agent.learning.background import BackgroundLearner, describe
 from langmem_tools.agent.learning.task import LearningTask, quoted_in, source_of, with_permit
-from langmem_tools.agent.memory import AgentMemory, scope_to_write
+from langmem_tools.agent.memory import PROFILE_TOKENS, AgentMemory, scope_to_write
 from langmem_tools.agent.thread_prompt import SYSTEM, ThreadPrompt, checksum, still_in_view
 from langmem_tools.agent.threads import Thread
 from langmem_tools.agent.time_limit import Breakers, Deadline
@@ -115,6 +115,7 @@ class TurnMemory:
         thread, is_new_turn = _carried_over(thread, conversation)
         deadline, prompt = self.deadline(engine), None
         with self._going_on():
+            engine = self._less_what_is_down(engine)
             if is_new_turn and self.writes:
                 # Taken now, so that an erasure during the turn also covers the turn.
                 thread["permit"] = deadline.run("permit", engine.conversations.permit)
@@ -187,6 +188,19 @@ class TurnMemory:
                 raise
             logger.warning("A turn was not %s: %s", verb, describe(error))
 
+    def _less_what_is_down(self, engine: MemoryEngine) -> MemoryEngine:
+        """A scope in another store, such as sessions in Redis, takes no other down with it."""
+        if not (elsewhere := engine.scopes_kept_elsewhere):
+            return engine
+        # One that hangs must leave time for the rest.
+        deadline = Deadline(self._time_limit and self._time_limit / 3, engine.shared(Breakers))
+        down = set(elsewhere)
+        for scope in elsewhere:
+            with self._going_on():
+                deadline.run(f"reach {scope}", partial(engine.count, scopes=[scope]))
+                down.remove(scope)
+        return engine.restricted(skipped_scopes=down)
+
     def _refill(self, engine: MemoryEngine, thread: Thread, place: str | None) -> ThreadPrompt:
         prompt = ThreadPrompt(engine, thread["blocks"])
         if place is not None:
@@ -199,9 +213,9 @@ class TurnMemory:
         """What is shown whatever the message says."""
         if self._profile:
             block = deadline.run("profile", partial(_profile, engine, query))
-            prompt.add(place, "profile", block.text, block.memories)
+            prompt.add_profile(place, block, PROFILE_TOKENS)
         if self._index:
-            records = deadline.run("index", partial(engine.list_memories, limit=None))
+            records = deadline.run("index", partial(current_memories, engine))
             prompt.add(place, "index", render_index(records).strip(), listed(records))
 
     def _context(self, engine: MemoryEngine, query: str, history: History) -> ContextBlock:
@@ -243,10 +257,10 @@ class TurnMemory:
 
 def _profile(engine: MemoryEngine, query: str) -> ContextBlock:
     try:
-        return engine.profile(query=query or None)
+        return engine.profile(PROFILE_TOKENS, query=query or None)
     except EmbedderError:
         # It only chooses among too many. The search that follows reports the fault.
-        return engine.profile()
+        return engine.profile(PROFILE_TOKENS)
 
 
 def _carried_over(thread: Thread | None, conversation: Conversation) -> tuple[Thread, bool]:

@@ -3,7 +3,7 @@
 import json
 import textwrap
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +11,12 @@ from langmem_tools.cli import options
 from langmem_tools.cli.ids import full_id
 from langmem_tools.cli.output import say, say_json, say_memories, say_table
 from langmem_tools.cli.target import Target, pass_target
+
+if TYPE_CHECKING:
+    from langmem_tools import ContextBlock, MemoryEngine
+
+# Claude Code passes on 10,000 characters of a hook's output, and of more only a preview.
+_HOOK_BYTES = 9_900
 
 
 @click.command()
@@ -47,11 +53,9 @@ def context(target: Target, query: str | None, as_json: bool, **arguments: Any) 
 
     Without QUERY, print the profile and the index, as a client's start-up hook wants.
     """
-    from langmem_tools.agent.index import memory_index
-
     engine = target.open()
     if query is None:
-        block, index = engine.profile(max_tokens=arguments["max_tokens"]), memory_index(engine)
+        block, index = _for_start_up(engine, arguments["max_tokens"])
     else:
         block, index = engine.context(query, **arguments), ""
     if as_json:
@@ -113,6 +117,17 @@ def timeline(target: Target, id: str, as_json: bool) -> None:
     """Show how a fact has changed, oldest first."""
     engine = target.open()
     (say_json if as_json else say_memories)(engine.timeline(full_id(engine, id)))
+
+
+def _for_start_up(engine: "MemoryEngine", max_tokens: int) -> tuple["ContextBlock", str]:
+    """The profile, and as much of the index as a hook can pass on with it."""
+    from langmem_tools.agent.index import current_memories, render_index
+
+    block = engine.profile(max_tokens)
+    while len(block.text.encode()) > _HOOK_BYTES * 3 // 4:
+        block = engine.profile(block.tokens * 3 // 4)
+    room = _HOOK_BYTES - len(block.text.encode())
+    return block, render_index(current_memories(engine), max_bytes=room)
 
 
 def _spelled(value: object) -> str:

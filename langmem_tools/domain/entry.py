@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from langmem_tools.domain.obligations import is_owed
 from langmem_tools.domain.validation import fold
 from langmem_tools.models import MemoryRecord
 
@@ -82,7 +83,8 @@ class Entry:
     # JSON that an adapter keeps with the memory and the engine does not look at.
     extra: dict[str, Any] | None = None
     links: Links = field(default_factory=Links)
-    # When a plan or an event will have passed. It has then ended, though nothing is written.
+    # When the time that it names will have passed. Unless it is owed, it has then ended, though
+    # nothing is written.
     lapses_at: datetime | None = None
     # New with every write, so that a writer can tell whether what it read still stands.
     revision: str = ""
@@ -93,7 +95,9 @@ class Entry:
 
     @property
     def ends_at(self) -> datetime | None:
-        return self.record.valid_until or self.lapses_at
+        record = self.record
+        lapses = self.lapses_at is not None and not is_owed(record.content, record.type)
+        return record.valid_until or (self.lapses_at if lapses else None)
 
     @property
     def fact_id(self) -> str:

@@ -34,7 +34,8 @@ _PRIVATE_KEY = r"""(?P<secret>
     -----BEGIN[ ][A-Z0-9 ]{0,30}PRIVATE[ ]KEY(?:[ ]BLOCK)?-----
     .*?(?:-----END[ ][A-Z0-9 ]{0,40}-----|\Z)
 )"""
-_URL_PASSWORD = r"://[^\s/:@]{0,256}:(?!\d+[?\#])(?P<secret>[^\s/]{1,256})@[\w\[]"
+_URL_PASSWORD = r"""://(?P<user>[^\s/:@]{0,256}):(?!\d+[?\#])(?P<secret>[^\s/]{1,256})
+    @(?=(?P<host>\w[\w.-]{0,255}|\[[\w:]{0,64}))"""
 _AUTHORIZATION = r"\b(?i:bearer|authorization:[ ]basic)[ ]+(?P<secret>[\w.~+/=-]{16,})"
 _GIVEN_AS = r"""["']?(?:[ ]{0,3}[=:]|[ ]is:?[ ])[ ]{0,3}["'`]?"""
 _NAMED_KEY = rf"""(?i:(?:api|access|secret|account|auth)[ _-]?key|secret|token)
@@ -57,6 +58,15 @@ _PLACEHOLDER = re.compile(
     # The word for a secret, where an example would have one: `mysql://user:pass@host`.
     r"|(?i:(?:(?:your|my|db|user)[_-]?)?(?:pass(?:wd|word)?|pwd?|secret|token)(?:[_-]here)?)"
 )
+# What images and tutorials set up, on a host that only the developer's own machine can reach.
+_DEFAULT_PASSWORD = re.compile(
+    r"postgres|guest|root|admin|mysql|redis|mongo|rabbit(?:mq)?|minioadmin|neo4j|elastic|example"
+    r"|changeme|test|dev|local|user|app|docker|mysecretpassword"
+)
+_LOCAL_HOST = re.compile(
+    r"[a-z][\w-]*|127(?:\.\d+){3}|0\.0\.0\.0|\[::1|host\.docker\.internal"
+    r"|[\w.-]+\.(?:localhost|test)|(?:[\w.-]+\.)?example\.(?:com|org)"
+)
 # Variable names, paths, and hyphenated words such as "12-characters" or "bcrypt-hashed-v2".
 _NAME = re.compile(
     r"[A-Z0-9]+(?:_[A-Z0-9]+)+|[~.]?/.*|(?:[a-z]+|v?\d{1,4})(?:[-_/+](?:[a-z]+|v?\d{1,4}))+"
@@ -68,7 +78,8 @@ def find_secrets(text: str) -> Iterator[Secret]:
     for kind, pattern, must_look_random in _PATTERNS:
         for match in pattern.finditer(text):
             value = match["secret"]
-            if not _PLACEHOLDER.fullmatch(value) and (not must_look_random or _is_random(value)):
+            is_public = _PLACEHOLDER.fullmatch(value) or _is_local_default(match.groupdict())
+            if not is_public and (not must_look_random or _is_random(value)):
                 yield Secret(kind, *match.span("secret"))
 
 
@@ -79,6 +90,15 @@ def redact(text: str, found: Iterable[Secret]) -> str:
             parts += [text[position : secret.start], REDACTED]
         position = max(position, secret.end)
     return "".join([*parts, text[position:]])
+
+
+def _is_local_default(url: dict[str, str]) -> bool:
+    """As in `postgres:postgres@localhost`. On a real host, a weak password is still a secret."""
+    if not _LOCAL_HOST.fullmatch(url.get("host", "").rstrip(".").lower()):
+        return False
+    password = url["secret"]
+    repeats_the_user = password == url["user"] and not _is_random(password)
+    return repeats_the_user or bool(_DEFAULT_PASSWORD.fullmatch(password))
 
 
 def _is_random(value: str) -> bool:

@@ -1,39 +1,41 @@
 """Builds the context block: the memories that a message needs, and no others."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import chain
 from typing import Any
 
-import numpy as np
-
-from langmem_tools.domain.block import entry_line, frame
-from langmem_tools.domain.entry import Entry, shows_as_ended
+from langmem_tools.domain.entry import Address, Entry, shows_as_ended
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.messages import as_query, read_messages
 from langmem_tools.domain.validation import MAX_QUERY_CHARS, check_count, check_text, fold
 from langmem_tools.engine import past
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.arranging import followers_among
-from langmem_tools.engine.packing import as_block, one_for_each_fact, pack
-from langmem_tools.engine.retrieval import Search
+from langmem_tools.engine.packing import ContextPacker, one_for_each_fact
+from langmem_tools.engine.retrieval import Search, less_what_is_down
+from langmem_tools.language.words import terms
 from langmem_tools.models import ContextBlock, Weights
 from langmem_tools.ranking.candidates import Candidates
-from langmem_tools.ranking.recall.evidence import CLOSE, gather
+from langmem_tools.ranking.parts import tells_something
+from langmem_tools.ranking.recall import selection
 from langmem_tools.ranking.recall.message import Message, read_message
-from langmem_tools.ranking.recall.model import load_selector
+from langmem_tools.ranking.recall.outdated import answered_as_well
+from langmem_tools.ranking.recall.people import People
 from langmem_tools.ranking.search import Scored
 
-# The chance of being needed from which a memory is shown. It trades misses for noise.
-NEEDED = 0.06
-# A close match that is this near the best is shown whatever the model makes of it.
-_NEAR_BEST = 0.85
-# How far towards 1 a memory's similarity is lifted when it is surely needed.
-_LIFT = 0.7
 _RUNNERS_UP = 15
 _VERSIONS_SHOWN = 2
+
+
+@dataclass
+class _Needed:
+    """Matches, and among them those that the message plainly asks for."""
+
+    matches: list[Scored] = field(default_factory=list)
+    asked: set[Address] = field(default_factory=set)
+    runners_up: list[Scored] = field(default_factory=list)
 
 
 def context(
@@ -50,70 +52,89 @@ def context(
 ) -> ContextBlock:
     check_text("query", query, MAX_QUERY_CHARS)
     max_tokens = check_count("max_tokens", max_tokens, 1)
+    actor = less_what_is_down(actor)
     search = Search.checked(actor, filter, limit, min_similarity, min_confidence, weights)
     said = [] if history is None else [turn.content for turn in read_messages(history)]
-    now, count = search.now, actor.services.count_tokens
+    now = search.now
     message = read_message(query, [as_query(text) for text in said], actor.services.embedder, now)
     in_view = set() if history is None else {query, *said}
-    matches = search.arranged(message.alone, _needed(search, message, in_view), keep_ended=False)
-    entries = [match.entry for match in matches]
-    passing = [match.entry for match in matches if search.passes(match)]
-    # What may outdate a memory comes with it, though its own score is a little lower.
-    shown = {entry.address for entry in chain(passing, *followers_among(passing, entries).values())}
-    entries = [entry for entry in entries if entry.address in shown]
+    found = [_without_turns(some, in_view) for some in search.candidates(message.widened)]
+
+    needed = _needed(search, message, found)
+    own_text = [e for e in search.own_text(message.alone, found) if _is_worth_a_line(e, message)]
+    asked = needed.asked | {entry.address for entry in own_text}
+    matches = search.reranked(query, needed.matches, needed.runners_up)
+    doubted = _wrongly_ended(search, message, matches, asked)
+    arranged = search.arranged(message.alone, matches, own_text, doubted)
+    if not message.alone.looks_back:
+        arranged = [s for s in arranged if s.entry.address in doubted or not s.entry.has_ended(now)]
+
+    entries = _passing(search, arranged)
     # What the assistant said may be wrong, so it never comes before what the user said.
     entries = one_for_each_fact(sorted(entries, key=_is_assistants))
     if message.alone.about_past:
         entries = _with_versions(actor, entries, now)
-    lines = {id(entry): entry_line(entry.record_at(now), now) for entry in entries}
-
-    def render(some: Sequence[Entry]) -> str:
-        return frame([lines[id(entry)] for entry in some])
-
-    def fits(some: Sequence[Entry]) -> bool:
-        return len(some) <= limit and count(render(some)) <= max_tokens
-
-    return as_block(pack(entries, fits, now), render, count, now)
+    return ContextPacker(actor.services, message, limit, max_tokens).block(entries, asked, doubted)
 
 
-def _needed(search: Search, message: Message, in_view: set[str]) -> list[Scored]:
-    """Facts are chosen by the model, where it applies. All else must pass search's threshold."""
-    found = search.candidates(message.widened)
-    found = [_without_turns(some, in_view) for some in found]
+def _needed(search: Search, message: Message, found: Sequence[Candidates]) -> _Needed:
+    """Memories are chosen by `selection` where it applies, and else by search's threshold."""
+    needed, people = _Needed(), People(message, search.actor.identity.user, search.actor.about)
     if search.min_similarity is not None or not message.suits_model:
-        return search.reranked(message.text, search.ranked(message.in_thread, found))
-    facts = [some.where(~some.column("is_turn")) for some in found]
-    needed, runners_up = _selected(search, message, [some for some in facts if some.mask.any()])
-    if any((some.mask & some.column("is_turn")).any() for some in found):
-        needed += [s for s in search.ranked(message.in_thread, found) if s.entry.turn]
-    return search.reranked(message.text, needed, runners_up)
+        needed.matches = search.ranked(message.in_thread, found)
+        needed.asked = {scored.entry.address for scored in needed.matches[:1]}
+    else:
+        facts = [some.where(~some.column("is_turn")) for some in found]
+        chosen = selection.choose(message, facts, search.wanted)
+        _take(needed, search, people.less_others(chosen))
+        if any((some.mask & some.column("is_turn")).any() for some in found):
+            # A turn may be found by those around it, or be needed as a fact would.
+            needed.matches += [s for s in search.ranked(message.in_thread, found) if s.entry.turn]
+            _take(needed, search, selection.choose_turns(message, list(map(_statements, found))))
+    _take(needed, search, people.constraints(found))
+    best = sorted(needed.matches, key=lambda scored: scored.confidence)
+    distinct = {s.entry.address: s for s in best if _is_worth_a_line(s.entry, message)}
+    needed.matches = list(distinct.values())[::-1]
+    return needed
 
 
-def _selected(
-    search: Search, message: Message, facts: Sequence[Candidates]
-) -> tuple[list[Scored], list[Scored]]:
-    """The facts that the message needs, and the likeliest of the others."""
-    if not facts:
-        return [], []
-    pool = gather(message, facts, search.wanted)
-    chances = load_selector(with_needs=message.needs is not None)(pool.evidence)
-    # A memory that brings its possible successors along must be worth their lines too.
-    doubts = Counter(id for entry in pool.entries for id in entry.links.may_outdate)
-    lines = np.array([1 + doubts[entry.record.id] for entry in pool.entries])
-    is_close = pool.match >= max(CLOSE, _NEAR_BEST * pool.match.max())
-    is_needed = (chances >= NEEDED * lines) | is_close
+def _take(needed: _Needed, search: Search, choices: Iterable[selection.Choice]) -> None:
     spare = _RUNNERS_UP if search.actor.services.reranker else 0
-    needed: list[Scored] = []
-    runners_up: list[Scored] = []
-    for at in (-chances).argsort().tolist():
-        if is_needed[at] or len(runners_up) < spare:
-            entry, match = pool.entries[at], float(pool.match[at])
-            if not search.min_confidence or search.passes(search.score(entry, match)):
-                scored = search.score(
-                    entry, match + (1 - match) * _LIFT * float(chances[at]) ** 0.5
-                )
-                (needed if is_needed[at] else runners_up).append(scored)
-    return needed, runners_up
+    for choice in choices:
+        if not choice.is_needed and len(needed.runners_up) >= spare:
+            continue
+        if not search.min_confidence or search.passes(search.score(choice.entry, choice.match)):
+            scored = search.score(choice.entry, choice.similarity)
+            (needed.matches if choice.is_needed else needed.runners_up).append(scored)
+            if choice.is_asked:
+                needed.asked.add(choice.entry.address)
+
+
+def _wrongly_ended(
+    search: Search, message: Message, matches: Sequence[Scored], asked: set[Address]
+) -> set[Address]:
+    """Those that a guess has ended, and that the message would go unanswered without."""
+    entries = [scored.entry for scored in matches]
+    guessed = [
+        entry for entry in entries if entry.is_ended_by_guess and entry.has_ended(search.now)
+    ]
+    if not guessed or message.alone.about_past:
+        return set()
+    successors = search.arranger.successors_of(guessed)
+    return {
+        entry.address
+        for entry in guessed
+        if entry.address in asked or not successors[entry.address]
+        if not answered_as_well(message, entry, successors[entry.address])
+    }
+
+
+def _passing(search: Search, arranged: Sequence[Scored]) -> list[Entry]:
+    """What may outdate a memory comes with it, though its own score is too low."""
+    entries = [scored.entry for scored in arranged]
+    passing = [scored.entry for scored in arranged if search.passes(scored)]
+    shown = {entry.address for entry in chain(passing, *followers_among(passing, entries).values())}
+    return [entry for entry in entries if entry.address in shown]
 
 
 def _without_turns(candidates: Candidates, texts: set[str]) -> Candidates:
@@ -122,6 +143,20 @@ def _without_turns(candidates: Candidates, texts: set[str]) -> Candidates:
         return candidates
     entries = [candidates.entries[slot] for text in texts for slot in candidates.with_text(text)]
     return candidates.without(entry.record.id for entry in entries if entry.turn)
+
+
+def _statements(candidates: Candidates) -> Candidates:
+    """The recorded turns in which a person asks nothing."""
+    mask = candidates.column("is_turn") & ~candidates.asks
+    mask[candidates.about(list(terms("assistant")))] = False
+    return candidates.where(mask)
+
+
+def _is_worth_a_line(entry: Entry, message: Message) -> bool:
+    """An old question or a "Noted." is not, unless the message asks what was said."""
+    if entry.turn is None or message.alone.asks_what_was_said:
+        return True
+    return tells_something(entry.record.content)
 
 
 def _is_assistants(entry: Entry) -> bool:

@@ -1,5 +1,6 @@
 """Reads memories: by relevance, or newest first."""
 
+import logging
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,13 +18,15 @@ from langmem_tools.domain.validation import (
 )
 from langmem_tools.engine import past
 from langmem_tools.engine.actor import Actor
-from langmem_tools.engine.arranging import Arranger, cut
-from langmem_tools.errors import InvalidInputError, NotFoundError
-from langmem_tools.language.names import Name
+from langmem_tools.engine.arranging import Arranger
+from langmem_tools.errors import InvalidInputError, NotFoundError, StoreError
+from langmem_tools.language.names import Mentions, Name
 from langmem_tools.models import MemoryRecord, Weights
 from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import Query, parse_query
 from langmem_tools.ranking.search import Scored, rank, score
+
+logger = logging.getLogger("langmem_tools")
 
 # A store that shortlists is asked for this many memories that may name a subject.
 _MAX_NAMING = 300
@@ -103,15 +106,34 @@ class Search:
             for at, place in zip(order, places, strict=False)
         ]
 
+    @property
+    def arranger(self) -> Arranger:
+        owners = self.actor.owners(self.filter)
+        return Arranger(self.actor.store, owners, self.filter, self.weights, self.now)
+
+    def own_text(self, query: Query, candidates: Sequence[Candidates]) -> list[Entry]:
+        """The memories whose text the query is. With a reranker, its order stands even so."""
+        if self.actor.services.reranker:
+            return []
+        same = [some.entries[slot] for some in candidates for slot in some.with_text(query.text)]
+        # Two paths or flags can differ in their case alone.
+        exact = [entry for entry in same if entry.record.content == query.text.strip()]
+        live = [entry for entry in exact or same if not entry.has_ended(self.now)]
+        return [entry for entry in live if entry.turn is None] or live
+
     def arranged(
-        self, query: Query, matches: Sequence[Scored], *, keep_ended: bool
+        self,
+        query: Query,
+        matches: Sequence[Scored],
+        own_text: Sequence[Entry],
+        doubted: Collection[Address] = (),
     ) -> list[Scored]:
         """The matches with those that time brings along or takes away, best first."""
+        matches = [*(self.score(entry, 1) for entry in own_text), *matches]
         if self.filter.valid_by:
             matches = [_under_own_id(scored) for scored in matches]
-        owners = self.actor.owners(self.filter)
-        arranger = Arranger(self.actor.store, owners, self.filter, self.weights, self.now)
-        return arranger.arrange(query, matches, keep_ended=keep_ended)
+        first = [scored.entry for scored in matches[: len(own_text)]]
+        return self.arranger.arrange(query, matches, first, doubted)
 
     def passes(self, scored: Scored) -> bool:
         is_confident = scored.confidence >= self.min_confidence
@@ -137,12 +159,29 @@ def search(
     check_text("query", query, MAX_QUERY_CHARS)
     search = Search.checked(actor, filter, limit, min_similarity, min_confidence, weights)
     parsed = parse_query(query, actor.services.embedder, search.now)
-    matches = search.reranked(query, search.ranked(parsed, search.candidates(parsed)))
+    found = search.candidates(parsed)
+    matches = search.reranked(query, search.ranked(parsed, found))
     if not parsed.coming:
         # Only an ended match can make room for one further down.
         matches = matches[: limit + sum(one.entry.has_ended(search.now) for one in matches)]
-    arranged = search.arranged(parsed, matches, keep_ended=True)
-    return cut([scored for scored in arranged if search.passes(scored)], limit)
+    arranged = search.arranged(parsed, matches, search.own_text(parsed, found))
+    return [scored for scored in arranged if search.passes(scored)][:limit]
+
+
+def less_what_is_down(actor: Actor) -> Actor:
+    """The actor, skipping each scope that is kept in another store which does not answer.
+
+    For a prompt, most of the memories are better than none.
+    """
+    elsewhere = actor.services.settings.scope_stores or {}
+    for scope, owner in actor.identity.owners.items():
+        if scope in elsewhere and scope not in actor.skipped_scopes:
+            try:
+                actor.store.count([owner], Filter())
+            except StoreError as error:
+                logger.warning("A prompt goes without the scope %r: %s", scope, error)
+                actor = replace(actor, skipped_scopes=actor.skipped_scopes | {scope})
+    return actor
 
 
 def only_about(actor: Actor, filter: Filter, subject: str) -> Filter:
@@ -155,7 +194,11 @@ def only_about(actor: Actor, filter: Filter, subject: str) -> Filter:
         for some in store.candidates(owners, query, Filter(), _MAX_NAMING)
         for slot in {slot for term in name.terms for slot in some.holding(term).tolist()}
     )
-    naming = [entry for entry in sharing_a_word if name.is_in(searchable_text(entry.record))]
+    naming = [
+        entry
+        for entry in sharing_a_word
+        if Mentions(searchable_text(entry.record)).have_whole(name)
+    ]
     return replace(filter, ids=frozenset(entry.record.id for entry in (*labelled, *naming)))
 
 

@@ -33,6 +33,9 @@ INTENDS = any_of(r"""
     (?:has|have|got|is|are|about|supposed|meant|like)_to must should might rescheduled postponed
     (?:booked|scheduled|planned|promised|reserved|invited|registered|signed_up)_(?:.*_)?(?:for|to)
 """)
+UNDERTAKEN = any_of("promised agreed committed owed")
+# "Timesheets are due on Friday".
+RULE = re.compile(r"^(?:all )?(?!the |my |our )(?:\w+ )?\w+s (?:are|must|should|have to)\b")
 UNDER_WAY = re.compile(
     r"(?:^|\b(?:is|are|am|be|\w+'[ms]|\w+'re) (?:not |also |now )?)(?!\w*thing|morning)\w{2,}ing\b"
 )
@@ -54,7 +57,7 @@ OCCASION = any_of(r"""
     check-?up scan jab dentist doctor vet haircut inspection viewing ceremony reunion marathon race
     tournament recital audit post-?mortem visit honeymoon cruise tour summit barbecue tickets?
     train_to booked flies leaves_for arrives? visiting flying travell?ing attending staying
-    coming hosting
+    coming hosting (?:car|van|bike|boiler|memorial)_service mot
     going_(?:to|on|away|out|\w+ing) away on_leave out_of_(?:the_)?office (?:will|'ll)_be_(?:in|at)
 """)
 # The same, if something shows that it is no fixture: "a meeting", "the meeting tomorrow".
@@ -66,6 +69,18 @@ ERRAND = any_of(r"""
     (?:has|have|got|needs?|promised)_to must remind(?:er)? deadline (?<!wife_is_)(?<!she_is_)due
     (?:see|meet|call|ring|email|send|finish|ship|fix|speak|present|watch|cook|babysit|play|help)(?:t?p?ing)?
     come submit(?:ting)? giving_an? taking_\w+_(?:\w+_)?to (?:pick|drop)\w*_(?:\w+_)?(?:up|off)
+""")
+
+# "X is on Thursday" names one time, unless X comes round again.
+COMES_ROUND = any_of(r"""
+    day night stand-?up sync retro collection bins? rent payday christmas easter halloween
+    thanksgiving diwali eid new_year
+""")
+# These say how someone is, which no date beside them ends.
+STATE = any_of(r"""
+    allergic intolerant diabetic asthmatic epileptic co?eliac vegan vegetarian diagnosed suffers
+    (?:has|have|with)_(?:\w+_){0,3}(?:allergy|diabetes|asthma|epilepsy|cancer|disease|condition)(?!_\w+(?:ment|test|review|clinic|up)\b)
+    lives?_(?:in|at|with) works?_(?:as|for) owns?_an? speaks?_(?!at|to|on|in|with)\w+
 """)
 
 BEGINS = any_of(r"start(?:s|ing)? begin(?:s|ning)? kicks_off")

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from langmem_tools.domain.obligations import is_owed
 from langmem_tools.language import cues
-from langmem_tools.language.date_patterns import COUNT, length
+from langmem_tools.language.date_patterns import COUNT, WEEKDAYS, length
 from langmem_tools.language.dates import Mention, find_mentions, lowered
 from langmem_tools.language.patterns import any_of
 from langmem_tools.language.periods import DAY_LONG, Period, days, midnight
@@ -32,6 +33,7 @@ _PERSONAL = any_of(r"(?:has|needs|promised)_to will remind must(?!_be)")
 _CLAUSE_BREAK = re.compile(
     r"(?<!\bdr)(?<!\bmr)(?<!\bms)(?<!\bst)(?<!\bmrs)(?<![ap]\.m)[.!?;] | [-–—] (?=\D)"
     r"|,? (?=(?:but|because|so|although|though|while|who|whose|which|where)\b)|, (?=with )"
+    r"|, (?=(?:to be |as )?(?:confirmed|checked|reviewed|tested|pending|awaiting|next|see))"
     r"|(?:,? and|,) (?=(?:i|we|s?he|they|it|user|is|are|has|have|will"
     r"|\w+[^s'\W]s (?:an?|the|in|at|as|to)|likes|loves|hates|prefers|uses)\b)"
 )
@@ -44,13 +46,15 @@ _CLOCK = re.compile(
     r"(?:(?P<mark>[:.])(?P<minute>[0-5]\d))?(?!\w*(?:st|nd|rd|th)\b|\d)"
     r"(?: ?(?P<half>[ap])\.?m\b\.?)?(?P<utc> ?(?:utc|gmt)\b(?![+-]))?"
 )
+_BY = re.compile(r"\b(?:by|before)\b")
+_WEEKDAY = re.compile("|".join(WEEKDAYS))
 _TIME_OF_DAY = re.compile(rf"\b(?:{'|'.join(_HOURS)})\b")
 
 
 class Due(NamedTuple):
     # When it starts, or the time by which it must be done.
     at: datetime
-    # When it has surely passed. None if it goes on from then, or still matters afterwards.
+    # When that time has surely passed. None if what the text says goes on from then.
     over: datetime | None
 
 
@@ -61,6 +65,7 @@ class _Statement(NamedTuple):
     clause: str
     # Whether the clause has the form "X is tomorrow".
     equates: bool
+    is_owed: bool
 
     def has(self, *signs: re.Pattern[str]) -> bool:
         return any(sign.search(self.clause) for sign in signs)
@@ -68,6 +73,23 @@ class _Statement(NamedTuple):
     @property
     def changes(self) -> bool:
         return self.has(cues.LASTS, cues.BEGINS)
+
+    @property
+    def is_owed_then(self) -> bool:
+        is_past = cues.PAST.search(cues.UNDERTAKEN.sub("", self.clause))
+        return self.is_owed and self.names_one_time and not is_past and not self.has(cues.RULE)
+
+    @property
+    def names_one_time(self) -> bool:
+        """Unlike "on the 1st" and "within 30 days"."""
+        return self.mention.kind in ("date", "month", "relative") or self.has(_WEEKDAY)
+
+    @property
+    def names_its_day(self) -> bool:
+        """Whether it has the form "X is on Thursday", of something that does not come round."""
+        is_a_day = self.mention.kind in ("date", "cyclic") and self.mention.lead in ("on", "")
+        is_a_day &= self.mention.period.end - self.mention.period.start < 2 * DAY_LONG
+        return self.equates and is_a_day and not self.has(cues.FIXTURE, cues.COMES_ROUND)
 
     @property
     def happens_once(self) -> bool:
@@ -95,8 +117,9 @@ def find_due(text: str, said_at: datetime, *, planned: bool) -> Due | None:
     if cues.CADENCE.search(text) and not (planned and mentions[0].kind in ("date", "relative")):
         return None
     dues: list[Due] = []
-    lasts = False
-    for clause, statements in _clauses(text, mentions):
+    lasts = bool(cues.STATE.search(text))
+    owed = is_owed(text, "commitment" if planned and _BY.search(text) else "fact")
+    for clause, statements in _clauses(text, mentions, owed):
         found = [_due(s, said_at, planned) for s in statements if _is_coming(s, said_at, planned)]
         dues += found
         # "Is allergic to nuts and sees the doctor tomorrow" is half a lasting fact.
@@ -111,7 +134,9 @@ def find_due(text: str, said_at: datetime, *, planned: bool) -> Due | None:
     return Due(dues[0].at, _after_stay(text, mentions[0].period, max(ends)))
 
 
-def _clauses(text: str, mentions: list[Mention]) -> Iterator[tuple[str, list[_Statement]]]:
+def _clauses(
+    text: str, mentions: list[Mention], owed: bool
+) -> Iterator[tuple[str, list[_Statement]]]:
     breaks = [
         found.span()
         for found in _CLAUSE_BREAK.finditer(text)
@@ -123,7 +148,10 @@ def _clauses(text: str, mentions: list[Mention]) -> Iterator[tuple[str, list[_St
         if len(within) > 1 and within[0].lead == "from":  # "Moved from Friday to Monday".
             within = [within[1]._replace(lead="to")]
         clause, copulas = text[start:end], (" is ", " are ", "'s ")
-        yield clause, [_Statement(m, clause, text.endswith(copulas, 0, m.start)) for m in within]
+        yield (
+            clause,
+            [_Statement(m, clause, text.endswith(copulas, 0, m.start), owed) for m in within],
+        )
 
 
 def _is_coming(statement: _Statement, now: datetime, planned: bool) -> bool:
@@ -136,6 +164,8 @@ def _is_coming(statement: _Statement, now: datetime, planned: bool) -> bool:
     if kind == "relative" and start > now:
         # "Owns The Day After Tomorrow" has none of these.
         return planned or foretells or lead == "from" or statement.happens_once
+    if statement.is_owed_then:
+        return not mention.reread or start - now <= _FURTHEST_GUESS or intends
     verbs = cues.ADJECTIVE.sub("", statement.clause)
     if not intends and lead not in ("for", "to") and cues.PAST.search(verbs):
         return False
@@ -145,7 +175,7 @@ def _is_coming(statement: _Statement, now: datetime, planned: bool) -> bool:
             return False
         if mention.reread and start - now > _FURTHEST_GUESS and not foretells:
             return False
-    if planned or statement.happens_once:
+    if planned or statement.happens_once or statement.names_its_day:
         return True
     if kind in ("cyclic", "offset"):
         # "Tokens expire in 24 hours" is a rule.
@@ -163,6 +193,9 @@ def _due(statement: _Statement, now: datetime, planned: bool) -> Due:
     # What fills the time up to some day is due on that day.
     if start <= midnight(now) or (mention.lead == "until" and mention.kind == "month"):
         start, is_vague = over - DAY_LONG, False
+    # What is owed "in October" is not late on the 2nd. "Next Friday" is one day, of two.
+    elif statement.is_owed and mention.lead != "before" and not _WEEKDAY.search(statement.clause):
+        start = max(start, over - DAY_LONG) if not mention.part.startswith("end") else start
     at = _at_time_of_day(start, statement.clause) if start == midnight(start) else start
     over = max(over, days(at).end)
     if statement.has(cues.LASTS):

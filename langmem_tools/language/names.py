@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from langmem_tools.language.words import Word, is_unspaced, terms, words
@@ -19,10 +20,12 @@ _VERB_LIST = """live work drive use run own take go play like love hate prefer w
 # Verbs that say what kind of fact a statement is, and nothing of whom or what it is about.
 PLAIN_VERBS = frozenset(terms(_VERB_LIST))
 # Words that open a sentence, and are no one's name.
-_OPENERS = PLAIN_VERBS | terms("now always never still today yesterday finally often first")
+_OPENERS = PLAIN_VERBS | terms("""now always never still today yesterday finally often first hi
+    hello dear thanks ask tell email ring phone send book find invite meet met remind promise paid
+    owe draft check plan""")
 _PREDICATE = re.compile(
     r"['’]s\b|:| (?:now |just |also |only |still |\w+ly )?"
-    r"(?:\w+(?:ed|[^s\W]s)|had|can\S*|must|will|\w+n['’]t|left|got|bought|sold|took|quit)\b"
+    r"(?:\w+(?:ed|[^s\W]s)|is|are|had|can\S*|must|will|\w+n['’]t|left|got|bought|sold|took|quit)\b"
 )
 _COPULA = re.compile(r"['’]s\b| (?:is|has|was|cannot|can['’]t|must)\b")
 _MAX_OPENING_CHARACTERS = 80
@@ -60,18 +63,43 @@ class Name(NamedTuple):
         has_other_title = bool(self.title and other.title and self.title != other.title)
         return bool(mine & theirs) and (differ or has_other_title)
 
-    def is_in(self, text: str) -> bool:
-        """Whether a text has the whole name, and not merely as parts of namesakes'."""
-        if not self.parts or not self.terms <= terms(text):
-            return False
-        sharing = [name for name in names_in(text) if name.terms & self.terms]
-        return not sharing or not all(map(self.is_namesake_of, sharing))
 
-    def comes_up_in(self, text: str) -> bool:
-        """Whether a text has this name, or a part of it, such as the first name alone."""
-        return self.is_in(text) or any(
-            name.terms & self.terms and not self.is_namesake_of(name) for name in names_in(text)
-        )
+class Mentions:
+    """The people and things that a text names."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    @cached_property
+    def names(self) -> set[Name]:
+        return set(names_in(self._text))
+
+    @cached_property
+    def _terms(self) -> set[str]:
+        return terms(self._text)
+
+    def have_whole(self, name: Name) -> bool:
+        """Whether the text has all of a name, and not merely as parts of namesakes'."""
+        if not name.parts or not name.terms <= self._terms:
+            return False
+        sharing = self._sharing_a_word(name)
+        return not sharing or not all(map(name.is_namesake_of, sharing))
+
+    def include(self, name: Name) -> bool:
+        """Whether the text has a name or a part of it, such as the first name alone."""
+        if name.terms.isdisjoint(self._terms):
+            return False
+        sharing = self._sharing_a_word(name)
+        # People type names in small letters too.
+        is_loose = not sharing and self._text.islower() and name.parts[0] in self._terms
+        return is_loose or self.have_whole(name) or not all(map(name.is_namesake_of, sharing))
+
+    def have_only_a_namesake_of(self, name: Name) -> bool:
+        sharing = self._sharing_a_word(name)
+        return bool(sharing) and all(map(name.is_namesake_of, sharing))
+
+    def _sharing_a_word(self, name: Name) -> list[Name]:
+        return [other for other in self.names if not other.terms.isdisjoint(name.parts)]
 
 
 def names_in(text: str) -> list[Name]:
@@ -89,7 +117,7 @@ def opening_name(text: str) -> Name | None:
     end = last.start + len(re.sub(r"['’]s$", "", last.text))
     # "Adopted cats" and "Recently moved", but not "Ahmed is" and "Kimberly has".
     is_verb_or_adverb = re.fullmatch(r"\w{3,}ed|\w{4,}ly", first) and not _COPULA.match(text, end)
-    if is_verb_or_adverb or not _OPENERS.isdisjoint(run[0].terms):
+    if is_verb_or_adverb:
         return None
     return Name._of_words(run) if _PREDICATE.match(text, end) else None
 
@@ -100,7 +128,9 @@ def _capitalised_runs(text: str) -> Iterator[list[Word]]:
         if run and not _continues(run[-1], word, text):
             yield run
             run = []
-        if word.terms and (word.text[0].isupper() or (run and _is_number_of(run[-1], word))):
+        # The verb that opens "Email Sam" has a capital too.
+        is_capitalised = word.text[0].isupper() and not (word.terms and word.terms[0] in _OPENERS)
+        if word.terms and (is_capitalised or (run and _is_number_of(run[-1], word))):
             run.append(word)
         elif run:
             yield run

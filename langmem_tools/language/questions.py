@@ -71,6 +71,12 @@ _AGENDA_THEN = multiline(rf"""
 """)
 _LOOKS_BACK = re.compile(r"\b(?:did|was|were)\b(?! \w+ (?:(?:say|tell you) (?:i|we)\b|supposed))")
 _OWN_DAYS = re.compile(r"\b(?:my|our) (day|week) (?:look|shap)")
+_OWED = multiline(r"""
+    \b(?:overdue|past due|(?:what|who|anything)(?:\S* ){1,4}(?:outstanding|unpaid|still open)
+    |(?:what|who|anything)(?:\S* ){1,4}(?:i|we) (?:still )?(?:owe|promised?)(?: any\w+| people)?\W*$
+    |(?:am i|are we) (?:running )?(?:late|behind)|(?:missed?|slipped) (?:any )?deadlines?
+    |(?:my|our|any) (?:open|outstanding|unpaid) \w+|(?:my|our) to-?dos?)
+""")
 _SOON = re.compile(r"\b(?:soon|shortly|imminent|urgent)\b")
 
 
@@ -86,6 +92,11 @@ def asks_about_past(text: str) -> bool:
         elif _PAST_QUESTION.search(sentence) and not _REMINDER.search(sentence):
             return True
     return False
+
+
+def asks_what_is_owed(text: str) -> bool:
+    """Whether a message asks for all that is late or still to do."""
+    return bool(_OWED.search(lowered(text[-_CLOSING_CHARACTERS:])))
 
 
 def asks_what_is_coming(text: str, now: datetime) -> Period | None:

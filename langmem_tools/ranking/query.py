@@ -12,20 +12,22 @@ import numpy as np
 
 from langmem_tools.embedding import Calibration, Embedder, Encoded, unit
 from langmem_tools.embedding.windows import sentences, windows
-from langmem_tools.language.dates import NamedPeriod, Period, find_period
+from langmem_tools.language.dates import TIME_TERMS, NamedPeriod, Period, find_period
+from langmem_tools.language.names import PLAIN_VERBS
 from langmem_tools.language.periods import LATEST
-from langmem_tools.language.questions import asks_about_past, asks_what_is_coming
+from langmem_tools.language.questions import asks_about_past, asks_what_is_coming, asks_what_is_owed
 from langmem_tools.language.words import Word, terms, words
 from langmem_tools.ranking.indexes import Floats
+from langmem_tools.ranking.parts import Kind, likeliest, parts_of
 
 _SHORT_QUERY_CHARACTERS = 240
 _MAX_QUESTIONS = 3
-_MAX_BACKGROUND_WINDOWS = 8
+MAX_PARTS = 20
+_MAX_BACKGROUND_WINDOWS = 6
 _BACKGROUND_WEIGHT = 0.7
 _CLOSING_WORDS = 12
 _STOP_WORD_WEIGHT = 0.03
 
-_QUESTION = re.compile(r"[?？]\W*$|^(?:what|which|who|where|tell me|remind me)\b", re.I)
 _ASKS_WHEN = re.compile(r"\s*(?:when|how long|(?:what|which) (?:day|date|month|year))\b", re.I)
 _LOOKS_BACK = re.compile(
     r"\b(?:did|was|were|had|said|told|from|since|earlier|last|past|\d{4}|\w\w+[^e]ed"
@@ -37,6 +39,8 @@ _RECORD = terms("""say said tell told talk speak spoke chat discuss discussion m
     save store record note write wrote remember memory memories conversation message""")
 _RECOUNTING = _RECORD | terms("""happen decide work learn bring back show list give get find pull
     recall remind recap summarise summarize summary everything thing stuff s""")
+_DIARY = terms("""due deadline plan schedule calendar agenda coming upcoming got free busy soon day
+    end rest morning afternoon evening done""")
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Passage:
     words: Sequence[Word]
     encoded: Encoded
     weight: float = 1.0
+    text: str = ""
 
     @cached_property
     def terms(self) -> list[str]:
@@ -102,6 +107,9 @@ class Query:
     about_past: bool = False
     # "What's on next week?": the time for which it asks what is planned.
     coming: Period | None = None
+    # "What is overdue?"
+    asks_what_is_owed: bool = False
+    text: str = ""
 
     @classmethod
     def near(cls, vectors: Floats, calibration: Calibration) -> "Query":
@@ -111,6 +119,19 @@ class Query:
     @cached_property
     def terms(self) -> list[str]:
         return list(dict.fromkeys(term for passage in self.passages for term in passage.terms))
+
+    @cached_property
+    def subject_terms(self) -> set[str]:
+        """Its terms, less those with which any question about the diary may be put."""
+        return set(self.terms) - TIME_TERMS - _DIARY - _RECOUNTING - PLAIN_VERBS
+
+    @property
+    def looks_back(self) -> bool:
+        return self.about_past or self.period is not None
+
+    @property
+    def asks_what_was_said(self) -> bool:
+        return self.period is not None or not _RECORD.isdisjoint(self.passages[0].terms)
 
     def directions(self, rarity: Mapping[str, float]) -> Floats:
         """For each passage, the vector whose product with a stored one is their cosine."""
@@ -122,7 +143,7 @@ def parse_query(text: str, embedder: Embedder, now: datetime) -> Query:
     weighted = _passages(text)
     encoded = embedder.encode(list(weighted), query=True)
     passages = [
-        Passage(words(part), vectors, weight)
+        Passage(words(part), vectors, weight, part)
         for (part, weight), vectors in zip(weighted.items(), encoded, strict=True)
     ]
     question = next(iter(weighted))
@@ -140,6 +161,8 @@ def parse_query(text: str, embedder: Embedder, now: datetime) -> Query:
         asks_when=bool(_ASKS_WHEN.match(question)),
         about_past=asks_about_past(text),
         coming=coming,
+        asks_what_is_owed=asks_what_is_owed(text),
+        text=text,
     )
 
 
@@ -156,14 +179,16 @@ def _passages(text: str) -> dict[str, float]:
     """The parts to search by, with their weights. The likeliest to be the question is first."""
     if len(text) <= _SHORT_QUERY_CHARACTERS:
         return {text: 1.0}
-    parts = sentences(text) or [""]
-    questions = [part for part in parts if _QUESTION.search(part)][-_MAX_QUESTIONS:]
+    parts, last = parts_of(text), (sentences(text) or [""])[-1]
+    questions = [part.text for part in parts if part.kind == Kind.QUESTION][-_MAX_QUESTIONS:]
+    chosen = likeliest(parts, MAX_PARTS)
+    requests = [part.text for part in chosen if part.kind == Kind.REQUEST][:1]
     # The closing words stand in for the last sentence of a prompt that has no punctuation.
-    closing = " ".join(parts[-1].split()[-_CLOSING_WORDS:])
-    focus = dict.fromkeys([*reversed(questions), parts[-1], closing], 1.0)
-    body = windows("\n".join(dict.fromkeys(parts)))
+    closing = " ".join(last.split()[-_CLOSING_WORDS:])
+    focus = dict.fromkeys([*reversed(questions), *requests, last, closing], 1.0)
+    body = windows("\n".join(part.text for part in parts if part not in chosen))
     if len(body) > _MAX_BACKGROUND_WINDOWS:
         half = _MAX_BACKGROUND_WINDOWS // 2
         body = body[:half] + body[-half:]
-    background = [parts[0], *parts[-3:], *body]
+    background = filter(None, [*(part.text for part in chosen), *body])
     return focus | {part: _BACKGROUND_WEIGHT for part in background if part not in focus}

@@ -98,12 +98,17 @@ def relevant(
     """
     size = sum(some.size for some in candidates)
     best = max(float(match.max()) for match in own)
-    rise = float(np.interp(math.log(size), _LOG_SIZES, _RISES))
+    rise = rise_by_chance(size)
     if sum(np.count_nonzero(match > best - _NEAR) for match in own) < _CROWD:
         rise = min(rise, 0)
     needed = threshold.best + rise
     floor = max(threshold.rest, threshold.share_of_best * best) if best >= needed else math.inf
     return [np.maximum(*matches) >= floor for matches in zip(own, similar, strict=True)]
+
+
+def rise_by_chance(size: int) -> float:
+    """How much closer the best match comes by chance in a store of this size than in one of 40."""
+    return float(np.interp(math.log(size), _LOG_SIZES, _RISES))
 
 
 def highest(values: NDArray[np.floating], count: int) -> Slots:

@@ -107,7 +107,7 @@ def _own_match(
         meaning = some.cosines(direction) + calibration.allowance
         shared_words = vocabulary.coverage(passage.terms, some)
         shared_words /= 1 + some.lengths / LONG_TEXT_TERMS
-        match = _spread((1 - share) * meaning + share * shared_words)
+        match = spread((1 - share) * meaning + share * shared_words)
         matches.append(match * some.mask * passage.weight)
     return matches
 
@@ -133,11 +133,11 @@ def period_told(query: Query) -> Period | None:
     )
 
 
-def _spread(match: Floats) -> Floats:
+def spread(match: Floats) -> Floats:
     """From -1..1 to 0..1, keeping the order. Good matches start at 0.4, which becomes 0.6."""
     rising = np.minimum(0.02 + 1.45 * match, 0.6 + (match - 0.4) * (0.4 / 0.6))
-    spread: Floats = np.maximum(rising, 0.02 + 0.02 * np.maximum(match, -1))
-    return spread
+    spread_out: Floats = np.maximum(rising, 0.02 + 0.02 * np.maximum(match, -1))
+    return spread_out
 
 
 def _in_context(

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from langmem_tools.domain.entry import Entry
+from langmem_tools.domain.validation import fold
 
 Mask = NDArray[np.bool_]
 
-_FLAGS = ("alive", "pinned", "is_turn", "is_indexed", "is_revised")
+_FLAGS = ("alive", "pinned", "is_turn", "is_constraint", "is_indexed", "is_revised")
 _NUMBERS = ("created", "updated", "expires", "valid_from", "valid_until", "due", "uses")
 _COLUMNS = np.dtype(
     [*((name, np.bool_) for name in _FLAGS), *((name, np.float64) for name in _NUMBERS)], align=True
@@ -118,6 +119,7 @@ def _row_of(entry: Entry) -> tuple[object, ...]:
         True,
         record.pinned,
         entry.turn is not None,
+        fold(record.type) == "constraint",
         entry.is_indexed,
         entry.version > 0,
         record.created_at.timestamp(),

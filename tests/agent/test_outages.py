@@ -16,6 +16,7 @@ from langmem_tools.agent.time_limit import Breakers, Deadline
 from langmem_tools.langchain import MemoryMiddleware
 from langmem_tools.llamaindex import MemoryBlock
 from tests.chroma_server import ChromaServer
+from tests.servers import Redis
 
 TABS, CAT = "Prefers tabs over spaces", "Owns a cat called Miso"
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -83,6 +84,27 @@ async def test_a_server_that_is_down_fails_no_turn(tmp_path, provider):
     assert [await turn(memory, time_limit=0.5) for turn in (in_langchain, in_llamaindex)] == [
         "Noted."
     ] * 2
+
+
+def test_sessions_in_a_redis_that_is_down_take_no_other_memory_along(tmp_path, caplog):
+    with Redis() as server:
+        stores = {"session": server.url}
+        with MemoryEngine(tmp_path, user_id="ann", session_id="s", scope_stores=stores) as memory:
+            memory.save_many([TABS, CAT, {"content": "Answer briefly", "type": "instruction"}])
+            memory.save("Is editing the cat's tabs page", scope="session")
+            model = langchain_model(lambda prompt: "Noted.")
+            middleware = [MemoryMiddleware(memory, record=True)]
+            agent = create_agent(model, middleware=middleware, checkpointer=InMemorySaver())
+            agent.invoke({"messages": ["Tabs or spaces?"]}, THREAD)
+            server.stop()
+            agent.invoke({"messages": ["What is my cat called?"]}, THREAD)
+            assert all(text in str(model.prompts[-1]) for text in (TABS, CAT, "Answer briefly"))
+            assert "Redis cannot be reached" in caplog.text
+            assert CAT in memory.context("my cat").text and memory.profile().count == 1
+            strict = create_agent(model, middleware=[MemoryMiddleware(memory, on_error="raise")])
+            with pytest.raises(StoreError, match="Redis"):
+                strict.invoke({"messages": ["What is my cat called?"]})
+            server.start()
 
 
 def test_a_thread_keeps_its_memories_while_the_embedder_is_down_and_its_tools_say_so(

@@ -25,6 +25,8 @@ SECRETS = [
     f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}",
     f"-----BEGIN RSA PRIVATE KEY-----\n{RANDOM}\n-----END RSA PRIVATE KEY-----",
     "postgres://app:hunter@db.example.com/shop",
+    "postgres://postgres:postgres@db.shop.internal/app",
+    "postgres://postgres:Tr0ub4dor@localhost/app",
     "redis://:p@ss@cache.example.com",
     f"Authorization: Bearer {RANDOM}",
     f"AWS_SECRET_ACCESS_KEY={RANDOM}",
@@ -32,6 +34,8 @@ SECRETS = [
     "password: Tr0ub4dor&3",
 ]
 HARMLESS = [
+    "Use postgresql://postgres:postgres@localhost/app and amqp://guest:guest@localhost.",
+    "Use mysql://root:example@db:3306/x, mongodb://shop:shop@127.0.0.1 or redis://:dev@[::1]",
     "Use mysql://user:pass@host:port/db, amqp://me:your-password@mq or redis://:secret@cache",
     "Fixed in commit 3f786850e387550fdab836ed7e6dc881de23001b",
     "The request id is 123e4567-e89b-12d3-a456-426614174000",

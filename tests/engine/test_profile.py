@@ -1,7 +1,10 @@
 import pytest
+from langchain.agents import create_agent
+from langgraph.checkpoint.memory import InMemorySaver
 
-from langmem_tools import InvalidInputError, MemoryEngine
-from langmem_tools.langchain import MemoryToolkit
+from integrations.scripted import langchain_model
+from langmem_tools import InvalidInputError, MemoryEngine, memory_index
+from langmem_tools.langchain import MemoryMiddleware, MemoryToolkit
 from tests.support import contents
 
 BRIEF, NUTS = "Answer briefly", "Is allergic to peanuts"
@@ -54,11 +57,58 @@ def test_over_budget_relevance_decides_and_the_block_says_so(memory):
     assert block.tokens <= 150 and {BRIEF, NUTS} < set(contents(block.memories))
     assert "office" not in block.text
     assert f"({63 - block.count} more left out" in block.text
-    assert NUTS not in memory.profile(150).text
+    assert NUTS in memory.profile(150).text
     assert memory.profile(5).text == ""
 
     assert memory.save(f"{block.text}\nHas a dog").memory.content == "Has a dog"
     assert memory.save_conversation([("user", block.text)]) == []
+
+
+@pytest.mark.parametrize("vital", ["Has a severe peanut allergy", "Takes warfarin, so no aspirin"])
+def test_health_and_safety_are_left_out_last(memory, clock, vital):
+    memory.save(vital, type="constraint", created_at="2020-01-01")
+    for n in range(12):
+        memory.save(f"A weekend hotel in Bangkok zone {n} must cost under ${n}0", type="constraint")
+        memory.save(f"Put heading number {n} above each travel plan", type="instruction")
+    for budget in (50, 150, 300):
+        assert vital in memory.profile(budget, query="Plan a weekend in Bangkok").text
+
+
+@pytest.mark.parametrize("type", ["preference", "feedback", "fact", "decision"])
+def test_a_wish_about_answers_is_followed_whatever_type_the_model_chose(memory, type):
+    (save,) = MemoryToolkit(memory, tools=["save"]).get_tools()
+    for text in ("Always answer in Spanish", "Prefers green tea"):
+        save.invoke({"content": text, "type": type})
+    memory.bind(user_id="bob").save("Always answer in verse", type=type, scope="tenant")
+    block = memory.profile()
+    assert contents(block.memories) == ["Always answer in Spanish"]
+    assert "standing preferences" in block.text
+
+
+def test_a_threads_profile_keeps_to_one_budget_and_takes_new_instructions(memory):
+    subjects = ["tea", "trains", "tax", "tennis", "towels", "tulips", "tigers", "toast"]
+    rules = [f"On {subject}, follow house rule {n}" for subject in subjects for n in range(8)]
+    memory.save_many({"content": rule, "type": "instruction", "supersede": False} for rule in rules)
+    model = langchain_model(lambda prompt: "Noted.")
+    middleware = MemoryMiddleware(memory, min_confidence=0.99)
+    agent = create_agent(model, middleware=[middleware], checkpointer=InMemorySaver())
+
+    def say(text):
+        agent.invoke({"messages": [text]}, {"configurable": {"thread_id": "t"}})
+        return str(model.prompts[-1])
+
+    lines = [say(f"Tell me about {subject}").count("[instruction") for subject in subjects]
+    assert lines[0] > 5 and len(set(lines)) == 1
+    memory.save("Sign off with a haiku", type="instruction")
+    assert "haiku" in say("Tell me about tea")
+
+
+def test_the_index_leaves_out_what_has_ended_and_links_to_no_file(ann, clock):
+    ann.save("Lives in Leeds", topic="home")
+    ann.save("Was a student", valid_until="2020-06-30")
+    ann.save("Interview is tomorrow", type="event")
+    clock.advance(days=3)
+    assert memory_index(ann).splitlines()[3:] == ["- home — fact: Lives in Leeds"]
 
 
 def test_a_pin_in_doubt_comes_with_what_may_have_ended_it(ann, clock):

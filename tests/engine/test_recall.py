@@ -49,14 +49,32 @@ def test_the_users_statements_come_before_the_assistants(ann):
     assert recalled(ann, question, history=[("assistant", wrong)]) == [HOME]
 
 
-def test_a_doubted_memory_is_never_shown_alone(ann, clock):
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("I live in Manchester", "I moved to Edinburgh", "Find me a gym nearby"),
+        ("I live in Manchester", "I moved to Edinburgh", "Where do I live?"),
+        ("I work as a nurse", "I have become a teacher", "What is my job?"),
+        ("I drive a Fiat", "I bought a Volvo last week", "Which tyres does my car need?"),
+    ],
+)
+def test_recorded_turns_are_recalled_as_facts_are(ann, clock, old, new, message):
+    for said in (old, "Is there a good gym around here?", "Where do I work, again?", new):
+        ann.save_conversation([("user", said), ("assistant", "Noted.")], conversation_id=said)
+        clock.advance(days=9)
+    assert {new} <= set(recalled(ann, message)) <= {old, new}
+    assert "around here" in ann.context("What did I ask about a gym?").text
+
+
+def test_a_doubted_memory_comes_with_its_successor_or_with_a_label(ann, clock):
     old, new = "Lives in Manchester", "Moved to Edinburgh"
     ann.save(old)
     clock.advance(days=30)
     assert ann.save(new, supersede=False).linked
     shown = {frozenset(recalled(ann, old, max_tokens=budget)) for budget in range(10, 90, 5)}
-    assert shown == {frozenset(), frozenset([new]), frozenset([old, new])}
-    assert recalled(ann, old, limit=1) == [new]
+    assert shown == {frozenset(), frozenset([old]), frozenset([old, new])}
+    assert f'may be outdated] "{old}"' in ann.context(old, limit=1).text
+    assert "may be outdated" not in ann.context(old).text
     least = ann.search(old, touch=False)[0].confidence - 0.001
     assert set(recalled(ann, old, min_confidence=least)) == {old, new}
 

@@ -78,7 +78,7 @@ def test_as_of_crosses_ended_memories_and_replaced_versions(ann, clock):
     assert "Drives a Fiat" in ann.context("what car did I use to drive?").text
 
 
-def test_forgetting_a_fact_does_not_bring_back_the_one_it_ended(ann, clock, verdicts):
+def test_forgetting_a_fact_leaves_the_one_it_ended_in_doubt(ann, clock, verdicts):
     verdicts |= {(NEW, OLD): "outdates", ("Now in Oslo", NEW): "outdates"}
     old, _ = move(ann, clock)
     clock.advance(days=1)
@@ -86,7 +86,8 @@ def test_forgetting_a_fact_does_not_bring_back_the_one_it_ended(ann, clock, verd
     assert contents(ann.forget(NEW).deleted) == [NEW]
     assert ann.get(old.id).superseded_by == last.id
     ann.delete(last.id)
-    assert ann.get(old.id).valid_until and ann.context("where do I live?").count == 0
+    assert ann.get(old.id).valid_until
+    assert f'may be outdated] "{OLD}"' in ann.context("where do I live?").text
 
 
 @pytest.mark.parametrize("options", [{"pinned": True}, {"type": "constraint"}])
@@ -107,6 +108,16 @@ def test_an_unsure_pair_is_recalled_together_until_someone_decides(ann, clock, v
     assert ann.update(old.id, valid_until=clock.now).superseded_by == new.id
     ann.update(old.id, valid_until=None)
     assert new.content not in contents(ann.search(OLD))
+
+
+def test_a_link_brings_no_further_link_and_displaces_no_like_match(ann, clock, verdicts):
+    keys, hall, sister = "Got the keys", "Painted the hall", "Sister lives in Manchester"
+    verdicts |= {(keys, OLD): "may_outdate", (hall, keys): "may_outdate"}
+    for text in (OLD, keys, hall, sister):
+        ann.save(text)
+        clock.advance(days=1)
+    found = contents(ann.search("who lives in Manchester?"))
+    assert (set(found[:2]), found[2:]) == ({OLD, sister}, [keys])
 
 
 def test_supersede_false_ends_nothing(memory, clock, verdicts):
@@ -203,6 +214,19 @@ def test_days_begin_in_the_users_zone(clock):
         )
         with pytest.raises(ConfigurationError, match="IANA"):
             memory.bind(timezone="Mars/Olympus")
+
+
+def test_a_bare_date_is_the_users_day(ann):
+    ann = ann.bind(timezone="Asia/Shanghai")
+    ann.save("Lunch was sushi", created_at="2025-03-09T23:30:00+08:00")
+    ann.save("Breakfast was congee", created_at="2025-03-10T07:00:00+08:00")
+    ann.save("Supper was soup", created_at="2025-03-11T01:00:00+08:00")
+    day = {"since": "2025-03-10", "until": "2025-03-10"}
+    assert contents(ann.list_memories(**day)) == ["Breakfast was congee"]
+    ann = ann.bind(timezone="America/Denver")
+    dated = ann.save("Has a dog", created_at="2025-03-01").memory
+    assert dated.created_at == datetime(2025, 3, 1, 7, tzinfo=UTC)
+    assert "[fact, 2025-03-01]" in ann.context("Has a dog").text
 
 
 def test_forget_reaches_an_earlier_version_and_leaves_the_memory(ann, clock):

@@ -6,7 +6,10 @@ import subprocess
 import sys
 
 import pytest
+import tiktoken
 
+from langmem_tools.domain.block import frame
+from langmem_tools.engine.token_count import estimate_tokens
 from tests.support import ROOT
 
 PROGRAM = """
@@ -36,14 +39,28 @@ def port():
 
 
 @pytest.mark.parametrize(("scheme", "hangs"), [("http", False), ("socks5", False), ("http", True)])
-def test_without_a_vocabulary_the_count_is_a_safe_overestimate(port, tmp_path, scheme, hangs):
+def test_without_a_vocabulary_the_count_is_estimated(port, tmp_path, scheme, hangs):
     if hangs:
         port.listen()
     proxy = f"{scheme}://127.0.0.1:{port.getsockname()[1]}"
     done = count(proxy, 1 if hangs else 60, TIKTOKEN_CACHE_DIR=str(tmp_path))
-    assert done.stdout == "19 True\n"
-    assert "TIKTOKEN_CACHE_DIR" in done.stderr
-    assert "Traceback" not in done.stderr
+    assert (done.stdout, done.stderr) == ("6 True\n", "")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Has a physiotherapy appointment next Tuesday, and prefers the early slot",
+        "MAX_RETRIES=5 in services/search/config.ts, see 9f8b2c1e-77aa-4b1d",
+        "Su hija Ana tiene cuatro años y juega al pádel los martes",
+        "她每天早上都喝绿茶，晚上去公园散步",
+        "Живёт в Москве и работает врачом",
+    ],
+)
+def test_an_estimate_is_near_the_count(text):
+    block = frame([f'- [fact, 2025-03-14] "{text}"'] * 8)
+    count = len(tiktoken.get_encoding("cl100k_base").encode_ordinary(block))
+    assert 0.95 * count <= estimate_tokens(block) <= 1.35 * count
 
 
 def test_the_copy_in_llamaindex_needs_no_network_and_leaves_no_variable(port):

@@ -70,12 +70,18 @@ Flies to Oslo on Friday and is coming back on 30 August | 08-14 | 08-31
 The security audit starts next Monday | 08-17 | 09-17
 *Lunch with Ana on Friday | 08-14 | 08-15
 *Book fair, 17 October | 10-17 | 10-18
+Car service is on Thursday | 08-13 | 08-14
+The piano tuning is on 3 September | 09-03 | -
+The audit results are due next week | 08-23 | 08-24
+Is allergic to penicillin, confirmed by a test tomorrow | 08-13 | -
+Is lactose intolerant according to the test due tomorrow | 08-13 | -
+Has a heart murmur, to be checked at a scan on Friday | 08-14 | -
 *Ship the billing API in Q4 | 10-01 | 2027-01-01
 *Wants to run 10k by the end of 2027 | 2027-12-31 | 2028-01-01
 *Wants to read twenty books this year | 12-31 | 2027-01-01
 *Promised to send the fix by tomorrow noon | 08-13 12:00 | 08-14
 *Agreed to cover for Max until the end of September | 09-30 | 10-01
-*Promised a speech for Eva's anniversary party in November | 11-01 | 12-01
+*Promised a speech for Eva's anniversary party in November | 11-30 | 12-01
 *Goes on vacation in three weeks and will be offline for ten days | 09-02 | 09-16
 *Cycling tour in the last week of September | 09-24 | 10-01
 *Trip to Wales in mid-October | 10-11 | 11-01

@@ -14,7 +14,7 @@ from langmem_tools.domain.validation import fold
 from langmem_tools.language.due import PLANNED_TYPES
 from langmem_tools.ranking import fitted
 from langmem_tools.ranking.candidates import Candidates
-from langmem_tools.ranking.indexes import Floats
+from langmem_tools.ranking.indexes import Floats, Slots
 from langmem_tools.ranking.network import product
 from langmem_tools.ranking.recall.message import THREAD_WEIGHT, Message
 from langmem_tools.ranking.recall.model import Needs
@@ -46,6 +46,7 @@ class Pool(NamedTuple):
     """Memories, with a row of evidence each, and how well each matches the message."""
 
     entries: list[Entry]
+    slots: Slots
     evidence: Floats
     match: Floats
 
@@ -68,7 +69,7 @@ def gather(message: Message, candidates: Sequence[Candidates], closest: int = 0)
     slots = np.unique(np.concatenate(best))
     slots = slots[mask[slots]]
 
-    entries = _entries(candidates, slots.tolist())
+    entries = entries_at(candidates, slots.tolist())
     vectors = _vectors(entries)
     vocabulary = Vocabulary(passage.terms, candidates)
     words = np.concatenate([vocabulary.coverage(passage.terms, some) for some in candidates])
@@ -92,7 +93,7 @@ def gather(message: Message, candidates: Sequence[Candidates], closest: int = 0)
         *by_needs,
     ]
     match = np.maximum(own, THREAD_WEIGHT * in_thread)[slots]
-    return Pool(entries, np.column_stack(columns).astype(np.float32), match)
+    return Pool(entries, slots, np.column_stack(columns).astype(np.float32), match)
 
 
 def _signals(message: Message, candidates: Sequence[Candidates], mask: Mask) -> list[Floats]:
@@ -106,7 +107,7 @@ def _signals(message: Message, candidates: Sequence[Candidates], mask: Mask) -> 
     if thread:
         whole = replace(query, passages=[thread])
         in_thread = np.concatenate(own_matches(whole, candidates, fitted.SEARCH))
-    leader = _entries(candidates, [int(np.where(mask, own + in_thread, -1).argmax())])
+    leader = entries_at(candidates, [int(np.where(mask, own + in_thread, -1).argmax())])
     signals = [own, in_thread, cosines(calibration.direction(_vectors(leader)[0]))]
     if implied := list(map(cosines, message.implied)):
         signals += [implied[0], implied[-1]]
@@ -174,7 +175,7 @@ def _pairs(rows: Floats, others: Floats) -> Floats:
     return product(rows, others.T)
 
 
-def _entries(candidates: Sequence[Candidates], slots: Iterable[int]) -> list[Entry]:
+def entries_at(candidates: Sequence[Candidates], slots: Iterable[int]) -> list[Entry]:
     """The entries at these places, counting through all the sets of candidates in turn."""
     starts = np.cumsum([0, *(len(some.mask) for some in candidates)])
     sets = [(int(starts.searchsorted(slot, "right")) - 1, slot) for slot in slots]
@@ -199,7 +200,10 @@ def _standing(signal: Floats) -> Floats:
 
 
 def _about_memory(entry: Entry, message: Message) -> list[float]:
-    record, has_ended = entry.record, entry.has_ended(message.now)
+    record = entry.record
+    # With its successor gone, nothing speaks for a guess that it has ended.
+    is_orphan = entry.is_ended_by_guess and record.superseded_by is None
+    has_ended = entry.has_ended(message.now) and not is_orphan
     is_ahead = record.due_at is not None and record.due_at >= message.now
     is_plan = fold(record.type) in PLANNED_TYPES
     return [

@@ -1,4 +1,4 @@
-"""Reading a message: alone, and together with the messages before it."""
+"""Reading a message: whole, in its parts, and together with the messages before it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,10 +7,12 @@ from functools import cached_property
 
 from langmem_tools.embedding import Embedder, Encoded
 from langmem_tools.language.dates import find_mentions, lowered
+from langmem_tools.language.names import Mentions
 from langmem_tools.language.periods import Period
 from langmem_tools.language.words import is_latin, words
 from langmem_tools.ranking.indexes import Floats
-from langmem_tools.ranking.query import Passage, Query, parse_query
+from langmem_tools.ranking.parts import Kind, likeliest, parts_of
+from langmem_tools.ranking.query import MAX_PARTS, Passage, Query, parse_query
 from langmem_tools.ranking.recall.model import Needs, load_needs
 
 _EARLIER_MESSAGES = 2
@@ -30,6 +32,17 @@ class Message:
     now: datetime
     # None for the vectors of another embedder than the built-in one.
     needs: Needs | None
+    # Those of its parts that are likeliest to need a memory. Empty if it is all one.
+    parts: Sequence[tuple[Kind, Passage]] = ()
+
+    @cached_property
+    def mentions(self) -> Mentions:
+        return Mentions(self.text)
+
+    def part(self, passage: Passage) -> "Message":
+        """One part, as if it were the whole message."""
+        alone = replace(self.alone, passages=[passage])
+        return replace(self, text=passage.text, alone=alone, thread=None, parts=())
 
     @property
     def suits_model(self) -> bool:
@@ -55,20 +68,35 @@ class Message:
     @property
     def widened(self) -> Query:
         """A query for which a store shortlists all that the model may want to see."""
-        query, implied = self.in_thread, (Passage([], Encoded(one)) for one in self.implied)
-        return replace(query, passages=[*query.passages, *implied])
+        query, own = self.in_thread, {passage.text for passage in self.alone.passages}
+        parts = [passage for _, passage in self.parts if passage.text not in own]
+        asking = [self.part(passage) for kind, passage in self.parts if kind <= Kind.REQUEST]
+        needed = [vector for one in (self, *asking) for vector in one.implied]
+        implied = [Passage([], Encoded(vector)) for vector in needed]
+        return replace(query, passages=[*query.passages, *parts, *implied])
 
 
 def read_message(text: str, earlier: Sequence[str], embedder: Embedder, now: datetime) -> Message:
     thread = None
     if earlier:
         joined = " ".join(map(_ends, [*earlier[-_EARLIER_MESSAGES:], text]))
-        thread = Passage(words(joined), embedder.encode([joined], query=True)[0])
+        thread = Passage(words(joined), embedder.encode([joined], query=True)[0], text=joined)
     named = find_mentions(lowered(_ends(text)), now, ahead=True)
     periods = [mention.period for mention in named if mention.period.end > now]
     alone = parse_query(text, embedder, now)
     needs = None if alone.passages[0].encoded.states is None else load_needs()
-    return Message(text, alone, thread, periods, now, needs)
+    return Message(text, alone, thread, periods, now, needs, _parts(alone, embedder))
+
+
+def _parts(query: Query, embedder: Embedder) -> list[tuple[Kind, Passage]]:
+    parts = likeliest(parts_of(query.text), MAX_PARTS)
+    if len(parts) < 2:
+        return []
+    # A long query has been embedded by these parts already.
+    encoded = {passage.text: passage.encoded for passage in query.passages}
+    if texts := [part.text for part in parts if part.text not in encoded]:
+        encoded.update(zip(texts, embedder.encode(texts, query=True), strict=True))
+    return [(kind, Passage(words(text), encoded[text], text=text)) for text, kind in parts]
 
 
 def _ends(text: str) -> str:

@@ -1,0 +1,177 @@
+"""Chooses a message's memories: first what it plainly asks for, and then what the model adds."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from langmem_tools.domain.entry import Entry
+from langmem_tools.ranking import fitted
+from langmem_tools.ranking.candidates import Candidates
+from langmem_tools.ranking.indexes import Floats, Slots
+from langmem_tools.ranking.parts import Kind
+from langmem_tools.ranking.recall.evidence import CLOSE, entries_at, gather
+from langmem_tools.ranking.recall.message import Message
+from langmem_tools.ranking.recall.model import load_selector
+from langmem_tools.ranking.search import highest, rise_by_chance
+from langmem_tools.ranking.signals import own_matches, spread
+from langmem_tools.ranking.table import Mask
+
+# The floor: this many of the best plain matches are shown, whatever the model makes of them.
+_FLOOR = 3
+# They need the best one to pass the first bar, and themselves the second and a share of the best.
+_BEST, _REST, _SHARE_OF_BEST = 0.27, 0.2, 0.6
+# The bars move with the size of the store as search's does, but only this far.
+_RISE = (-0.03, 0.08)
+# Other plain matches fill up to this many lines, and the model has this much say in which.
+_LINES, _SAY = 5, 0.3
+# A close match that is this near the best is shown however many there are.
+_NEAR_BEST = 0.85
+# Each part's best match is shown from here. It is higher, since many parts give many chances.
+_BEST_FOR_A_PART = 0.5
+
+# The chance of being needed from which the model adds a memory. It trades misses for noise.
+_NEEDED = 0.06
+# The model was fitted on short messages, and gives higher chances to one of several sentences.
+_NEEDED_AMONG_PARTS, _NEEDED_BY_A_PART = 0.11, 0.2
+_PARTS_WEIGHED = 8
+# How far towards 1 a memory's similarity is lifted when it is surely needed.
+_LIFT = 0.7
+
+# An identifier that more memories hold does not point to one of them.
+_MAX_HOLDERS_OF_AN_ID = 2
+# How alike in kind a later turn must be to come with a needed one, which it may outdate.
+_SAME_KIND = 0.4
+
+
+class Choice(NamedTuple):
+    entry: Entry
+    # How well it matches the message or its best part, and the model's chance that it is needed.
+    match: float
+    chance: float
+    is_needed: bool
+    # Whether the message plainly asks for it.
+    is_asked: bool = False
+
+    @property
+    def similarity(self) -> float:
+        return float(self.match + (1 - self.match) * _LIFT * self.chance**0.5)
+
+
+def choose(message: Message, candidates: Sequence[Candidates], closest: int) -> list[Choice]:
+    """What the message needs, and then the likeliest of the rest.
+
+    Up to `closest` memories are weighed for matching about as well as the best.
+    """
+    if not (candidates := [some for some in candidates if some.mask.any()]):
+        return []
+    store = _Store(message, candidates)
+    chances, match = store.weighed(message, closest)
+    plain = store.plain(message)
+    asked = (match >= max(CLOSE, _NEAR_BEST * match.max())) | store.with_its_identifiers()
+    added = np.zeros_like(asked)
+
+    of_questions = []
+    for place, (kind, passage) in enumerate(message.parts):
+        part = message.part(passage)
+        own = store.plain(part)
+        best = _top(own, 1) & (own >= _BEST_FOR_A_PART + store.rise)
+        asked |= best
+        match = np.maximum(match, own * best)
+        if kind.is_prose and place < _PARTS_WEIGHED:
+            likely = store.weighed(part)[0]
+            added |= (needed := _top(likely, 1) & (likely >= _NEEDED_BY_A_PART))
+            match = np.maximum(match, own * needed)
+            of_questions += [(own, likely)] if kind <= Kind.REQUEST else []
+    if of_questions:
+        # What a message asks counts as much as all that it says.
+        plain, chances = (np.array([plain, chances]) + np.max(of_questions, axis=0)) / 2
+
+    if plain.max() >= _BEST + store.rise and match.max() >= _REST:
+        passing = plain >= max(_REST + store.rise, _SHARE_OF_BEST * plain.max())
+        asked |= passing & _top(plain, _FLOOR)
+        added |= passing & _top(plain + _SAY * np.sqrt(chances), _LINES)
+    slots = np.flatnonzero(asked | added | (chances > 0))
+    entries = entries_at(candidates, slots.tolist())
+    # A memory that brings its possible successors along must be worth their lines too.
+    doubts = Counter(id for entry in entries for id in entry.links.may_outdate)
+    lines = np.array([1 + doubts[entry.record.id] for entry in entries])
+    added[slots] |= chances[slots] >= lines * (_NEEDED_AMONG_PARTS if message.parts else _NEEDED)
+    match = np.maximum(match, plain)
+    columns = (match[slots], chances[slots], (asked | added)[slots], asked[slots])
+    choices = [Choice(*row) for row in zip(entries, *(c.tolist() for c in columns), strict=True)]
+    return sorted(choices, key=lambda choice: -choice.chance)
+
+
+def choose_turns(message: Message, statements: Sequence[Candidates]) -> list[Choice]:
+    """The recorded statements that the message needs, as it would need a fact."""
+    if not (statements := [some for some in statements if some.mask.any()]):
+        return []
+    chances, match = _Store(message, statements).weighed(message)
+    slots = sorted(np.flatnonzero(chances).tolist(), key=lambda slot: -chances[slot])
+    pool = [
+        Choice(entry, float(match[slot]), float(chances[slot]), is_needed=True)
+        for slot, entry in zip(slots, entries_at(statements, slots), strict=True)
+    ]
+    needed = [choice for choice in pool[:_FLOOR] if choice.chance >= _NEEDED]
+    if not needed or message.needs is None:
+        return needed
+    # No save has linked a turn to the one that outdates it.
+    vectors = np.array([choice.entry.embedding.vectors[0] for choice in pool], np.float32)
+    images = message.needs.lens(vectors)[0]
+    alike = [c for c, like in zip(pool, images @ images[0], strict=True) if like >= _SAME_KIND]
+    latest = max(alike, key=lambda choice: choice.entry.record.created_at)
+    return [*needed, needed[0]._replace(entry=latest.entry)]
+
+
+class _Store:
+    """Scores for every slot of some sets of candidates, one set after the other."""
+
+    def __init__(self, message: Message, candidates: Sequence[Candidates]) -> None:
+        self._message, self._candidates = message, candidates
+        self._mask = np.concatenate([some.mask for some in candidates])
+        self.rise = float(np.clip(rise_by_chance(sum(some.size for some in candidates)), *_RISE))
+
+    def plain(self, message: Message) -> Floats:
+        """The mean of search's match and the bare cosine, which miss different things."""
+        query = message.alone
+        own = np.concatenate(own_matches(query, self._candidates, fitted.SEARCH))
+        direction = query.calibration.direction(query.passages[0].encoded.vector)
+        cosines = np.concatenate([some.cosines(direction) for some in self._candidates])
+        mean: Floats = (own + spread(cosines + query.calibration.allowance)) / 2 * self._mask
+        return mean
+
+    def weighed(self, message: Message, closest: int = 0) -> tuple[Floats, Floats]:
+        """The model's chances, and the match, of the slots that are worth weighing. Else 0."""
+        pool = gather(message, self._candidates, closest)
+        chances, match = np.zeros((2, len(self._mask)), np.float32)
+        chances[pool.slots] = load_selector(with_needs=message.needs is not None)(pool.evidence)
+        match[pool.slots] = pool.match
+        return chances, match
+
+    def with_its_identifiers(self) -> Mask:
+        """The slots that hold a ticket, a code or the like which the message has, as few do."""
+        found = np.zeros_like(self._mask)
+        for term in filter(_is_identifier, self._message.alone.terms):
+            if len(slots := self._holding(term)) <= _MAX_HOLDERS_OF_AN_ID:
+                found[slots] = True
+        return found
+
+    def _holding(self, term: str) -> Slots:
+        starts = np.cumsum([0, *(len(some.mask) for some in self._candidates)])
+        sets = zip(starts, self._candidates, strict=False)
+        return np.concatenate([start + some.holding(term) for start, some in sets])
+
+
+def _top(values: NDArray[np.floating], count: int) -> Mask:
+    mask = np.zeros(len(values), np.bool_)
+    mask[highest(values, count)] = True
+    return mask
+
+
+def _is_identifier(term: str) -> bool:
+    """Such as inv-2041 or max_retries, and unlike a year, a date or 200ms."""
+    is_coded = term[0].isalpha() and ("_" in term or any(map(str.isdigit, term)))
+    return len(term) >= 5 and (is_coded or (term.isdigit() and not term.endswith("00")))
