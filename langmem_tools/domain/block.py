@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from langmem_tools.domain.obligations import is_overdue
@@ -40,24 +40,6 @@ def quote(text: str) -> str:
 
 def quote_type(type: str) -> str:
     return type if _PLAIN_TYPE.fullmatch(type) else quote(type)
-
-
-def build_block(
-    records: Sequence[MemoryRecord], max_tokens: int, count: Callable[[str], int], now: datetime
-) -> ContextBlock:
-    """The records in order, less those that do not fit."""
-    kept: list[MemoryRecord] = []
-    lines: list[str] = []
-    text, tokens = "", 0
-    for record in records:
-        line = entry_line(record, now)
-        # Token counts do not add up across a join, so each candidate block is counted whole.
-        candidate = frame([*lines, line])
-        if (size := count(candidate)) <= max_tokens:
-            kept.append(record)
-            lines.append(line)
-            text, tokens = candidate, size
-    return ContextBlock(text=text, count=len(kept), tokens=tokens, memories=kept)
 
 
 def lines_of(block: ContextBlock) -> list[tuple[MemoryRecord, str]]:

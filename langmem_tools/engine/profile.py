@@ -16,6 +16,7 @@ from langmem_tools.engine.retrieval import less_what_is_down
 from langmem_tools.language.names import Mentions, Name
 from langmem_tools.language.standing import (
     HOUSEHOLD,
+    WISH_TYPES,
     bears_on_safety,
     is_wish_about_answers,
     other_party,
@@ -28,8 +29,6 @@ from langmem_tools.ranking.signals import own_matches
 
 _INSTRUCTION = "instruction"
 _STANDING_TYPES = frozenset({_INSTRUCTION, "constraint"})
-# Models give these types to a wish about how to answer as often as they give it "instruction".
-WISH_TYPES = frozenset({"preference", "feedback"})
 # No line is shorter, so the budget says how many memories are worth measuring.
 _LINE_TOKENS = 10
 # When not all fits, instructions may take this share of the budget ahead of other constraints.
@@ -94,7 +93,7 @@ def _less_absent_people(actor: Actor, entries: list[Entry], query: str) -> list[
     parties: dict[int, Name] = {
         id(entry): name
         for entry in entries
-        if not entry.record.pinned and (name := other_party(entry.record, actor.identity.user))
+        if not entry.record.pinned and (name := _other_party(actor, entry))
     }
     if len(set(parties.values())) <= HOUSEHOLD and not actor.about:
         return entries
@@ -105,8 +104,7 @@ def _less_absent_people(actor: Actor, entries: list[Entry], query: str) -> list[
 def _vital(actor: Actor, entries: Sequence[Entry]) -> list[Entry]:
     """Health and safety, the user's before other people's. Only the user's own words count."""
     vital = [e for e in entries if _is_own(actor, e) and bears_on_safety(e.record.content)]
-    user = actor.identity.user
-    return sorted(vital, key=lambda e: (_is_instruction(e), bool(other_party(e.record, user))))
+    return sorted(vital, key=lambda e: (_is_instruction(e), bool(_other_party(actor, e))))
 
 
 def _with_successors(
@@ -145,12 +143,16 @@ def _is_to_follow(actor: Actor, entry: Entry) -> bool:
     """Whether a model is asked to follow it. A client's wish about replies is only data."""
     if _is_instruction(entry):
         return True
-    return _is_own_wish(actor, entry) and not other_party(entry.record, actor.identity.user)
+    return _is_own_wish(actor, entry) and not _other_party(actor, entry)
 
 
 def _is_own_wish(actor: Actor, entry: Entry) -> bool:
     is_typed_so = entry.turn is None and fold(entry.record.type) in WISH_TYPES
     return is_typed_so and _is_own(actor, entry) and is_wish_about_answers(entry.record.content)
+
+
+def _other_party(actor: Actor, entry: Entry) -> Name | None:
+    return other_party(entry.record.content, entry.record.subject, actor.identity.user)
 
 
 def _is_own(actor: Actor, entry: Entry) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Self
 
-from langmem_tools.domain.entry import Address, Entry, searchable_text
+from langmem_tools.domain.entry import Address, Entry
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.validation import (
     MAX_QUERY_CHARS,
@@ -20,7 +20,7 @@ from langmem_tools.engine import past
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.arranging import Arranger
 from langmem_tools.errors import InvalidInputError, NotFoundError, StoreError
-from langmem_tools.language.names import Mentions, Name
+from langmem_tools.language.names import Name, is_about
 from langmem_tools.models import MemoryRecord, Weights
 from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import Query, parse_query
@@ -194,11 +194,7 @@ def only_about(actor: Actor, filter: Filter, subject: str) -> Filter:
         for some in store.candidates(owners, query, Filter(), _MAX_NAMING)
         for slot in {slot for term in name.terms for slot in some.holding(term).tolist()}
     )
-    naming = [
-        entry
-        for entry in sharing_a_word
-        if Mentions(searchable_text(entry.record)).have_whole(name)
-    ]
+    naming = [entry for entry in sharing_a_word if is_about(entry.record, subject)]
     return replace(filter, ids=frozenset(entry.record.id for entry in (*labelled, *naming)))
 
 

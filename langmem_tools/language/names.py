@@ -5,7 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
 
+from langmem_tools.domain.entry import searchable_text
+from langmem_tools.domain.validation import fold
 from langmem_tools.language.words import Word, is_unspaced, terms, words
+from langmem_tools.models import MemoryRecord
 
 _TITLES = frozenset({"mr", "mrs", "ms", "miss", "mx", "dr", "prof"})
 # These stand beside a name, and tell nobody from anybody else.
@@ -100,6 +103,12 @@ class Mentions:
 
     def _sharing_a_word(self, name: Name) -> list[Name]:
         return [other for other in self.names if not other.terms.isdisjoint(name.parts)]
+
+
+def is_about(record: MemoryRecord, subject: str) -> bool:
+    """Whether a memory is labelled with a subject, or names it."""
+    is_labelled = fold(record.subject or "") == fold(subject)
+    return is_labelled or Mentions(searchable_text(record)).have_whole(Name.of(subject))
 
 
 def names_in(text: str) -> list[Name]:

@@ -7,10 +7,11 @@ from langmem_tools.language.dates import lowered
 from langmem_tools.language.names import RELATIVES, Name, opening_name
 from langmem_tools.language.patterns import any_of, multiline
 from langmem_tools.language.words import terms
-from langmem_tools.models import MemoryRecord
 
 # A household's constraints hold in every turn. More people than this are a list of clients.
 HOUSEHOLD = 5
+# Models give these types to a wish about how to answer as often as they give it "instruction".
+WISH_TYPES = frozenset({"preference", "feedback"})
 
 _HEALTH = any_of(r"""
     al+[eé]rg\w+ anaphyla\w+ epi-?pen intoleran\w+ co?eliac gluten lactose (?:pea)?nuts? shellfish
@@ -40,7 +41,8 @@ _ORDER = "(?:(?:please|always|never|only|do not|don't|stop|from now on,?|when [^
 _WISHES = """prefers?|wants?|likes?|loves?|dislikes?|hates?|expects?|asked|requested
     |would (?:like|prefer)|(?:doesn't|does not|don't) (?:like|want)"""
 _WISH = multiline(rf"""
-    ^{_ORDER}(?:{_ANSWERING})(?:ing)?\b(?! (?:is|was|from|rate|times?|to (?!me\b|the user\b))\b)
+    ^{_ORDER}(?:{_ANSWERING})(?:ing)?\b
+        (?!:| (?:(?:\w+ )?(?:is|was|are|were)|from|rate|times?|to (?!me\b|the user\b))\b)
     |^{_ORDER}(?:use|using|keep|give|make|format|avoid|skip|include|add|end|start|write|no)
         (?: \S+){{0,5}} (?:{_ANSWERS})\b
     |^(?:all |your )?(?:answers|replies|responses|explanations) (?:should|must|(?:are|were) too)\b
@@ -53,7 +55,7 @@ _WISH = multiline(rf"""
 """)
 _MAX_WISH_CHARACTERS = 400
 
-_ONESELF = frozenset({"user", "the user", "me", "self", "myself", "i", "assistant"})
+ONESELF = frozenset({"user", "the user", "me", "self", "myself", "i", "assistant"})
 _OWN_OPENING = re.compile(r"(?:the )?user\b|i\b|my\b")
 _ROLE = re.compile(r"(?:(?:the|our) )?(?:customer|client|patient|guest) (?=[^\W\d])", re.IGNORECASE)
 _SAID_OF_A_PERSON = multiline(r"""
@@ -73,11 +75,11 @@ def is_wish_about_answers(text: str) -> bool:
     return len(text) <= _MAX_WISH_CHARACTERS and bool(_WISH.search(lowered(text)))
 
 
-def other_party(record: MemoryRecord, user: str) -> Name | None:
+def other_party(text: str, subject: str | None, user: str) -> Name | None:
     """The named person or thing that a memory is about, unless that is the user or a relative."""
-    if _OWN_OPENING.match(lowered(record.content[:20])) or fold(record.subject or "") in _ONESELF:
+    if _OWN_OPENING.match(lowered(text[:20])) or fold(subject or "") in ONESELF:
         return None
-    name = Name.of(record.subject) if record.subject else _person_named(record.content)
+    name = Name.of(subject) if subject else _person_named(text)
     if name is None or not name.parts or name.terms <= terms(user) or name.parts[0] in RELATIVES:
         return None
     return name

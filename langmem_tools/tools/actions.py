@@ -4,14 +4,16 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from langmem_tools.agent.memory import AgentMemory, default_type, scope_to_write
-from langmem_tools.domain.block import build_block
+from langmem_tools.agent.memory import PROFILE_TOKENS, AgentMemory, default_type, scope_to_write
+from langmem_tools.domain.block import frame, lines_of
 from langmem_tools.domain.entry import fold_topic
 from langmem_tools.domain.times import check_local_time
 from langmem_tools.domain.validation import fold
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import InvalidInputError, NotFoundError
+from langmem_tools.language.names import is_about
 from langmem_tools.language.spelling import restatement_key
+from langmem_tools.language.standing import ONESELF, WISH_TYPES, is_wish_about_answers, other_party
 from langmem_tools.models import (
     PRIVATE_SCOPES,
     TURN_TYPE,
@@ -26,7 +28,6 @@ from langmem_tools.tools.replies import Reply
 
 SEARCH_LIMIT = 5
 LIST_LIMIT = 25
-_PROFILE_TOKENS = 300
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,12 @@ class Call:
     def now(self) -> datetime:
         return self.engine.local_now()
 
+    def about(self, subject: str | None) -> MemoryEngine:
+        """The engine, narrowed to a subject. The user's own memories have no name to go by."""
+        if subject is None or fold(subject) in ONESELF:
+            return self.engine
+        return self.engine.restricted(about=self.engine.checker.label("subject", subject))
+
 
 def save(call: Call, content: str, scope: str | None = None, **labels: Any) -> Reply:
     content, labels["source"] = replies.without_footers(content), call.source
@@ -52,49 +59,53 @@ def save(call: Call, content: str, scope: str | None = None, **labels: Any) -> R
     # Left out, the type is that of the memory with this topic, or else "fact".
     if (type := default_type(call.options.types)) != "fact":
         labels.setdefault("type", type)
+    if _is_instruction(call, content, labels):
+        labels["type"] = "instruction"
     scope = scope_to_write(call.engine, scope)
     saved = call.engine.save(content, scope=scope, **labels)
     earlier = call.engine.history(saved.memory.id) if saved.status == "replaced" else []
     return replies.saved(saved, call.now, earlier[-1] if earlier else None)
 
 
-def search(call: Call, query: str, limit: int | None = None, **filters: Any) -> Reply:
+def search(
+    call: Call, query: str, limit: int | None = None, subject: str | None = None, **filters: Any
+) -> Reply:
+    engine = call.about(subject)
     if not query.strip():
-        return replies.newest(
-            call.engine.list_memories(limit=limit or LIST_LIMIT, **filters), call.now
-        )
-    matches = call.engine.search(
+        return replies.newest(engine.list_memories(limit=limit or LIST_LIMIT, **filters), call.now)
+    matches = engine.search(
         query, limit=limit or SEARCH_LIMIT, min_confidence=call.options.min_confidence, **filters
     )
     return replies.found(matches, call.now)
 
 
-def context(call: Call, query: str) -> Reply:
+def context(call: Call, query: str, subject: str | None = None) -> Reply:
     """The profile and then what the task needs, within one budget and with no repeats."""
-    engine, budget = call.engine, call.options.max_tokens
-    profile = engine.profile(min(_PROFILE_TOKENS, budget // 2 or 1), query=query)
+    engine, budget = call.about(subject), call.options.max_tokens
+    profile = engine.profile(min(PROFILE_TOKENS, budget // 2 or 1), query=query)
     # One token is for the line break between the two.
     budget = max(budget - profile.tokens - bool(profile.text), 1)
     recalled = engine.context(query, max_tokens=budget, min_confidence=call.options.min_confidence)
     shown = {(record.scope, record.id) for record in profile.memories}
-    rest = [record for record in recalled.memories if (record.scope, record.id) not in shown]
-    block = build_block(rest, budget, engine.count_tokens, call.now)
-    text = "\n".join(filter(None, [profile.text, block.text]))
-    memories = [*profile.memories, *block.memories]
+    rest = [(r, line) for r, line in lines_of(recalled) if (r.scope, r.id) not in shown]
+    others = frame([line for _, line in rest]) if rest else ""
+    text = "\n".join(filter(None, [profile.text, others]))
+    memories = [*profile.memories, *(record for record, _ in rest)]
     tokens = engine.count_tokens(text)
     return replies.context(
         ContextBlock(text=text, count=len(memories), tokens=tokens, memories=memories)
     )
 
 
-def forget(call: Call, query: str) -> Reply:
-    writable = call.engine.writable_scopes
+def forget(call: Call, query: str, subject: str | None = None) -> Reply:
+    engine, writable = call.about(subject), call.engine.writable_scopes
     scopes = writable.intersection(PRIVATE_SCOPES) or writable
     named = _with_id(call, query)
     if named is None or named.scope not in scopes:
-        return replies.forgotten(call.engine.forget(query, scopes=scopes), call.now)
+        return replies.forgotten(engine.forget(query, scopes=scopes), call.now)
     match = ForgetMatch(memory=named, score=1.0)
-    if named.pinned:
+    is_about_another = subject and engine is not call.engine and not is_about(named, subject)
+    if named.pinned or is_about_another:
         return replies.forgotten(Forgotten(deleted=[], near_misses=[match]), call.now)
     call.engine.delete(named.id)
     return replies.forgotten(Forgotten(deleted=[match], near_misses=[]), call.now)
@@ -125,6 +136,14 @@ def delete(call: Call, id: str | None = None, topic: str | None = None) -> Reply
     else:
         raise InvalidInputError("Pass the id or the topic of the memory to delete.")
     return replies.deleted(call.engine.delete(record.id), call.now)
+
+
+def _is_instruction(call: Call, content: str, labels: dict[str, Any]) -> bool:
+    """Whether this is the user's wish about answers, under a type that the profile skips."""
+    if "instruction" not in call.options.types or labels.get("type") in {*WISH_TYPES, "constraint"}:
+        return False
+    is_own = not other_party(content, labels.get("subject"), call.engine.identity.user)
+    return is_own and is_wish_about_answers(content)
 
 
 def _replace(call: Call, old: MemoryRecord, content: str, labels: dict[str, Any]) -> Saved:

@@ -28,6 +28,8 @@ Prefers green tea
 Likes Spanish food
 Is learning Spanish
 Prefers tabs over spaces
+Answer key is in the drawer
+Answer to the security question is Rex
 Response time is 200 ms
 Reply to the landlord about the boiler
 Call me back on Friday

@@ -27,11 +27,21 @@ def test_the_four_tools_and_their_arguments(memory):
     assert {name: " ".join(schema["properties"]) for name, schema in schemas.items()} == {
         "save_memory": "content type topic replaces scope subject description tags "
         "due_at ttl expires_at",
-        "search_memory": "query limit types scopes as_of",
-        "get_memory_context": "query",
-        "forget_memory": "query",
+        "search_memory": "query subject limit types scopes as_of",
+        "get_memory_context": "query subject",
+        "forget_memory": "query subject",
     }
     assert all(len(schema["required"]) == 1 for schema in schemas.values())
+
+
+def test_a_description_names_only_the_types_on_offer(memory):
+    def description(**options):
+        return Toolbox(memory, tools=["save"], **options).tools[0].description
+
+    assert 'every turn: type "instruction" (how to answer) or "constraint"' in description()
+    assert "constraint" in description(types=["note", "constraint"])
+    assert "instruction" not in description(types=["note", "constraint"])
+    assert "every turn" not in description(types=["note"])
 
 
 def test_schemas_are_flat_and_hold_no_identity(memory):

@@ -72,8 +72,9 @@ class People:
 
     def _party(self, entry: Entry) -> Name | None:
         """Whom a constraint is about, if not the user."""
-        is_constraint = fold(entry.record.type) == "constraint"
-        return other_party(entry.record, self._user) if is_constraint else None
+        record = entry.record
+        is_constraint = fold(record.type) == "constraint"
+        return other_party(record.content, record.subject, self._user) if is_constraint else None
 
     def _comes_up(self, name: Name) -> bool:
         return any(mentions.include(name) for mentions in self._mentions)

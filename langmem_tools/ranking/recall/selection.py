@@ -25,8 +25,8 @@ _FLOOR = 3
 _BEST, _REST, _SHARE_OF_BEST = 0.27, 0.2, 0.6
 # The bars move with the size of the store as search's does, but only this far.
 _RISE = (-0.03, 0.08)
-# Other plain matches fill up to this many lines, and the model has this much say in which.
-_LINES, _SAY = 5, 0.3
+# Unless the best one is close, others fill up to this many lines, with the model's say in which.
+_LINES, _LINES_FOR_PARTS, _SAY = 5, 6, 0.3
 # A close match that is this near the best is shown however many there are.
 _NEAR_BEST = 0.85
 # Each part's best match is shown from here. It is higher, since many parts give many chances.
@@ -35,7 +35,7 @@ _BEST_FOR_A_PART = 0.5
 # The chance of being needed from which the model adds a memory. It trades misses for noise.
 _NEEDED = 0.06
 # The model was fitted on short messages, and gives higher chances to one of several sentences.
-_NEEDED_AMONG_PARTS, _NEEDED_BY_A_PART = 0.11, 0.2
+_NEEDED_AMONG_PARTS, _NEEDED_BY_A_PART = 0.15, 0.25
 _PARTS_WEIGHED = 8
 # How far towards 1 a memory's similarity is lifted when it is surely needed.
 _LIFT = 0.7
@@ -92,7 +92,9 @@ def choose(message: Message, candidates: Sequence[Candidates], closest: int) -> 
     if plain.max() >= _BEST + store.rise and match.max() >= _REST:
         passing = plain >= max(_REST + store.rise, _SHARE_OF_BEST * plain.max())
         asked |= passing & _top(plain, _FLOOR)
-        added |= passing & _top(plain + _SAY * np.sqrt(chances), _LINES)
+        if plain.max() < CLOSE:
+            count = _LINES_FOR_PARTS if message.parts else _LINES
+            added |= passing & _top(plain + _SAY * np.sqrt(chances), count)
     slots = np.flatnonzero(asked | added | (chances > 0))
     entries = entries_at(candidates, slots.tolist())
     # A memory that brings its possible successors along must be worth their lines too.
