@@ -7,9 +7,12 @@ from langmem_tools.domain.validation import fold
 from langmem_tools.models import MemoryRecord
 
 _OWED = re.compile(
-    r"""\b(?: due | overdue | deadline | payable | unpaid | outstanding | owe[sd]? | owing
-    | promised | to-?do | remind(?:er|[ ]\w+[ ]to) | must | should | (?:committed|agreed)[ ]to
-    | (?:has|have|got|needs?|supposed)[ ]to )\b""",
+    r"""\b(?: due(?![ ]to) | (?:is|are)[ ]due | overdue | deadline | payable | unpaid | outstanding
+    | owe[sd]? | owing | promised | to-?do | remind(?:er|[ ]\w+[ ]to) | must
+    | (?:committed|agreed|has|have|got|needs?|supposed)[ ]to
+    | (?:^|will[ ]|ll[ ]|should[ ])
+        (?:pay|renew|send|submit|file|return|finish|fix|call|email|reply|sign|review|cancel|book)
+        [ ].{0,80}\b(?:by|before) )\b""",
     re.IGNORECASE | re.VERBOSE,
 )
 # Being somewhere, or arriving, cannot be made up for later.

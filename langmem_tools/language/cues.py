@@ -33,7 +33,7 @@ INTENDS = any_of(r"""
     (?:has|have|got|is|are|about|supposed|meant|like)_to must should might rescheduled postponed
     (?:booked|scheduled|planned|promised|reserved|invited|registered|signed_up)_(?:.*_)?(?:for|to)
 """)
-UNDERTAKEN = any_of("promised agreed committed owed")
+UNDERTAKEN = any_of("(?:was_|were_|been_)?promised agreed committed owed")
 # "Timesheets are due on Friday".
 RULE = re.compile(r"^(?:all )?(?!the |my |our )(?:\w+ )?\w+s (?:are|must|should|have to)\b")
 UNDER_WAY = re.compile(
@@ -57,7 +57,7 @@ OCCASION = any_of(r"""
     check-?up scan jab dentist doctor vet haircut inspection viewing ceremony reunion marathon race
     tournament recital audit post-?mortem visit honeymoon cruise tour summit barbecue tickets?
     train_to booked flies leaves_for arrives? visiting flying travell?ing attending staying
-    coming hosting (?:car|van|bike|boiler|memorial)_service mot
+    coming hosting (?:car|van|bike|boiler|memorial|for_(?:a|its))_service mot
     going_(?:to|on|away|out|\w+ing) away on_leave out_of_(?:the_)?office (?:will|'ll)_be_(?:in|at)
 """)
 # The same, if something shows that it is no fixture: "a meeting", "the meeting tomorrow".

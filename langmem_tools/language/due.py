@@ -89,7 +89,8 @@ class _Statement(NamedTuple):
         """Whether it has the form "X is on Thursday", of something that does not come round."""
         is_a_day = self.mention.kind in ("date", "cyclic") and self.mention.lead in ("on", "")
         is_a_day &= self.mention.period.end - self.mention.period.start < 2 * DAY_LONG
-        return self.equates and is_a_day and not self.has(cues.FIXTURE, cues.COMES_ROUND)
+        is_fixture = self.has(cues.FIXTURE) and " with " not in self.clause
+        return self.equates and is_a_day and not is_fixture and not self.has(cues.COMES_ROUND)
 
     @property
     def happens_once(self) -> bool:
@@ -161,11 +162,11 @@ def _is_coming(statement: _Statement, now: datetime, planned: bool) -> bool:
         return False
     intends = statement.has(cues.INTENDS)
     foretells = intends or statement.changes or statement.has(cues.UNDER_WAY)
+    if statement.is_owed_then:
+        return not mention.reread or start - now <= _FURTHEST_GUESS or intends
     if kind == "relative" and start > now:
         # "Owns The Day After Tomorrow" has none of these.
         return planned or foretells or lead == "from" or statement.happens_once
-    if statement.is_owed_then:
-        return not mention.reread or start - now <= _FURTHEST_GUESS or intends
     verbs = cues.ADJECTIVE.sub("", statement.clause)
     if not intends and lead not in ("for", "to") and cues.PAST.search(verbs):
         return False

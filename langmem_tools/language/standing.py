@@ -30,16 +30,19 @@ _HEALTH_UNSPACED = re.compile("过敏|過敏|アレルギー|알레르기|алл
 _ANSWERS = """answers?|repl(?:y|ies)|responses?|explanations?|bullet(?: point)?s|emojis?|jargon
     |markdown|preambles?|disclaimers?|caveats|apologies|small talk|pleasantries|exclamation marks
     |em.dashes|(?:\\w+ )?tone|follow-up questions|code (?:examples|samples|first)|tl;?dr
-    |(?:metric|imperial) units|(?:british|american|uk|us) (?:english|spelling)|plain english"""
+    |(?:metric|imperial) units|(?:british|american|uk|us) (?:english|spelling)|plain english
+    |brevity"""
 _ANSWERING = """answer(?:ed)?|reply|respond|explain|address(?:ed)? (?:me|them|him|her|as|by)
     |(?:call|refer to) (?:me|the user)(?! (?:on|at|after|before|back|when|if|tomorrow)\\b)
     |(?:call|refer to) (?:them|him|her) (?:as|by)|be (?:called|addressed|spoken to)(?! (?:on|at)\\b)
-    |(?:speak|talk|write) to (?:me|the user)|apologi[sz]e|cite
+    |(?:speak|talk|write)(?: \\w+)? to (?:me|the user)|(?:communicate|chat|converse) in
+    |(?:start|begin|open|end|close) with ['"“‘]|apologi[sz]e|cite
     |(?:be|keep it|keep things) (?:more |less )?(?:brief|short|concise|blunt|direct
         |formal|verbose)"""
-_ORDER = "(?:(?:please|always|never|only|do not|don't|stop|from now on,?|when [^,]{1,40},) )*"
-_WISHES = """prefers?|wants?|likes?|loves?|dislikes?|hates?|expects?|asked|requested
-    |would (?:like|prefer)|(?:doesn't|does not|don't) (?:like|want)"""
+_ORDER = """(?:[^:]{1,40}: |when [^,]{1,40}, )?
+    (?:(?:please|always|never|only|do not|don't|stop|from now on,?) )*"""
+_WISHES = """prefers?|responds best to|wants?|likes?|loves?|dislikes?|hates?|expects?
+    |asked|requested|would (?:like|prefer)|(?:doesn't|does not|don't) (?:like|want)"""
 _WISH = multiline(rf"""
     ^{_ORDER}(?:{_ANSWERING})(?:ing)?\b
         (?!:| (?:(?:\w+ )?(?:is|was|are|were)|from|rate|times?|to (?!me\b|the user\b))\b)
@@ -60,7 +63,8 @@ _OWN_OPENING = re.compile(r"(?:the )?user\b|i\b|my\b")
 _ROLE = re.compile(r"(?:(?:the|our) )?(?:customer|client|patient|guest) (?=[^\W\d])", re.IGNORECASE)
 _SAID_OF_A_PERSON = multiline(r"""
     ^\S+ (?:(?:is|has) (?:\S+ ){0,3}(?:allerg|intoleran|diabet|co?eliac|veg[ae]|asthma|epilep)
-    |(?:cannot|can't|must not|doesn't|does not|never) (?:eat|have|take|drink)|prefers|wants|likes)
+    |(?:cannot|can't|must not|doesn't|does not|never) (?:eat|have|take|drink)|prefers|wants|likes
+    |(?:corp|inc|ltd|llc|gmbh|plc)\b)
 """)
 
 

@@ -44,8 +44,12 @@ class Kind(IntEnum):
     FRAME = 5
 
     @property
+    def asks(self) -> bool:
+        return self in (Kind.QUESTION, Kind.REQUEST)
+
+    @property
     def is_prose(self) -> bool:
-        return self in (Kind.QUESTION, Kind.REQUEST, Kind.STATEMENT)
+        return self.asks or self == Kind.STATEMENT
 
 
 class Part(NamedTuple):

@@ -18,12 +18,16 @@ event | The grant proposal deadline is 2 April | 2025-04-02
 commitment | Will call the landlord on Monday | 2025-03-17
 fact | Owes Lena £40 by 18 March | 2025-03-18
 fact | The library books are due back on Tuesday | 2025-03-18
+fact | Pay the electricity bill by Tuesday | 2025-03-18
+fact | I'll send Tom the contract by Wednesday | 2025-03-19
+fact | The customer was promised a callback tomorrow | 2025-03-15
 commitment | Promised the board a report in April | 2025-04-30
 """
 PASSING = """
 event | Interview is tomorrow
 commitment | Is ushering at a wedding this Saturday
 fact | Has to attend the hearing on 20 March
+event | The flight is delayed due to fog tomorrow
 event | The inspector is due tomorrow morning
 commitment | Agreed to cover for Max until 20 March
 """

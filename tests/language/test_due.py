@@ -71,6 +71,7 @@ The security audit starts next Monday | 08-17 | 09-17
 *Lunch with Ana on Friday | 08-14 | 08-15
 *Book fair, 17 October | 10-17 | 10-18
 Car service is on Thursday | 08-13 | 08-14
+My review with HR is on Monday | 08-17 | -
 The piano tuning is on 3 September | 09-03 | -
 The audit results are due next week | 08-23 | 08-24
 Is allergic to penicillin, confirmed by a test tomorrow | 08-13 | -

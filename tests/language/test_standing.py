@@ -21,6 +21,10 @@ Answers were too long; keep to three sentences
 Use metric units
 When I ask about code, explain step by step
 The assistant should not give medical disclaimers
+Speak Spanish to me
+User prefers to communicate in Spanish
+Never start with 'Great question'
+User corrected me: do not use emojis
 Responde siempre en español
 """
 NO_WISHES = """

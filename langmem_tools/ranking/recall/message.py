@@ -70,7 +70,7 @@ class Message:
         """A query for which a store shortlists all that the model may want to see."""
         query, own = self.in_thread, {passage.text for passage in self.alone.passages}
         parts = [passage for _, passage in self.parts if passage.text not in own]
-        asking = [self.part(passage) for kind, passage in self.parts if kind <= Kind.REQUEST]
+        asking = [self.part(passage) for kind, passage in self.parts if kind.asks]
         needed = [vector for one in (self, *asking) for vector in one.implied]
         implied = [Passage([], Encoded(vector)) for vector in needed]
         return replace(query, passages=[*query.passages, *parts, *implied])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,6 @@ from langmem_tools.domain.entry import Entry
 from langmem_tools.ranking import fitted
 from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.indexes import Floats, Slots
-from langmem_tools.ranking.parts import Kind
 from langmem_tools.ranking.recall.evidence import CLOSE, entries_at, gather
 from langmem_tools.ranking.recall.message import Message
 from langmem_tools.ranking.recall.model import load_selector
@@ -35,7 +35,9 @@ _BEST_FOR_A_PART = 0.5
 # The chance of being needed from which the model adds a memory. It trades misses for noise.
 _NEEDED = 0.06
 # The model was fitted on short messages, and gives higher chances to one of several sentences.
-_NEEDED_AMONG_PARTS, _NEEDED_BY_A_PART = 0.15, 0.25
+_NEEDED_AMONG_PARTS = 0.15
+# The same for any part's likeliest memory, and for the two likeliest of each of several requests.
+_NEEDED_BY_A_PART, _NEEDED_BY_A_REQUEST = 0.25, 0.12
 _PARTS_WEIGHED = 8
 # How far towards 1 a memory's similarity is lifted when it is surely needed.
 _LIFT = 0.7
@@ -60,58 +62,85 @@ class Choice(NamedTuple):
         return float(self.match + (1 - self.match) * _LIFT * self.chance**0.5)
 
 
-def choose(message: Message, candidates: Sequence[Candidates], closest: int) -> list[Choice]:
-    """What the message needs, and then the likeliest of the rest.
+@dataclass
+class _Scores:
+    """For every slot of the store: how it scores, and whether it has been chosen so far."""
 
-    Up to `closest` memories are weighed for matching about as well as the best.
+    plain: Floats
+    match: Floats
+    chances: Floats
+    asked: Mask
+    added: Mask
+
+
+def choose(message: Message, candidates: Sequence[Candidates], closest: int) -> list[Choice]:
+    """The memories that were weighed, the likeliest first.
+
+    Up to `closest` are weighed for matching about as well as the best.
     """
     if not (candidates := [some for some in candidates if some.mask.any()]):
         return []
-    store = _Store(message, candidates)
-    chances, match = store.weighed(message, closest)
-    plain = store.plain(message)
-    asked = (match >= max(CLOSE, _NEAR_BEST * match.max())) | store.with_its_identifiers()
-    added = np.zeros_like(asked)
+    store = _Store(candidates)
+    scores = store.scores(message, closest)
+    is_close = scores.match >= max(CLOSE, _NEAR_BEST * scores.match.max())
+    scores.asked |= is_close | store.with_identifiers_of(message)
+    _add_for_each_part(scores, message, store)
+    _add_plain_matches(scores, message, store.rise)
 
-    of_questions = []
-    for place, (kind, passage) in enumerate(message.parts):
-        part = message.part(passage)
-        own = store.plain(part)
-        best = _top(own, 1) & (own >= _BEST_FOR_A_PART + store.rise)
-        asked |= best
-        match = np.maximum(match, own * best)
-        if kind.is_prose and place < _PARTS_WEIGHED:
-            likely = store.weighed(part)[0]
-            added |= (needed := _top(likely, 1) & (likely >= _NEEDED_BY_A_PART))
-            match = np.maximum(match, own * needed)
-            of_questions += [(own, likely)] if kind <= Kind.REQUEST else []
-    if of_questions:
-        # What a message asks counts as much as all that it says.
-        plain, chances = (np.array([plain, chances]) + np.max(of_questions, axis=0)) / 2
-
-    if plain.max() >= _BEST + store.rise and match.max() >= _REST:
-        passing = plain >= max(_REST + store.rise, _SHARE_OF_BEST * plain.max())
-        asked |= passing & _top(plain, _FLOOR)
-        if plain.max() < CLOSE:
-            count = _LINES_FOR_PARTS if message.parts else _LINES
-            added |= passing & _top(plain + _SAY * np.sqrt(chances), count)
-    slots = np.flatnonzero(asked | added | (chances > 0))
+    slots = np.flatnonzero(scores.asked | scores.added | (scores.chances > 0))
     entries = entries_at(candidates, slots.tolist())
     # A memory that brings its possible successors along must be worth their lines too.
     doubts = Counter(id for entry in entries for id in entry.links.may_outdate)
-    lines = np.array([1 + doubts[entry.record.id] for entry in entries])
-    added[slots] |= chances[slots] >= lines * (_NEEDED_AMONG_PARTS if message.parts else _NEEDED)
-    match = np.maximum(match, plain)
-    columns = (match[slots], chances[slots], (asked | added)[slots], asked[slots])
-    choices = [Choice(*row) for row in zip(entries, *(c.tolist() for c in columns), strict=True)]
+    least = _NEEDED_AMONG_PARTS if message.parts else _NEEDED
+    choices = []
+    for slot, entry in zip(slots.tolist(), entries, strict=True):
+        chance, is_asked = float(scores.chances[slot]), bool(scores.asked[slot])
+        is_likely = chance >= least * (1 + doubts[entry.record.id])
+        is_needed = is_asked or is_likely or bool(scores.added[slot])
+        match = float(max(scores.match[slot], scores.plain[slot]))
+        choices.append(Choice(entry, match, chance, is_needed, is_asked))
     return sorted(choices, key=lambda choice: -choice.chance)
+
+
+def _add_for_each_part(scores: _Scores, message: Message, store: "_Store") -> None:
+    """Each part's best match, and what the model finds for each part that a person wrote."""
+    has_several_requests = sum(kind.asks for kind, _ in message.parts) > 1
+    of_requests = []
+    for place, (kind, passage) in enumerate(message.parts):
+        part = message.part(passage)
+        plain = store.plain(part)
+        best = _top(plain, 1) & (plain >= _BEST_FOR_A_PART + store.rise)
+        scores.asked |= best
+        if kind.is_prose and place < _PARTS_WEIGHED:
+            chances = store.weighed(part)[0]
+            best |= _top(chances, 1) & (chances >= _NEEDED_BY_A_PART)
+            if kind.asks and has_several_requests:
+                best |= _top(chances, 2) & (chances >= _NEEDED_BY_A_REQUEST)
+            of_requests += [(plain, chances)] if kind.asks else []
+        scores.added |= best
+        scores.match = np.maximum(scores.match, plain * best)
+    if of_requests:
+        # What a message asks counts as much as all that it says.
+        plain, chances = np.max(of_requests, axis=0)
+        scores.plain, scores.chances = (scores.plain + plain) / 2, (scores.chances + chances) / 2
+
+
+def _add_plain_matches(scores: _Scores, message: Message, rise: float) -> None:
+    plain, best = scores.plain, float(scores.plain.max())
+    if best < _BEST + rise or scores.match.max() < _REST:
+        return
+    passing = plain >= max(_REST + rise, _SHARE_OF_BEST * best)
+    scores.asked |= passing & _top(plain, _FLOOR)
+    if best < CLOSE:
+        count = _LINES_FOR_PARTS if message.parts else _LINES
+        scores.added |= passing & _top(plain + _SAY * np.sqrt(scores.chances), count)
 
 
 def choose_turns(message: Message, statements: Sequence[Candidates]) -> list[Choice]:
     """The recorded statements that the message needs, as it would need a fact."""
     if not (statements := [some for some in statements if some.mask.any()]):
         return []
-    chances, match = _Store(message, statements).weighed(message)
+    chances, match = _Store(statements).weighed(message)
     slots = sorted(np.flatnonzero(chances).tolist(), key=lambda slot: -chances[slot])
     pool = [
         Choice(entry, float(match[slot]), float(chances[slot]), is_needed=True)
@@ -131,10 +160,15 @@ def choose_turns(message: Message, statements: Sequence[Candidates]) -> list[Cho
 class _Store:
     """Scores for every slot of some sets of candidates, one set after the other."""
 
-    def __init__(self, message: Message, candidates: Sequence[Candidates]) -> None:
-        self._message, self._candidates = message, candidates
+    def __init__(self, candidates: Sequence[Candidates]) -> None:
+        self._candidates = candidates
         self._mask = np.concatenate([some.mask for some in candidates])
         self.rise = float(np.clip(rise_by_chance(sum(some.size for some in candidates)), *_RISE))
+
+    def scores(self, message: Message, closest: int) -> _Scores:
+        chances, match = self.weighed(message, closest)
+        asked, added = np.zeros((2, len(self._mask)), np.bool_)
+        return _Scores(self.plain(message), match, chances, asked, added)
 
     def plain(self, message: Message) -> Floats:
         """The mean of search's match and the bare cosine, which miss different things."""
@@ -153,10 +187,10 @@ class _Store:
         match[pool.slots] = pool.match
         return chances, match
 
-    def with_its_identifiers(self) -> Mask:
+    def with_identifiers_of(self, message: Message) -> Mask:
         """The slots that hold a ticket, a code or the like which the message has, as few do."""
         found = np.zeros_like(self._mask)
-        for term in filter(_is_identifier, self._message.alone.terms):
+        for term in filter(_is_identifier, message.alone.terms):
             if len(slots := self._holding(term)) <= _MAX_HOLDERS_OF_AN_ID:
                 found[slots] = True
         return found
