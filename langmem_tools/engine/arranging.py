@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from langmem_tools.domain.entry import Address, Entry, Owner
+from langmem_tools.domain.entry import Address, Entry, Owner, searchable_text
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.obligations import is_overdue, is_owed
+from langmem_tools.language.dates import TIME_TERMS
 from langmem_tools.language.periods import LATEST, Period
 from langmem_tools.language.words import terms
 from langmem_tools.models import Weights
@@ -69,7 +70,7 @@ class Arranger:
                 continue
             if scored.entry.has_ended(self.now) and not query.looks_back:
                 found[address] = self._stepped_back(scored, found)
-            if query.coming and not self._may_be_coming(scored.entry, query):
+            if self._is_out_of_place(scored.entry, query):
                 del found[address]
         if live := [entry for entry in own_text if not entry.has_ended(self.now)]:
             self._put_first(found, live)
@@ -128,12 +129,17 @@ class Arranger:
             similarity = _DUE * _JUST_BELOW**place + (1 - _DUE) * own
             _lift(found, score(entry, similarity, self.weights, self.now))
 
-    def _may_be_coming(self, entry: Entry, query: Query) -> bool:
+    def _is_out_of_place(self, entry: Entry, query: Query) -> bool:
+        """Whether it is long past, and matches a question about the diary by a "tomorrow" alone."""
         if entry.has_ended(self.now):
-            return query.looks_back
+            return query.coming is not None and not query.looks_back
         if not is_overdue(entry.record, self.now) or self._is_lately_due(entry):
-            return True
-        return query.asks_what_is_owed or bool(query.subject_terms & terms(entry.record.content))
+            return False
+        is_about_a_time = query.coming or not TIME_TERMS.isdisjoint(query.terms)
+        is_named = query.subject_terms & terms(searchable_text(entry.record))
+        return bool(is_about_a_time) and not (
+            is_named or query.asks_what_is_owed or query.looks_back
+        )
 
     def _is_lately_due(self, entry: Entry) -> bool:
         return self.now - _due_time(entry) <= _LATELY

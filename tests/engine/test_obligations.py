@@ -101,6 +101,13 @@ def test_a_deed_closes_it(memory, clock, owed, statement, effect):
     assert ("overdue" in memory.context("What is overdue?").text) == (effect != "superseded")
 
 
+def test_an_old_tomorrow_is_not_this_one(memory, clock):
+    memory.save("Must finish the backfill by tomorrow afternoon")
+    clock.advance(days=100)
+    assert memory.context("Is tomorrow afternoon open?").count == 0
+    assert "overdue" in memory.context("Can the backfill wait until tomorrow?").text
+
+
 def test_a_deed_that_fits_several_links_to_each(ann, clock):
     other = "Globex's invoice INV-3310 is due on 21 March"
     ann.save_many([INVOICE, other])

@@ -116,6 +116,7 @@ def _add_for_each_part(scores: _Scores, message: Message, store: "_Store") -> No
             best |= _top(chances, 1) & (chances >= _NEEDED_BY_A_PART)
             if kind.asks and has_several_requests:
                 best |= _top(chances, 2) & (chances >= _NEEDED_BY_A_REQUEST)
+                best |= _top(plain + _SAY * np.sqrt(chances), 1) & (plain >= _REST + store.rise)
             of_requests += [(plain, chances)] if kind.asks else []
         scores.added |= best
         scores.match = np.maximum(scores.match, plain * best)
