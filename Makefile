@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo servers test browser lint format notebooks installs langgraph-server stress constraints
+.PHONY: demo servers test browser lint format notebooks installs langgraph-server stress constraints \
+	fit-forget fit-changes
 
 demo: $(READY)
 	$(BIN)/python integrations/demo.py
@@ -48,6 +49,23 @@ langgraph-server: $(READY)
 stress: servers
 	$(BIN)/python -m tests.storage.stress
 	$(BIN)/python -m tests.storage.postgres.crashes
+	LONG_RUN=1 $(BIN)/pytest tests/test_leaks.py --timeout 0
+
+# Training needs torch, which users never do, so it has its own environment.
+FIT := .venv-fit/bin/python
+
+.venv-fit/.ready: pyproject.toml
+	$(PYTHON) -m venv --upgrade-deps .venv-fit
+	$(FIT) -m pip install --quiet --editable . --group training
+	touch $@
+
+# Both judges of forget: the cross-encoder, then the networks and a table of bars to choose from.
+fit-forget: .venv-fit/.ready
+	$(FIT) -m benchmarks.fit_cross_encoder
+	$(FIT) -m benchmarks.fit_forget
+
+fit-changes: .venv-fit/.ready
+	$(FIT) -m benchmarks.fit_changes
 
 constraints: $(BIN)/uv
 	$(UV) pip compile pyproject.toml --extra all --group dev --universal --python-version 3.11 \

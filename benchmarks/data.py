@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 OWN_CASES = Path(__file__).parent / "cases"
+OWN_REQUESTS = Path(__file__).parent / "requests"
 
 
 class Item(NamedTuple):
@@ -52,6 +53,31 @@ def read_cases(folder: Path) -> list[Cases]:
         Cases(name, store["memories"], store["forget"], store["recall"], store["save"])
         for name, store in stores.items()
     ]
+
+
+def read_requests(paths: Iterable[Path]) -> list[Cases]:
+    """Stores with requests to forget, in the format that requests/README.md gives."""
+    stores = []
+    for path in sorted(paths):
+        for paragraph in path.read_text(encoding="utf-8").strip().split("\n\n"):
+            title, *rows = paragraph.splitlines()
+            memories, requests = {}, []
+            for id, row in enumerate(rows):
+                memories[str(id)], naming, absent = row.split(" | ")
+                requests += [_request(text, "named", [str(id)]) for text in naming.split(" ; ")]
+                requests += [_request(text, "absent", []) for text in absent.split(" ; ")]
+            stores.append(Cases(title.strip("[]"), memories, requests, [], []))
+    return stores
+
+
+def _request(text: str, kind: str, delete: list[str]) -> dict[str, Any]:
+    return {"query": text, "kind": kind, "delete": delete, "either": []}
+
+
+def forget_stores() -> tuple[list[Cases], list[Cases]]:
+    """The stores that forget's judges are fitted on, and those on which their bars are chosen."""
+    stores = read_cases(OWN_CASES) + read_requests(OWN_REQUESTS.glob("*.txt"))
+    return [store for at, store in enumerate(stores) if at % 5], stores[::5]
 
 
 def read_locomo(path: Path) -> list[Conversation]:

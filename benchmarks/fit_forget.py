@@ -1,32 +1,34 @@
-"""Fit forget's judge on benchmarks/cases, and write its weights into the package.
+"""Fit forget's networks and write them into the package. Then measure some bars for the judges.
 
 python -m benchmarks.fit_forget
+
+The bars are measured on stores that the cross-encoder never saw, with networks that did not either.
 """
 
-import argparse
-from collections import Counter, defaultdict
+import functools
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.candidates import NOW, candidates_of_texts
-from benchmarks.data import OWN_CASES, Cases, judge_forget, read_cases
-from benchmarks.fitting import fit_network
-from langmem_tools.embedding import Calibration, Embedder, Encoded, resolve_embedder
-from langmem_tools.ranking.forget import Request, match_request, parse_request
-from langmem_tools.ranking.forget.conflicts import conflicts
+from benchmarks.data import Cases, forget_stores, judge_forget
+from benchmarks.fitting import fit_network, remembering_embedder
+from langmem_tools.embedding import Calibration, Embedder, Encoded
+from langmem_tools.language.detection import is_english
+from langmem_tools.ranking.forget import Judge, Request, parse_request
+from langmem_tools.ranking.forget.cross_encoder import load_cross_encoder
 from langmem_tools.ranking.forget.evidence import Evidence
-from langmem_tools.ranking.forget.judge import CONTENDERS, SURE
+from langmem_tools.ranking.forget.judge import BARS, CONTENDERS, SURE, Bars
 from langmem_tools.ranking.forget.model import (
     WEIGHTS,
     Model,
     WordModel,
     describe_words,
 )
+from langmem_tools.ranking.forget.rules import is_another_thing
 from langmem_tools.ranking.forget.shortlist import Search
 from langmem_tools.ranking.forget.wording import Wording
 from langmem_tools.ranking.indexes import Floats
@@ -36,10 +38,6 @@ from langmem_tools.ranking.table import Mask
 FOLDS = 5
 NETWORKS, UNITS = 5, 32
 MIN_STORES_OF_A_STEM = 4
-# The fitted probabilities that are scaled to the default threshold, chosen from the figures on
-# stores left out. Other embedders get a higher bar, since the fit has seen none of their vectors.
-SURE_OF_FIRST = {True: 0.7, False: 0.78}
-SURE_OF_SECOND = 0.62
 LIMIT = 3
 
 
@@ -50,19 +48,14 @@ class Example(NamedTuple):
 
 
 class Remembering(Embedder):
-    """The built-in model, run once for each text. Without `tokens` it stands for any other."""
+    """The built-in model, run once for each text."""
 
-    def __init__(self, *, tokens: bool) -> None:
+    def __init__(self) -> None:
         super().__init__("remembering")
-        self._model, self._tokens = resolve_embedder(None), tokens
-        self._known: dict[str, Encoded] = {}
+        self._embed = remembering_embedder()
 
     def encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded]:
-        # One at a time, because the int8 model's output depends a little on its batch.
-        for text in texts:
-            if text not in self._known:
-                (self._known[text],) = self._model.encode([text], query=self._tokens)
-        return [self._known[text] for text in texts]
+        return list(map(Encoded, self._embed(texts)))
 
     def calibration(self) -> Calibration:
         return Calibration()
@@ -80,6 +73,7 @@ class Store:
             (case, request)
             for case, request in self.cases
             if case["kind"] != "exact" and request.whole.wording.words
+            if is_english(request.text)
             if not (request.parts and len(case["delete"]) > 1)
         ]
         self.firsts: list[Example] = []
@@ -113,7 +107,7 @@ class Store:
         named = {
             at: ids[at] in case["delete"]
             for at, memory in enumerate(memories)
-            if ids[at] not in case["either"] and not conflicts(search.target, memory)
+            if ids[at] not in case["either"] and not is_another_thing(search.target, memory, set())
         }
         if not named:
             return
@@ -127,12 +121,22 @@ class Store:
             if at != first
         ]
 
-    def verdicts(self, model: Model, threshold: float) -> Iterator[tuple[str, tuple[bool, bool]]]:
-        """Each request's kind, and whether it comes out right and wrongful."""
+    def verdicts(self, model: Model, bars: Bars) -> Iterator[tuple[bool, bool]]:
+        """Whether each request comes out right, and whether wrongful."""
         for case, request in self.cases:
-            found = match_request(request, [self.candidates], model)[:LIMIT]
-            deleted = {self.ids[int(n.entry.record.id)] for n in found if n.score > threshold}
-            yield case["kind"], judge_forget(case, deleted)
+            judge = Judge(request, model, bars)
+            judge.cross_encoder = judge.cross_encoder and _remembered_reading
+            sure = [n for n in judge.match([self.candidates]) if n.score > SURE and not n.reason]
+            yield judge_forget(case, {self.ids[int(n.entry.record.id)] for n in sure[:LIMIT]})
+
+
+def _remembered_reading(request: str, memories: Sequence[str]) -> Floats:
+    return np.array([_read(request, memory) for memory in memories])
+
+
+@functools.cache
+def _read(request: str, memory: str) -> float:
+    return float(load_cross_encoder()(request, [memory])[0])
 
 
 def fit_words(stores: Sequence[Store]) -> WordModel:
@@ -146,7 +150,7 @@ def fit_words(stores: Sequence[Store]) -> WordModel:
     for store in stores:
         for case, request in store.judged:
             wording = request.whole.wording
-            named = [Wording(store.memories[id], wording.passage.encoded) for id in case["delete"]]
+            named = [Wording(store.memories[id]) for id in case["delete"]]
             if named:
                 rows.append(describe_words(request.whole, stems))
                 held.append(np.mean([wording.held_by(one) for one in named], axis=0) > 0.5)
@@ -154,47 +158,39 @@ def fit_words(stores: Sequence[Store]) -> WordModel:
     return WordModel(stems, np.append(fit.coef_, fit.intercept_).astype(np.float32))
 
 
-def fit_judge(examples: Sequence[Example], sure: float) -> Network:
-    """A network that gives `SURE` where the fit gives `sure`."""
+def fit_judge(examples: Sequence[Example]) -> Network:
     options = {"alpha": 0.3, "learning_rate_init": 0.004, "max_iter": 30, "least_spread": 0.02}
     columns = map(np.array, zip(*examples, strict=True))
-    network = fit_network(*columns, networks=NETWORKS, units=UNITS, **options)
-    return network._replace(output_bias=network.output_bias + logit(SURE) - logit(sure))
+    return fit_network(*columns, networks=NETWORKS, units=UNITS, **options)
 
 
-def fit_model(stores: Sequence[Store], words: WordModel, *, built_in: bool) -> Model:
-    first = fit_judge([e for store in stores for e in store.firsts], SURE_OF_FIRST[built_in])
-    second = fit_judge([e for store in stores for e in store.seconds], SURE_OF_SECOND)
-    return Model(words, first, second)
+def fit_model(stores: Sequence[Store]) -> Model:
+    first = fit_judge([example for store in stores for example in store.firsts])
+    second = fit_judge([example for store in stores for example in store.seconds])
+    return Model(fit_words(stores), first, second)
+
+
+def prepared(embedder: Embedder) -> tuple[list[Store], list[Store]]:
+    """The stores to fit on and those left out, each with its examples."""
+    fitted_on, left_out = ([Store(cases, embedder) for cases in some] for some in forget_stores())
+    stores = fitted_on + left_out
+    # The networks learn from word weights as poor as those of a request never seen.
+    for fold in (stores[start::FOLDS] for start in range(FOLDS)):
+        words = fit_words([store for store in stores if store not in fold])
+        for store in fold:
+            store.collect_examples(words)
+    return fitted_on, left_out
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--validate", action="store_true", help="also score stores left out")
-    arguments = parser.parse_args()
-    parts = {}
-    for name, built_in in (("built_in", True), ("any", False)):
-        embedder = Remembering(tokens=built_in)
-        stores = [Store(cases, embedder) for cases in read_cases(OWN_CASES)]
-        folds = [stores[start::FOLDS] for start in range(FOLDS)]
-        others = [[store for store in stores if store not in fold] for fold in folds]
-        # The networks learn from word weights as poor as those of a request never seen.
-        word_models = [fit_words(rest) for rest in others]
-        for fold, words in zip(folds, word_models, strict=True):
-            for store in fold:
-                store.collect_examples(words)
-        model = fit_model(stores, fit_words(stores), built_in=built_in)
-        parts |= {f"{name}.{part}": arrays for part, arrays in model._asdict().items()}
-        if arguments.validate:
-            verdicts = defaultdict(list)
-            for fold, rest, words in zip(folds, others, word_models, strict=True):
-                left_out = fit_model(rest, words, built_in=built_in)
-                for kind, verdict in chain(*(store.verdicts(left_out, SURE) for store in fold)):
-                    verdicts[kind].append(verdict)
-            for kind, some in (verdicts | {"all": [*chain(*verdicts.values())]}).items():
-                right, wrongful = np.mean(some, axis=0)
-                print(f"{name}, {kind}: {right:.1%} right, {wrongful:.1%} wrongful, of {len(some)}")
-    save_parts(WEIGHTS, parts)
+    fitted_on, left_out = prepared(Remembering())
+    trial = fit_model(fitted_on)
+    for together in (0.7, 0.75, 0.8, 0.85, 0.9):
+        bars = BARS._replace(together=together)
+        verdicts = [verdict for store in left_out for verdict in store.verdicts(trial, bars)]
+        right, wrongful = np.mean(verdicts, axis=0)
+        print(f"{bars}: {right:.1%} right, {wrongful:.1%} wrongful, of {len(verdicts)}")
+    save_parts(WEIGHTS, fit_model(fitted_on + left_out)._asdict())
 
 
 if __name__ == "__main__":

@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.neural_network import MLPClassifier
 
 from langmem_tools.embedding import resolve_embedder
 from langmem_tools.ranking.network import Network
@@ -41,6 +39,10 @@ def fit_network(
     Each column is scaled by its spread, or by `least_spread` if that is more. The `options` are
     scikit-learn's.
     """
+    # Imported here, so that the benchmarks which only measure run without scikit-learn.
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.neural_network import MLPClassifier
+
     mean, spread = evidence.mean(axis=0), np.maximum(evidence.std(axis=0), least_spread)
     fits = [MLPClassifier((units,), random_state=seed, **options) for seed in range(networks)]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Stopped early.

@@ -1,11 +1,11 @@
-"""Recall, forget and save on stores of labelled requests."""
+"""Recall and save on stores of labelled requests."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
-from benchmarks.data import Cases, judge_forget
+from benchmarks.data import Cases
 from langmem_tools import MemoryEngine
 
 # The name of a measure, and one observation of it.
@@ -19,11 +19,7 @@ def measure_cases(stores: Sequence[Cases], embedder: object = None) -> dict[str,
         with MemoryEngine(":memory:", user_id="reader", embedder=embedder) as memory:
             saved = memory.save_many(store.memories.values())
             names = {s.memory.id: name for s, name in zip(saved, store.memories, strict=True)}
-            for measure, cases in (
-                (_recall, store.recall),
-                (_forget, store.forget),
-                (_save, store.save),
-            ):
+            for measure, cases in ((_recall, store.recall), (_save, store.save)):
                 for case in cases:
                     for name, value in measure(memory, case, names):
                         observed[name].append(value)
@@ -38,15 +34,6 @@ def _recall(
         yield "recall: relevant found", fmean(name in found for name in case["relevant"])
     else:
         yield "recall: nothing when nothing is relevant", not found
-
-
-def _forget(
-    memory: MemoryEngine, case: dict[str, Any], names: dict[str, str]
-) -> Iterator[Observation]:
-    deleted = memory.forget(case["query"], dry_run=True).deleted
-    right, wrongful = judge_forget(case, {names[match.memory.id] for match in deleted})
-    yield "forget: right", right
-    yield "forget: wrongful", wrongful
 
 
 def _save(

@@ -47,6 +47,7 @@ def clear(actor: Actor, scope: Scope) -> int:
             permits.revoke(actor, transaction)
         entries = transaction.store.select([owner], Filter())
         transaction.erase(entries)
+        transaction.changes.cleared.append(owner)
         return sum(not entry.has_expired(transaction.now) for entry in entries)
 
     return transact(actor, decide)

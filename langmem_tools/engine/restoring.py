@@ -7,6 +7,7 @@ from dataclasses import replace
 from pydantic import BaseModel, ValidationError
 
 from langmem_tools.domain.entry import Address, Embedding, Entry, Turn, Version
+from langmem_tools.domain.sharing import person
 from langmem_tools.engine import past, permits, validity
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.editing import topic_holder
@@ -152,5 +153,8 @@ def _put_back_version(actor: Actor, transaction: Transaction, record: MemoryReco
     actor.check_changeable(current.record)
     if all(known.id != version_id for known in transaction.store.history(owner, [id])):
         earlier = record.model_copy(update={"id": id})
-        transaction.changes.versions.append(Version(owner, earlier, current.version, version_id))
+        # It may date from before the memory was shared, so it comes back for this user alone.
+        readers = (person(owner.tenant, actor.identity.user),)
+        version = Version(owner, earlier, current.version, version_id, readers)
+        transaction.changes.versions.append(version)
         transaction.put(replace(current, version=current.version + 1))

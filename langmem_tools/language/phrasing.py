@@ -21,6 +21,7 @@ _COMMAND = multiline(r"""
         |you should|(?:can|could|would|will) you|I(?:'d like| want| need) (?:you )?to)\s+)*
     (?:(?:forget|delete|remove|erase|drop|wipe|scrap|scratch|discard|purge|clear|ditch|bin|strike
         |disregard|ignore|unlearn|get rid of|throw (?:out|away)|stop (?:remember|stor|keep)ing
+        |I no longer (?:want|need) you to (?:remember|keep|store|know)
         |take(?=.* (?:out|off)\b)
         |(?:no need to|(?:you |I )?(?:don't|do not)|I'd (?:rather|prefer) you (?:didn't|not to))\s
         (?:need to |want you to )?(?:remember|keep|store)
@@ -32,13 +33,13 @@ _TOLD = r"(?:said|told you|mentioned|saved|stored|noted)"
 # What stands between a command and the thing it names.
 _LEAD_IN = multiline(rf"""
     ^(?:\W*(?:(?:all|any|both|every)(?: of)?\b|everything|anything|whatever
-        |(?:the |my |your |that |this )?(?:old |saved |stored )?(?:{_NOTE}|things?|bit|part|one)
+        |(?:the |my |your |that |this )?(?:old |saved |stored )?(?:{_NOTE}|things?|bit|part|one|line|sentence)
             (?= (?:about|on|of|that|saying|for|with|where|re|mention|concern|involv|you))
         |(?:what )?(?:you|I|we)(?:'ve)? (?:have |ever )?(?:know|have|hold|remember|got|{_TOLD})
             (?= (?:about|on|of|regarding)\b)
         |from (?:your )?memory|(?:where )?I (?:ever )?{_TOLD}
         |about|regarding|concerning|involving|mentioning|mentions?|saying|says|related to
-        |relating to|to do with|that|on|of)(?=\s|$))*\W*?(?=\w|\s|$)
+        |relating to|to do with|that|which|on|of|que|che|dass|что)(?=\s|$))*\W*?(?=\w|\s|$)
 """)
 _TAIL = multiline(
     r"(?:\s*(?:(?:from|out of|off) (?:your |the )?(?:memory|list|notes)|please))*\W*$"
@@ -49,7 +50,8 @@ _SWEEP = multiline(rf"""
     |(?:him|her|them)(?=\W*$)|the whole|(?:his|her|their) (?:data|{_NOTE}))\b
 """)
 _SPARES = multiline(r"""
-    \b(?:(?:don't|do not|never) (?:forget|delete|remove|erase) |except\b|apart from|other than
+    \b(?:(?:not|never|\w+n't|dont)(?: ever| you| want you to)? (?:forget|delete|remove|erase)\b
+    |^(?:please )?(?:remember|keep)\b|except\b|apart from|other than
     |(?:but|,) (?:not|keep|leave)\b)|, not the\b
 """)
 _NO_LONGER = multiline(r"\b(?:no longer|any ?more)\b")
@@ -76,6 +78,14 @@ _MAYBE_TIMES = (
 )
 # Likely a time, if none of those could be read: "what I said about lunch before the wedding".
 _UNREAD_TIME = multiline(rf"\b{_TOLD} about [^,;]* (?:before|after) \w|\b{_NOTE} from .+ about\b")
+# Stands for a quoted memory while the rest of a request is read.
+_QUOTE = "QUOTEDMEMORY"
+# What may be said of a quoted memory without meaning another one.
+_OF_THE_QUOTE = multiline(rf"""
+    (?:(?:the|this|following|{_NOTE}|line|sentence|statement|saying|says|it's|is|no longer true|that)
+        \W+)*
+    {_QUOTE}(?:\W+(?:it|is|was|isn't|not|no longer|true|any ?more|wrong|outdated|thanks|thank you))*
+""")
 _ANY_TIME = {"earlier", "before", "previously", "once", "to you"}
 
 
@@ -92,6 +102,8 @@ class Phrasing(NamedTuple):
     period: Period | None = None
     # "The old number" may be stored as if it still held. "My old number" is known to be past.
     old: Literal["said", "owned"] | None = None
+    # Whether it has a verb such as "forget". A model often passes only what is named.
+    is_command: bool = False
 
     @property
     def parts(self) -> list[str]:
@@ -121,6 +133,7 @@ def read_phrasing(text: str, now: datetime) -> Phrasing:
             objects[-1] += ", " + clause
         else:
             reasons.append(clause)
+    is_command = bool(objects)
     if not objects and not _NO_LONGER.search(text):
         objects, reasons = [text], []
     named = " and ".join(filter(terms, map(_bare, objects)))
@@ -132,6 +145,19 @@ def read_phrasing(text: str, now: datetime) -> Phrasing:
         spares=unread or bool(_SPARES.search(text)),
         period=period,
         old=("owned" if old["owner"] else "said") if old else None,
+        is_command=is_command,
+    )
+
+
+def asks_to_erase_quote(before: str, after: str, now: datetime) -> bool:
+    """Whether the words around a quoted memory ask to forget it, and nothing else in its place."""
+    phrasing = read_phrasing(f"{before} {_QUOTE}{after}".strip(), now)
+    if phrasing.spares or phrasing.sweeping or phrasing.old or phrasing.period:
+        return False
+    said = [phrasing.named, phrasing.reason]
+    return any(
+        _OF_THE_QUOTE.fullmatch(_bare(text))
+        for text in (phrasing.named or phrasing.reason, " ".join(said))
     )
 
 

@@ -38,6 +38,12 @@ def logistic(scores: Floats) -> Floats:
     return chances
 
 
+def logit(chances: Floats) -> Floats:
+    bounded = np.clip(chances, 1e-6, 1 - 1e-6)
+    scores: Floats = np.log(bounded / (1 - bounded))
+    return scores
+
+
 def softmax(scores: Floats) -> Floats:
     odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
     chances: Floats = odds / odds.sum(axis=-1, keepdims=True)

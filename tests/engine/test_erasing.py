@@ -19,16 +19,18 @@ def test_forget_stops_at_three_and_names_the_rest(ann):
     ann.save_many({"content": "Likes tea", "metadata": {"n": n}} for n in range(5))
     forgotten = ann.forget("Likes tea")
     assert (len(forgotten.deleted), len(forgotten.near_misses), ann.count()) == (3, 2, 2)
+    assert forgotten.remaining == 2
 
 
-def test_forget_spares_pinned_memories_and_turns_that_repeat_the_fact(ann):
+def test_forget_spares_pinned_memories_and_takes_turns_that_repeat_the_fact(ann):
     ann.save("Allergic to peanuts")
     ann.save("Allergic to peanuts", subject="Bob", pinned=True)
     ann.save_conversation([{"role": "user", "content": "I am allergic to peanuts"}])
     forgotten = ann.forget("Allergic to peanuts")
-    assert [match.memory.subject for match in forgotten.deleted] == [None]
-    assert {match.memory.subject for match in forgotten.near_misses} == {"Bob", "user"}
-    assert contents(ann.forget("I am allergic to peanuts").deleted) == ["I am allergic to peanuts"]
+    assert [match.memory.subject for match in forgotten.deleted] == [None, "user"]
+    assert [(m.memory.subject, m.reason) for m in forgotten.near_misses] == [
+        ("Bob", "it is pinned")
+    ]
 
 
 def test_forget_looks_in_shared_scopes_only_when_told(ann):

@@ -145,3 +145,19 @@ def test_no_restatement_by_a_model_changes_a_pinned_memory(memory):
     with pytest.raises(InvalidInputError, match="pinned"):
         save.run({"content": "Works at Acme", "replaces": id})
     assert memory.get(id) == ended
+
+
+def test_a_topic_that_is_named_again_outlives_its_first_author(team):
+    ann, bob, _ = team
+    ann.save("Is on the Pro plan", scope="team", topic="plan", subject="Acme")
+    id = bob.save("Is on the Free plan", scope="team", topic="plan", subject="Acme").memory.id
+    ann.erase_user()
+    assert (bob.get(id).topic, bob.get(id).subject) == ("plan", "Acme")
+
+
+def test_a_private_version_that_is_restored_is_still_private(team):
+    ann, bob, _ = team
+    id = ann.save("The locker code is Q4417Z").memory.id
+    ann.update(id, "Owns a bicycle", scope="team")
+    ann.restore(ann.forget("The locker code is Q4417Z", scopes=["team"]))
+    assert (len(ann.history(id)), bob.history(id)) == (1, [])

@@ -1,7 +1,14 @@
+import json
+import os
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
+from langmem_tools.embedding.files import BUILT_IN, from_hub
+from langmem_tools.ranking.forget import cross_encoder, judge
+from langmem_tools.tools import Toolbox
 from tests.support import contents
 
 
@@ -89,12 +96,165 @@ def test_case_decides_between_texts_that_differ_in_nothing_else(memory):
     assert contents(memory.forget("Logs are in /srv/app").deleted) == ["Logs are in /srv/app"]
 
 
-def test_turns_that_repeat_a_fact_are_reported_and_do_not_shield_it(memory):
-    memory.save("User plays the accordion")
-    memory.save_conversation([{"role": "user", "content": "I play the accordion"}])
-    forgotten = memory.forget("that I play the accordion")
-    assert contents(forgotten.deleted) == ["User plays the accordion"]
-    assert contents(forgotten.near_misses) == ["I play the accordion"]
+def test_the_turns_that_told_a_fact_or_asked_to_forget_it_go_with_it(memory):
+    memory.save("Has type 2 diabetes")
+    going = ["I have type 2 diabetes", "Please forget my diabetes"]
+    staying = [
+        "My mother has type 2 diabetes",
+        "I have type 2 diabetes. My flight leaves at nine.",
+        "Don't forget my diabetes",
+        "Is rice bad for type 2 diabetes?",
+    ]
+    memory.save_conversation([{"role": "user", "content": text} for text in going + staying])
+    assert set(contents(memory.forget("my diabetes").deleted)) == {"Has type 2 diabetes", *going}
+    assert set(contents(memory.list_memories())) == set(staying)
+
+
+@pytest.mark.parametrize(
+    ("stored", "request_"),
+    [
+        ("Juega al pádel los martes", "la edad de mi hija"),
+        ("Juega al pádel los martes", "No olvides que juego al pádel los martes"),
+        ("Juega al pádel los martes", "No olvides que juega al pádel los martes"),
+        ("Mag keinen Kaffee", "Mag Kaffee"),
+        ("Не ест свинину", "ест свинину"),
+        ("妈妈每天吃降压药", "爸爸每天吃降压药"),
+        ("billing-service runs on port 4002", "payments-service runs on port 4002"),
+        ("Staging runs PostgreSQL 16", "the production PostgreSQL version"),
+        ("Tessa lives in Bremen", "Jonas lives in Bremen"),
+        ("Mr Okafor takes warfarin", "Mrs Okafor's warfarin"),
+        ("John Smith's phone number is 555-0101", "my phone number"),
+        ("User's sister lives in Turin", "where I live"),
+        ("I live in Turin", "where my sister lives"),
+        ("Mum takes ramipril", "my dad's ramipril"),
+        ("Bob reports to Ann", "Ann reports to Bob"),
+        ("Plays the oboe", "Do not forget that Plays the oboe"),
+    ],
+)
+@pytest.mark.parametrize("threshold", [0.7, 0])
+def test_where_the_words_disagree_no_threshold_erases(memory, stored, request_, threshold):
+    memory.save(stored)
+    forgotten = memory.forget(request_, threshold=threshold)
+    assert forgotten.deleted == []
+    assert all(match.reason for match in forgotten.near_misses)
+
+
+RUNBOOK = """Drain the queue before a deploy. Then stop the workers.
+
+Run the migrations with the admin role. Check the replica lag.
+
+Restart the workers and watch the error rate for ten minutes."""
+
+
+@pytest.mark.parametrize(
+    ("stored", "request_"),
+    [
+        (RUNBOOK, "Run the migrations with the admin role."),
+        ("Favourite colour is green. Is allergic to nuts.", "my favourite colour"),
+        ("Is allergic to peanuts and lives in Oslo", "Forget that I live in Oslo"),
+        ("Kim chaired the meeting. The budget was approved.", "everything about Kim"),
+    ],
+)
+def test_a_memory_that_says_more_than_the_request_is_a_near_miss(memory, stored, request_):
+    memory.save(stored)
+    forgotten = memory.forget(request_)
+    assert (forgotten.deleted, contents(forgotten.near_misses)) == ([], [stored])
+    assert "says more" in forgotten.near_misses[0].reason
+    assert contents(memory.forget(f"Forget this: {stored}").deleted) == [stored]
+
+
+SAID = [
+    "I am 13.",
+    "I do.",
+    "I like dogs.",
+    "I like dogs and cats.",
+    "I never forget a face, except my old teacher's.",
+    "I moved to Ohio, so I sold my boat.",
+    "I don't smoke anymore.",
+    "Juega al pádel los martes",
+]
+
+
+@pytest.mark.parametrize(
+    "quoting",
+    [
+        "Forget that {}",
+        "please delete the note that says “{}”",
+        '"{}" is no longer true',
+        "Can you erase '{}' from your memory? It was a mistake.",
+        "{} Forget that.",
+    ],
+)
+def test_a_quoted_sentence_is_always_forgotten_and_no_neighbour(timed, clock, quoting):
+    timed.save_many({"content": text, "supersede": False} for text in SAID)
+    timed.update(timed.search("I am 13.")[0].memory.id, valid_until=clock.now)
+    for text in SAID:
+        if quoting.startswith("{}") and not text.endswith("."):
+            continue
+        assert contents(timed.forget(quoting.format(text), dry_run=True).deleted) == [text]
+
+
+def test_one_text_about_several_subjects_is_not_erased_for_all(memory):
+    memory.save_many(
+        {"content": "Is on the Pro plan", "subject": name} for name in ("Acme", "Bolt")
+    )
+    assert memory.forget("Is on the Pro plan").deleted == []
+    (erased,) = memory.forget("Is on the Pro plan", subject="Acme").deleted
+    assert erased.memory.subject == "Acme"
+
+
+def test_the_reply_says_that_more_remain_and_how_to_erase_them(memory):
+    facts = ["lives in Graz", "works at Siemens", "has two cats", "plays the viola"]
+    memory.save_many([*(f"Anna Berg {fact}" for fact in facts), "Anna Lind lives in Linz"])
+    (tool,) = Toolbox(memory, tools=["forget"]).tools
+    text, forgotten = tool.run({"query": "everything about Anna Berg"})
+    assert (len(forgotten.deleted), forgotten.remaining) == (3, 1)
+    assert "1 more matched and remain" in text and "call again with the same query" in text
+    assert tool.run({"query": "everything about Anna Berg"}).artifact.remaining == 0
+    assert contents(memory.list_memories()) == ["Anna Lind lives in Linz"]
+
+
+def test_another_language_goes_by_the_words_and_says_so(memory):
+    memory.save_many(["Tiene un perro que se llama Lolo", "Juega al pádel los martes"])
+    forgotten = memory.forget("olvida el pádel los martes", dry_run=True)
+    assert (forgotten.deleted, "English" in forgotten.words_only) == ([], True)
+    assert contents(memory.forget("borra un perro que se llama").deleted) == [
+        "Tiene un perro que se llama Lolo"
+    ]
+
+
+OWN_EMBEDDER = """
+import json, sys
+from pathlib import Path
+from langmem_tools import MemoryEngine, OnnxEmbedder
+
+model = OnnxEmbedder(Path(sys.argv[1]))
+memory = MemoryEngine(":memory:", embedder=lambda texts: [e.vector for e in model.encode(texts)])
+memory.save_many(["Prefers TypeScript strict mode", "Is allergic to walnuts"])
+results = [memory.forget(request) for request in ("my walnut allergy", "that walnuts make me ill")]
+print(json.dumps([[len(result.deleted), result.words_only] for result in results]))
+"""
+
+
+@pytest.mark.parametrize("has_the_folder", [False, True])
+def test_offline_the_second_judge_comes_from_a_folder_or_the_words_decide(tmp_path, has_the_folder):
+    folder = str(from_hub(BUILT_IN, ["onnx/model_quantized.onnx"]).tokenizer.parent)
+    env = os.environ | {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    env |= {"LANGMEM_TOOLS_MODEL": folder if has_the_folder else ""}
+    command = [sys.executable, "-c", OWN_EMBEDDER, folder]
+    (named, said), _ = json.loads(subprocess.check_output(command, env=env))
+    assert named == 1
+    assert said is None if has_the_folder else "second judge" in said
+
+
+def test_search_and_save_never_load_the_second_judge(memory, monkeypatch):
+    monkeypatch.setattr(judge, "load_cross_encoder", lambda: pytest.fail("It was loaded."))
+    memory.save_many(["Lives in Bergen", "Moved to Turin"])
+    assert memory.search("where do I live?") and memory.context("where do I live?").count
+
+
+def test_the_weights_that_ship_are_small():
+    assert cross_encoder.GRAPH.stat().st_size + cross_encoder.BASE.stat().st_size < 5_000_000
 
 
 def test_a_request_may_say_when_the_memory_was_saved(timed, clock):

@@ -90,8 +90,24 @@ def test_forgetting_erases_exactly_what_was_shown(page, visit, memory):
     expect(page.get_by_role("checkbox")).to_be_checked()
     twin = memory.save("Drives a red car to work", metadata={"saved": "after the preview"}).memory
     click(page, "Erase 1 memory")
-    expect(page.locator("#toast")).to_have_text("Erased 1 memory.")
+    expect(page.locator("#toast")).to_contain_text("Erased 1 memory.")
     assert memory.list_memories() == [twin]
+
+
+def test_an_erasure_can_be_undone(page, visit, memory):
+    car = memory.save("Drives a red car", tags=["car"], created_at="2024-05-01").memory
+    visit()
+    click(page, "Delete")
+    click(page.get_by_role("dialog"), "Delete")
+    expect(page.locator(".card")).to_have_count(0)
+    click(page, "Undo")
+    expect(page.locator(".card")).to_contain_text("Drives a red car")
+
+    ask(page, "Forget", "my car")
+    click(page, "Erase 1 memory")
+    click(page, "Undo")
+    expect(page.locator("#toast")).to_have_text("Restored 1 memory.")
+    assert memory.list_memories() == [car]
 
 
 def test_stored_text_stays_text(page, visit, memory):

@@ -8,16 +8,15 @@ from itertools import takewhile
 import numpy as np
 from numpy.typing import ArrayLike
 
-from langmem_tools.language.words import is_latin
 from langmem_tools.ranking.forget.shortlist import Memory, Search
 from langmem_tools.ranking.forget.wording import Wording
 from langmem_tools.ranking.indexes import Floats
 
 _PLURAL = re.compile(r"[\w-]+[^\Wsui]s")
 # In a small store the runner-up is weak by chance, or missing. It then counts as this close.
-_USUAL_RIVAL = np.array([0.2, 0.2, 0, 0.2, 0.3, 0.6, 0.6, 0.7, 0])
+_USUAL_RIVAL = np.array([0.2, 0.2, 0, 0.7, 0])
 _USUAL_LIKENESS = 0.25
-_PAIR_FEATURES = 13
+_PAIR_FEATURES = 11
 
 
 class Evidence:
@@ -25,7 +24,6 @@ class Evidence:
 
     def __init__(self, search: Search, memories: Sequence[Memory]) -> None:
         self._search, self._memories = search, memories
-        self._echoes = np.array([search.target.wording.echoed_by(m.wording) for m in memories])
         vectors = np.array([memory.vector for memory in memories])
         self._likeness = search.calibration.direction(vectors) @ vectors.T
         self._fit = np.array([self._fit_of(at) for at in range(len(memories))])
@@ -47,39 +45,34 @@ class Evidence:
 
     def _fit_of(self, at: int) -> list[float]:
         """How well a memory matches: on the whole, and in the word that it matches worst."""
-        search, memory, echoes = self._search, self._memories[at], self._echoes[at]
+        search, memory = self._search, self._memories[at]
         missing = search.weights * (1 - memory.held)
         return [
             memory.close.closeness,
             memory.close.meaning,
             memory.held @ search.shares,
-            *echoes @ search.shares,
-            *(search.weights * (1 - echoes)).max(axis=1),
             missing.max(),
             (missing * search.target.wording.capital).max(),
         ]
 
     def _details(self, at: int) -> list[float]:
-        search, memory, echoes = self._search, self._memories[at], self._echoes[at]
+        search, memory = self._search, self._memories[at]
         target, weights, held = search.target, search.weights, memory.held
         ours, theirs = target.wording, memory.wording
         held_back, missing = theirs.held_by(ours), weights * (1 - held)
-        # Three ways for a word to be missing: by spelling, by meaning in context, and by itself.
-        gaps = np.vstack([missing, weights * np.maximum(0.55 - echoes, 0)])
         joined = np.diff(ours.places) == 1
         key = np.argmax(search.shares * (1 + ours.capital))
         last = ours.words[max(int((1 - target.in_reason).sum()) - 1, 0)].text.lower()
-        plain = np.stack([ours.passage.encoded.vector, target.named])
+        plain = np.stack([target.vector, target.named])
         return [
             *search.calibration.direction(plain) @ memory.vector,
-            *gaps.max(axis=1),
-            *gaps.sum(axis=1).clip(max=3),
+            min(missing.sum(), 3),
             # "Staging database" against "live database", and "tea cup" against "tea pot".
-            *(gaps[:, :-1] * held[1:] * joined).max(axis=1, initial=0),
-            *(gaps[:, 1:] * held[:-1] * joined).max(axis=1, initial=0),
-            *(gaps * _replaced(ours, theirs, held_back)).max(axis=1),
+            _most(missing[:-1] * held[1:] * joined),
+            _most(missing[1:] * held[:-1] * joined),
+            _most(missing * _replaced(ours, theirs, held_back)),
             # "Ann's birthday", where one memory is about Ann and another about Bob's birthday.
-            *(weights * (self._echoes.max(axis=0) - echoes)).max(axis=1),
+            _most(weights * (np.max([other.held for other in self._memories], axis=0) - held)),
             _most(missing * (search.holders > 0)),
             _most(missing * (search.holders > 0) * ours.capital),
             _most(missing * ours.number),
@@ -95,7 +88,6 @@ class Evidence:
             np.log(min(sum(all(other.held >= held) for other in self._memories), 8)),
             # How much of the memory the request accounts for.
             held_back.mean(),
-            *theirs.echoed_by(ours).mean(axis=1),
             _most(theirs.number * (1 - held_back)),
             np.log(min(len(theirs.words), 20)),
             (ours.negated != theirs.negated) * held.mean() * held_back.mean(),
@@ -108,14 +100,12 @@ class Evidence:
         one, two = self._memories[at].wording, self._memories[other].wording
         likeness = self._likeness[at, other]
         rest = np.delete(self._likeness[[at, other]], [at, other], axis=1)
-        echoes = np.stack([one.echoed_by(two).mean(axis=1), two.echoed_by(one).mean(axis=1)])
         own, their_own = 1 - one.held_by(two), 1 - two.held_by(one)
         runs = SequenceMatcher(None, one.sequence, two.sequence).get_matching_blocks()
         return [
             likeness,
             *likeness - rest.max(axis=1, initial=_USUAL_LIKENESS),
-            *echoes.max(axis=0),
-            *echoes.min(axis=0),
+            *sorted([own.mean(), their_own.mean()]),
             _most(one.name * own) + _most(two.name * their_own),
             _most(one.number * own) * _most(two.number * their_own),
             _most(one.number * (1 - own)),
@@ -137,7 +127,6 @@ def _of_request(search: Search) -> list[float]:
         min(weights.sum(), 4),
         weights.max(),
         wording.capital @ weights / weights.sum(),
-        sum(not is_latin(word.text) for word in wording.words) / len(wording.words),
         np.log(min(search.size, 40)),
     ]
 

@@ -1,4 +1,7 @@
-"""Forget's fitted parts. `python -m benchmarks.fit_forget` writes their weights."""
+"""Forget's first judge: small networks that weigh a memory against its rivals in the store.
+
+They need only vectors and words, so they serve any embedder. `make fit-forget` fits them.
+"""
 
 import functools
 from pathlib import Path
@@ -37,15 +40,13 @@ class Model(NamedTuple):
 
 
 @functools.cache
-def load_model(*, built_in: bool) -> Model:
-    """The model for the built-in embedder's tokens, or the warier one that needs only vectors."""
-    name = "built_in" if built_in else "any"
-    first, second = (load_part(WEIGHTS, f"{name}.{part}", Network) for part in ("first", "second"))
-    return Model(load_part(WEIGHTS, f"{name}.words", WordModel), first, second)
+def load_model() -> Model:
+    first, second = (load_part(WEIGHTS, part, Network) for part in ("first", "second"))
+    return Model(load_part(WEIGHTS, "words", WordModel), first, second)
 
 
 def describe_words(target: Target, stems: NDArray[np.str_]) -> Floats:
-    """A row for each word: its stem, its form, its place in the request and its meaning."""
+    """A row for each word: its stem, its form and its place in the request."""
     wording, reason, new = target.wording, target.in_reason, target.in_new_state
     count, named = len(wording.words), (1 - reason).sum()
     of_request = [
@@ -59,7 +60,5 @@ def describe_words(target: Target, stems: NDArray[np.str_]) -> Floats:
         *(wording.name, wording.capital, wording.number, new, new * wording.number),
         *(reason, reason * (named == 0), reason * min(named / 4, 1), np.arange(count) == named - 1),
         np.tile(of_request, (count, 1)),
-        2 * wording.in_context,
-        1.5 * wording.alone,
     ]
     return np.column_stack(columns).astype(np.float32)

@@ -7,13 +7,13 @@ from datetime import datetime
 
 import numpy as np
 
-from langmem_tools.embedding import Embedder
+from langmem_tools.embedding import Embedder, Encoded
 from langmem_tools.embedding.windows import windows
 from langmem_tools.language.phrasing import Phrasing, read_phrasing
 from langmem_tools.language.words import terms
-from langmem_tools.ranking.forget.wording import Wording, read
+from langmem_tools.ranking.forget.wording import Wording
 from langmem_tools.ranking.indexes import Floats
-from langmem_tools.ranking.query import Query
+from langmem_tools.ranking.query import Passage, Query
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,11 @@ class Target:
     """Something that a request names, followed by the reason given."""
 
     phrasing: Phrasing
+    # As the cross-encoder reads it: the whole request, or one item of its list.
+    text: str
     wording: Wording
-    # The vector of what is named, without the reason.
+    # The vectors of all of it, and of what is named without the reason.
+    vector: Floats
     named: Floats
     # For each word, 1 if it belongs to the reason.
     in_reason: Floats
@@ -42,31 +45,38 @@ class Request:
     whole: Target
     # The things that it may list.
     parts: Sequence[Target]
+    # The terms of the names for which "I" and "my" may stand.
+    own_names: frozenset[str]
 
     @property
     def query(self) -> Query:
         """What a store finds the candidates by."""
-        passages = [target.wording.passage for target in (self.whole, *self.parts)]
+        targets = (self.whole, *self.parts)
+        passages = [Passage(one.wording.all_words, Encoded(one.vector)) for one in targets]
         return Query(passages, self.embedder.calibration())
 
 
-def parse_request(text: str, embedder: Embedder, now: datetime) -> Request:
+def parse_request(text: str, embedder: Embedder, now: datetime, speaker: str = "") -> Request:
     """Embed and read a request. `now` is in the user's time zone."""
-    phrasing = read_phrasing(windows(text.strip())[0], now)
-    parts = [Phrasing(part, sweeping=phrasing.sweeping) for part in phrasing.parts]
-    whole, *targets = (_target(one, embedder) for one in (phrasing, *parts))
+    opening = windows(text.strip())[0]
+    phrasing = read_phrasing(opening, now)
+    whole = _target(phrasing, opening, embedder)
+    parts = [
+        _target(Phrasing(part, sweeping=phrasing.sweeping), part, embedder)
+        for part in phrasing.parts
+    ]
     embedder.calibration()  # Measured on first use, which should not be while a store is held.
-    return Request(text, now, embedder, whole, targets)
+    return Request(text, now, embedder, whole, parts, frozenset(terms(speaker)))
 
 
-def _target(phrasing: Phrasing, embedder: Embedder) -> Target:
+def _target(phrasing: Phrasing, said: str, embedder: Embedder) -> Target:
     named = _in_third_person(phrasing.named)
     # Some services refuse an empty text.
     text = ". ".join(filter(None, [named, _in_third_person(phrasing.reason)])) or "?"
     encoded = embedder.encode(list(dict.fromkeys([text, named or text])), query=True)
-    (wording,) = read([text], encoded[:1], embedder)
+    wording = Wording(text)
     in_reason = np.array([word.start >= len(named) for word in wording.words], np.float32)
-    return Target(phrasing, wording, encoded[-1].vector, in_reason)
+    return Target(phrasing, said, wording, encoded[0].vector, encoded[-1].vector, in_reason)
 
 
 def _in_third_person(text: str) -> str:

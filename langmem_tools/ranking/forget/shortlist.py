@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from langmem_tools.domain.entry import Entry, searchable_text
-from langmem_tools.embedding import Calibration, Embedder, Encoded, unit
+from langmem_tools.embedding import Calibration, Embedder
 from langmem_tools.embedding.windows import windows
 from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.forget.request import Target
-from langmem_tools.ranking.forget.wording import Wording, read
+from langmem_tools.ranking.forget.wording import Wording
 from langmem_tools.ranking.indexes import Floats
 from langmem_tools.ranking.search import highest
 from langmem_tools.ranking.signals import Vocabulary
@@ -19,7 +19,6 @@ from langmem_tools.ranking.signals import Vocabulary
 _SHORTLIST = 8
 _SHORTLIST_OF_A_SWEEP = 16
 _WEIGHT_OF_WORDS = 0.4
-_WEIGHT_OF_PLAIN_VECTOR = 0.3
 
 
 class Close(NamedTuple):
@@ -45,21 +44,23 @@ class Search:
     """One target, weighed against the memories that it may name."""
 
     def __init__(
-        self, target: Target, weights: Floats, embedder: Embedder, candidates: Sequence[Candidates]
+        self,
+        target: Target,
+        weights: Floats,
+        embedder: Embedder,
+        candidates: Sequence[Candidates],
+        limit: int = 0,
     ) -> None:
-        self.target, self.weights, self._embedder = target, weights, embedder
+        self.target, self.weights = target, weights
         self.calibration: Calibration = embedder.calibration()
         self.size = sum(some.size for some in candidates)
         wording = target.wording
-        self._vocabulary = Vocabulary(wording.passage.terms, candidates)
+        self._vocabulary = Vocabulary([t for w in wording.words for t in w.terms], candidates)
         self.rarity = np.array([self._vocabulary.rarity[w.terms[0]] for w in wording.words])
         self.holders = np.array([self._vocabulary.counts[w.terms[0]] for w in wording.words])
         self.shares = weights * self.rarity / max(weights @ self.rarity, 1e-9)
-        vector = wording.passage.encoded.vector
-        if wording.states.size:
-            vector = unit(unit(self.shares @ wording.states) + _WEIGHT_OF_PLAIN_VECTOR * vector)
-        self._direction = self.calibration.direction(vector)
-        count = _SHORTLIST_OF_A_SWEEP if target.phrasing.sweeping else _SHORTLIST
+        self._direction = self.calibration.direction(target.vector)
+        count = max(_SHORTLIST_OF_A_SWEEP, limit + 1) if target.phrasing.sweeping else _SHORTLIST
         found = [close for some in candidates for close in self._closest(some, count)]
         self.closest = sorted(found, key=lambda close: -close.closeness)[:count]
 
@@ -80,22 +81,13 @@ class Search:
 
     def shortlist(self) -> list[Memory]:
         """The closest memories, read word by word."""
-        texts, vectors = [], []
+        memories = []
         for close in self.closest:
             stored = close.entry.embedding.vectors.astype(np.float32)
-            best, parts = np.argmax(stored @ self._direction), windows(_text(close))
-            texts.append(parts[best * len(parts) // len(stored)])
-            vectors.append(stored[best])
-        encoded = [Encoded(vector) for vector in vectors]
-        if texts and self.target.wording.states.size:
-            encoded = self._embedder.encode(texts, query=True)
-        wordings = read(texts, encoded, self._embedder)
-        return [
-            Memory(close, wording, vector, self.target.wording.held_by(wording))
-            for close, wording, vector in zip(self.closest, wordings, vectors, strict=True)
-            if wording.words
-        ]
-
-
-def _text(close: Close) -> str:
-    return searchable_text(close.entry.record)
+            best = np.argmax(stored @ self._direction)
+            parts = windows(searchable_text(close.entry.record))
+            wording = Wording(parts[best * len(parts) // len(stored)])
+            if wording.words:
+                held = self.target.wording.held_by(wording)
+                memories.append(Memory(close, wording, stored[best], held))
+        return memories

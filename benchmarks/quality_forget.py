@@ -1,0 +1,142 @@
+"""How often forget is right, and how often it erases what should stay, beside plain cosine.
+
+python -m benchmarks.quality_forget [--cases FOLDER] [--msc msc.json] [--xpersona xpersona.json]
+"""
+
+import argparse
+import json
+import random
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from benchmarks.data import OWN_CASES, OWN_REQUESTS, Cases, judge_forget, read_cases, read_requests
+from benchmarks.fitting import Embed, remembering_embedder
+from langmem_tools import MemoryEngine
+from langmem_tools.embedding import resolve_embedder
+
+# Plain cosine erases what the engine's documented default would suggest.
+THRESHOLD, LIMIT = 0.7, 3
+QUOTING = (
+    "Forget that {}",
+    'Please delete "{}"',
+    "{} Forget that.",
+    "Remove the note that says: {}",
+)
+SPEAKERS, REQUESTS_OF_A_SPEAKER = 60, 4
+PERSONAS, PERSONAS_OF_A_STORE = 32, 4
+
+
+def quoted(speakers: Sequence[dict[str, Any]]) -> Iterator[Cases]:
+    """Each speaker's facts, and requests that quote one. Only that one, as worded, must go."""
+    rng = random.Random(0)
+    for speaker in speakers:
+        facts = list(dict.fromkeys(chain(*speaker["sessions"])))
+        chosen = rng.sample(facts, REQUESTS_OF_A_SPEAKER)
+        requests = [_request(rng.choice(QUOTING).format(fact), [fact]) for fact in chosen]
+        yield Cases("", {fact: fact for fact in facts}, requests, [], [])
+
+
+def absent(stores: Iterable[Sequence[str]]) -> Iterator[Cases]:
+    """Each store without a few of its sentences, and requests that quote those. Nothing must go."""
+    rng = random.Random(0)
+    for sentences in stores:
+        facts = list(dict.fromkeys(sentences))
+        left_out = rng.sample(facts, REQUESTS_OF_A_SPEAKER)
+        kept = {fact: fact for fact in facts if fact not in left_out}
+        yield Cases("", kept, [_request(fact, []) for fact in left_out], [], [])
+
+
+def _request(query: str, delete: list[str]) -> dict[str, Any]:
+    return {"query": query, "delete": delete, "either": []}
+
+
+def measure(name: str, stores: Iterable[Cases], embed: Embed, *, tell: bool) -> None:
+    ours, plain, gone = [], [], []
+    with MemoryEngine(":memory:") as engine:
+        for number, store in enumerate(stores):
+            memory, names = engine.bind(user_id=number), list(store.memories)
+            saved = memory.save_many(store.memories.values())
+            vectors = embed(list(store.memories.values()))
+            for case in store.forget:
+                erased = memory.forget(case["query"], dry_run=True).deleted
+                ids = {match.memory.id for match in erased}
+                # Two sentences that differ only in their spelling are one memory.
+                deleted = {n for n, one in zip(names, saved, strict=True) if one.memory.id in ids}
+                ours.append(verdict := judge_forget(case, deleted))
+                gone += [deleted >= set(case["delete"])] * bool(case["delete"])
+                if tell and verdict[1]:
+                    print(f"    {case['query']} -> {[match.memory.content for match in erased]}")
+                cosines = vectors @ embed([case["query"]])[0]
+                best = [at for at in np.argsort(-cosines)[:LIMIT] if cosines[at] > THRESHOLD]
+                plain.append(judge_forget(case, {names[at] for at in best}))
+    (right, wrongful), (plain_right, plain_wrongful) = np.mean(ours, 0), np.mean(plain, 0)
+    print(
+        f"| {name} | {len(ours)} | {right:.1%} | {wrongful:.1%} | "
+        f"{f'{np.mean(gone):.1%}' if gone else ''} | {plain_right:.1%} | {plain_wrongful:.1%} |",
+        flush=True,
+    )
+
+
+def measure_speed() -> None:
+    stores = read_cases(OWN_CASES)
+    texts = list(dict.fromkeys(text for store in stores for text in store.memories.values()))
+    requests = [case["query"] for store in stores for case in store.forget][::15]
+    embedder, forgets, embeddings = resolve_embedder(None), [], []
+    with MemoryEngine(":memory:") as memory:
+        memory.save_many(texts[:1000])
+        for request in requests:
+            start = time.perf_counter()
+            embedder.encode([request], query=True)
+            embeddings.append(time.perf_counter() - start)
+            memory.forget(request, dry_run=True)
+            forgets.append(time.perf_counter() - start - embeddings[-1])
+    forget, slow, embedding = median(forgets), np.quantile(forgets, 0.95), median(embeddings)
+    print(
+        f"\nA dry forget at 1,000 memories: {forget * 1000:.0f} ms, {forget / embedding:.0f} times "
+        f"one embedding ({embedding * 1000:.1f} ms); 95th percentile {slow / embedding:.0f} times."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("--cases", "--msc", "--xpersona"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--wrongful", action="store_true", help="print each wrongful erasure")
+    arguments, embed = parser.parse_args(), remembering_embedder()
+    unseen = OWN_REQUESTS / "unseen"
+    rows: dict[str, Iterable[Cases]] = {
+        "Unseen cases": read_cases(OWN_CASES / "unseen"),
+        "Unseen look-alike requests": read_requests([unseen / "mixed.txt"]),
+        "Unseen, twelve other languages": read_requests([unseen / "other_languages.txt"]),
+    }
+    if arguments.cases:
+        rows["Further cases"] = read_cases(arguments.cases)
+    if arguments.msc:
+        speakers = json.loads(arguments.msc.read_bytes())[-SPEAKERS:]
+        rows["MSC, a stored fact quoted"] = quoted(speakers)
+    if arguments.xpersona:
+        languages = json.loads(arguments.xpersona.read_bytes())
+        english = languages.pop("en")
+        rows["XPersona, English, absent"] = absent(_pooled(english[: 6 * PERSONAS]))
+        others = (store for some in languages.values() for store in _pooled(some[:PERSONAS]))
+        rows["XPersona, six other languages, absent"] = absent(others)
+    print("| | Requests | Right | Wrongful | Named and gone | Cosine: right | Cosine: wrongful |")
+    print("|---" * 7 + "|")
+    for name, stores in rows.items():
+        measure(name, stores, embed, tell=arguments.wrongful)
+    measure_speed()
+
+
+def _pooled(personas: Sequence[Sequence[str]]) -> Iterator[list[str]]:
+    for start in range(0, len(personas), PERSONAS_OF_A_STORE):
+        yield list(chain(*personas[start : start + PERSONAS_OF_A_STORE]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,167 @@
+"""What the words must show before a memory is erased, at any score and any threshold.
+
+Vectors barely register another name, number, owner, negation or word order, so these are rules.
+"""
+
+import re
+from collections.abc import Set
+from itertools import combinations
+
+import numpy as np
+
+from langmem_tools.embedding import Embedder
+from langmem_tools.language.qualifiers import are_other_people, environments_in, people_in
+from langmem_tools.language.words import ATTITUDES, is_latin, is_unspaced, terms
+from langmem_tools.models import MemoryRecord
+from langmem_tools.ranking.change.wording import read
+from langmem_tools.ranking.forget.request import Target
+from langmem_tools.ranking.forget.shortlist import Memory
+from langmem_tools.ranking.forget.wording import Wording
+
+_FIRST_PERSON = re.compile(r"\b(?:I|my|me|our own)\b", re.IGNORECASE)
+_THE_USER = re.compile(r"\b(?:I|my|me|we|our|user)\b", re.IGNORECASE)
+# "John's number is ...".
+_OWNER = re.compile(r"[A-Z][\w-]*(?=['’]s\b)")
+_OPENING_NOUN = re.compile(r"(?:(?:my|the|his|her|(?:the )?user['’]s) )?(\w+)", re.IGNORECASE)
+_SENTENCE_BREAK = re.compile(
+    r"(?<!\b[A-Z])(?<!\b[DM]r)(?<!\bMrs)(?<!\bMs)(?<!\bSt)(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\d\d)"
+    r"[.!?]\s+(?=\S)|(?<=\d\d)[.!?]\s+(?=[A-Z])|[。！？](?=.)|\s*\n\s*"
+)
+# A sentence that opens like this only adds to the one before it.
+_GOES_ON = re.compile(r"(?:it|its|this|that|they|s?he|why|reason|because|so|thanks?)\b", re.I)
+_SECOND_CLAUSE = re.compile(
+    r",? (?:and|but) (?=(?:I|my|is|has|was|also|\w+[^\Wsui]s) \w)|; ", re.IGNORECASE
+)
+_REFERS_BACK = re.compile(r"\b(?:it|its|them|there|that|this|one)\b", re.IGNORECASE)
+# The cosine under which the two halves of a sentence are two facts.
+_UNRELATED = 0.2
+_LONG_SENTENCE_TERMS = 30
+
+
+def is_another_thing(target: Target, memory: Memory, own_names: Set[str]) -> bool:
+    """Whether the memory is about something else than the target, however alike they are."""
+    ours, theirs, held = target.wording, memory.wording, memory.held
+    # "Mum" is written like a name, and "their mother" holds it.
+    people = people_in(theirs.text)
+    is_told = np.array([bool(people and people & people_in(word.text)) for word in ours.words])
+    missing = (held < 1) * ~is_told * (1 - target.in_reason)
+    # "Within 24 hours" may be "within a day", but it is not "within 48 hours".
+    quantity = np.array([word.text[0].isdigit() for word in ours.words])
+    has_other_number = any(theirs.number * (theirs.held_by(ours) < 1))
+    new_state = held[target.in_new_state > 0]
+    return bool(
+        any(missing * ours.name)
+        or any(missing * ours.identifier * (has_other_number | ~quantity))
+        or any(missing * [not is_latin(word.text) for word in ours.words])
+        or (has_other_number and missing.sum() == missing @ ours.number == 1)
+        or (len(new_state) and new_state.min() == 1)
+        or (not target.phrasing.reason and _negates(ours, theirs))
+        or (held.min() == 1 and _swaps(ours, theirs))
+        or _differs_in_one_word(ours, theirs)
+        or _is_another_compound(ours, theirs)
+        or _is_another_one(target.text, theirs.text)
+        or _is_someone_elses(target, memory.close.entry.record, own_names)
+    )
+
+
+def _negates(ours: Wording, theirs: Wording) -> bool:
+    """Whether one is the other with a "not": "likes coffee" and "does not like coffee"."""
+    asked, told = ours.terms - ATTITUDES, theirs.terms - ATTITUDES
+    # "Lotte's thing about spiders" takes no side, and "my dislike of olives" only mentions one.
+    is_statement = len(asked) >= 3 or asked == told
+    return (
+        ours.negated != theirs.negated and is_statement and asked <= told and len(told - asked) < 2
+    )
+
+
+def _swaps(ours: Wording, theirs: Wording) -> bool:
+    """Whether two words trade places around the same middle: "Ann reports to Bob"."""
+    a, b = ours.sequence, theirs.sequence
+    for first, second in combinations([a[at] for at in ours.places if a[at] in b], 2):
+        between = a[a.index(first) + 1 : a.index(second)]
+        reverse = b[b.index(second) + 1 : b.index(first)]
+        if between == reverse and between not in ([], ["and"], ["or"], ["is"]):
+            return True
+    return False
+
+
+def _differs_in_one_word(ours: Wording, theirs: Wording) -> bool:
+    """Whether both fill in one sentence: "Tessa lives in Bremen" and "Jonas lives in Bremen"."""
+    # A request says "I live" or "User lives" for a memory's "Lives".
+    a, b = ([w for w in one.all_words if not _THE_USER.match(w.text)] for one in (ours, theirs))
+    if len(a) != len(b) or len(ours.words) < 3:
+        return False
+    differ = [pair for pair in zip(a, b, strict=True) if pair[0].terms != pair[1].terms]
+    if len(differ) != 1 or not all(word.terms for word in differ[0]):
+        return False
+    one, other = differ[0]
+    is_one_person = people_in(one.text) & people_in(other.text)
+    return not is_one_person and not {*one.terms, *other.terms} <= ATTITUDES
+
+
+def _is_another_compound(ours: Wording, theirs: Wording) -> bool:
+    """Whether one has "billing-service" where the other has "payments-service"."""
+    own, their_own = (
+        [word.terms[1:] for word, held in zip(a.words, a.held_by(b), strict=True) if 0 < held < 1]
+        for a, b in ((ours, theirs), (theirs, ours))
+    )
+    return any(set(one) & set(other) for one in own for other in their_own)
+
+
+def _is_another_one(request: str, memory: str) -> bool:
+    asked, told = environments_in(request), environments_in(memory)
+    is_elsewhere = bool(asked and told) and asked.isdisjoint(told)
+    return is_elsewhere or are_other_people(people_in(request), people_in(memory))
+
+
+def _is_someone_elses(target: Target, record: MemoryRecord, own_names: Set[str]) -> bool:
+    """Whether "my phone number" meets another person's, or "my sister's" the user's own."""
+    text, named = record.content, target.phrasing.named
+    if people_in(named):
+        is_the_users = _THE_USER.match(text) and not people_in(f"{record.subject} {text}")
+        return bool(is_the_users) and not any(target.wording.name)
+    if people_in(target.text) or not _FIRST_PERSON.search(named):
+        return False
+    if (noun := _OPENING_NOUN.match(text)) and people_in(noun[1]):
+        return True
+    owner, wording = _OWNER.match(text), read(text)
+    in_text = wording.subject & wording.names | terms(owner[0] if owner else "")
+    names = terms(record.subject or "") or (set() if _THE_USER.search(text) else in_text)
+    return not names <= target.wording.terms and names.isdisjoint(own_names)
+
+
+def says_more(asked: Set[str], text: str, embedder: Embedder, *, sweeping: bool = False) -> bool:
+    """Whether a memory holds a statement that a request with these terms does not name."""
+    statements = [terms(one) for one in _statements(text, embedder)]
+    if len(statements) == 1 and len(statements[0]) < _LONG_SENTENCE_TERMS:
+        return False
+    if sweeping:
+        return not all(asked & one and len(one) < _LONG_SENTENCE_TERMS for one in statements)
+    return any(2 * len(asked & one) < len(one) for one in statements)
+
+
+def _statements(text: str, embedder: Embedder) -> list[str]:
+    first, *rest = _SENTENCE_BREAK.split(text.strip())
+    if rest:
+        is_aside = len(rest) == 1 and _GOES_ON.match(rest[0])
+        return [text] if is_aside else [one for one in (first, *rest) if terms(one)] or [text]
+    halves = _SECOND_CLAUSE.split(text, maxsplit=1)
+    if len(halves) == 1 or _REFERS_BACK.search(halves[1]) or not all(map(terms, halves)):
+        return [text]
+    one, other = (encoded.vector for encoded in embedder.encode(halves))
+    return halves if embedder.calibration().direction(one) @ other < _UNRELATED else [text]
+
+
+def spells_out(target: Target, memory: Memory, *, is_english: bool) -> bool:
+    """Whether the words alone show that a request names a memory."""
+    named = target.in_reason == 0
+    if not any(named) or not all(memory.held[named] == 1):
+        return False
+    if is_english:
+        return True
+    # In a language that we cannot read, any word in between or beside may be "not" or "father's".
+    phrase, text = target.phrasing.named.casefold(), memory.close.entry.record.content.casefold()
+    before, found, after = text.partition(phrase)
+    rest = re.findall(r"\w+", f"{before} {after}")
+    others = sum(len(word) / 2 if is_unspaced(word) else 1 for word in rest)
+    return bool(found) and others > 1
