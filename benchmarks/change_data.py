@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 KINDS = Path(__file__).parent / "changes"
 DIARIES = Path(__file__).parent / "diaries"
+LOOK_ALIKES = Path(__file__).parent / "look_alikes"
 SCENARIOS = Path(__file__).parent / "scenarios"
 
 COMPATIBLE, OUTDATES, RESTATES = range(3)
@@ -93,6 +94,12 @@ def read_scenario(path: Path) -> Store:
 def read_diaries() -> list[Store]:
     paths = sorted(DIARIES.glob("*.txt"))
     return [Store(path.read_text(encoding="utf-8").splitlines(), {}) for path in paths]
+
+
+def read_look_alikes(folder: Path) -> list[list[str]]:
+    """Pairs of statements that both hold."""
+    texts = (path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.txt")))
+    return [line.split(" | ") for text in texts for line in text.splitlines()]
 
 
 def voiced(wording: str, voice: str, name: str = "") -> str:

@@ -1,8 +1,11 @@
 """Fit the judge of changes and write langmem_tools/ranking/change/weights.npz.
 
-python -m benchmarks.fit_changes
+python -m benchmarks.fit_changes [--lens]
+
+Recall's weights are fitted in the lens's space, so after `--lens` run benchmarks.fit_recall too.
 """
 
+import argparse
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -15,6 +18,7 @@ from benchmarks.change_data import (
     CHANGE,
     COMPATIBLE,
     END,
+    LOOK_ALIKES,
     NAMES,
     SCENARIOS,
     VALUE,
@@ -24,20 +28,21 @@ from benchmarks.change_data import (
     draw_store,
     read_blocks,
     read_diaries,
+    read_look_alikes,
     read_scenario,
     voiced,
 )
 from benchmarks.fitting import Embed, fit_network, remembering_embedder
 from langmem_tools.embedding.calibration import unit
 from langmem_tools.ranking.change.evidence import Lens, find_pairs, nearest_earlier
-from langmem_tools.ranking.change.judge import WEIGHTS
+from langmem_tools.ranking.change.judge import WEIGHTS, load_lens
 from langmem_tools.ranking.network import Network, save_parts
 
 KIND_DIMENSIONS = 192
 ROUNDS, FOLDS, STORES_A_FOLD = 5, 3, 48
 NETWORKS, UNITS = 3, 32
 # The scenarios and diaries are few, but they alone are whole stores written as such.
-SCENARIO_WEIGHT, DIARY_WEIGHT = 8, 24
+SCENARIO_WEIGHT, DIARY_WEIGHT, PAIR_WEIGHT = 8, 12, 4
 
 
 class Examples(NamedTuple):
@@ -46,20 +51,27 @@ class Examples(NamedTuple):
 
 
 def main() -> None:
-    save_parts(WEIGHTS, fit(remembering_embedder()))
-
-
-def fit(embed: Embed) -> dict[str, NamedTuple]:
-    blocks = read_blocks()
-    lens = fit_lens(blocks, embed)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--lens", action="store_true", help="fit the lens anew as well")
+    embed, blocks = remembering_embedder(), read_blocks()
+    lens = fit_lens(blocks, embed) if parser.parse_args().lens else load_lens()
     scenarios = list(map(read_scenario, sorted(SCENARIOS.glob("*.json"))))
-    whole = scenarios * SCENARIO_WEIGHT + read_diaries() * DIARY_WEIGHT
-    stores = [*drawn_stores(blocks, embed), *((store, lens) for store in whole)]
-    return {
-        "lens": lens,
-        "built_in": fit_judge(examples(stores, embed)),
-        "any": fit_judge(examples([(store, None) for store, _ in stores], embed)),
-    }
+    look_alikes = [Store(pair, {}) for pair in read_look_alikes(LOOK_ALIKES)]
+    whole = [
+        (scenarios, SCENARIO_WEIGHT),
+        (read_diaries(), DIARY_WEIGHT),
+        (look_alikes, PAIR_WEIGHT),
+    ]
+    drawn = list(drawn_stores(blocks, embed))
+    parts: dict[str, NamedTuple] = {"lens": lens}
+    for name, has_lens in (("built_in", True), ("any", False)):
+        found = [examples([(store, own if has_lens else None) for store, own in drawn], embed)]
+        for stores, weight in whole:
+            found += [
+                examples([(one, lens if has_lens else None) for one in stores], embed)
+            ] * weight
+        parts[name] = fit_judge(Examples(*map(np.concatenate, zip(*found, strict=True))))
+    save_parts(WEIGHTS, parts)
 
 
 def fit_lens(blocks: Sequence[Block], embed: Embed) -> Lens:

@@ -1,23 +1,42 @@
 """Measure through the public API what saves end, link and tie, and print Markdown.
 
-python -m benchmarks.quality_changes [FOLDER ...]
+python -m benchmarks.quality_changes [FOLDER ...] [--mquake FILE] [--msc FILE] [--xpersona FILE]
 """
 
 import argparse
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 
-from benchmarks.change_data import COMPATIBLE, OUTDATES, SCENARIOS, read_scenario
+import numpy as np
+
+from benchmarks.change_data import (
+    COMPATIBLE,
+    LOOK_ALIKES,
+    OUTDATES,
+    SCENARIOS,
+    read_look_alikes,
+    read_scenario,
+)
+from benchmarks.fitting import remembering_embedder
 from langmem_tools import MemoryEngine, Saved
+
+# A plain rule to compare with: a save ends its nearest earlier memory if they are this close.
+COSINE = 0.7
+SPEAKERS, PERSONAS = 100, 40
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="*", type=Path, default=[SCENARIOS, SCENARIOS / "unseen"])
-    for folder in parser.parse_args().folders:
+    parser.add_argument("folders", nargs="*", type=Path, default=[SCENARIOS / "unseen"])
+    for name in ("--mquake", "--msc", "--xpersona"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--ended", action="store_true", help="print each true fact that is ended")
+    arguments = parser.parse_args()
+    for folder in arguments.folders:
         rows = defaultdict(list)
         for path in sorted(folder.glob("*.json")):
             for name, happened in observe(path):
@@ -25,6 +44,40 @@ def main() -> None:
         print(f"\n| Scenarios in {folder} | | |\n|---|---|---|")
         for name, seen in rows.items():
             print(f"| {name} | {sum(seen) / len(seen):.1%} | {sum(seen)} of {len(seen)} |")
+    print(
+        "\n| Facts that all hold | Facts | Ended | Linked | Cosine would end |\n" + "|---" * 5 + "|"
+    )
+    for name, stores in _true_facts(arguments):
+        measure_true_facts(name, stores, tell=arguments.ended)
+
+
+def _true_facts(arguments: argparse.Namespace) -> Iterator[tuple[str, Iterable[Sequence[str]]]]:
+    yield "Unseen look-alikes, in pairs", read_look_alikes(LOOK_ALIKES / "unseen")
+    if arguments.mquake:
+        yield "MQuAKE", [[row["fact"] for row in json.loads(arguments.mquake.read_bytes())]]
+    if arguments.msc:
+        speakers = json.loads(arguments.msc.read_bytes())[-SPEAKERS:]
+        yield "MSC, where a few do change", [list(chain(*one["sessions"])) for one in speakers]
+    if arguments.xpersona:
+        languages = json.loads(arguments.xpersona.read_bytes()).values()
+        yield "XPersona, seven languages", [one for some in languages for one in some[:PERSONAS]]
+
+
+def measure_true_facts(name: str, stores: Iterable[Sequence[str]], *, tell: bool) -> None:
+    """Save each store's facts in order. Its last is not counted, since nothing comes after it."""
+    embed, facts, by_cosine, ended, linked = remembering_embedder(), 0, 0, set(), set()
+    with MemoryEngine(":memory:") as engine:
+        for number, texts in enumerate(list(dict.fromkeys(store)) for store in stores):
+            for saved in map(engine.bind(user_id=number).save, texts):
+                ended |= {old.id for old in saved.superseded}
+                linked |= {old.id for old in saved.linked}
+                for old in saved.superseded if tell else ():
+                    print(f"    {old.content} -> {saved.memory.content}")
+            cosines = np.tril(embed(texts) @ embed(texts).T, -1)
+            by_cosine += len(set(cosines.argmax(axis=1)[cosines.max(axis=1) > COSINE]))
+            facts += len(texts) - 1
+    shares = (f"{count / facts:.1%} ({count})" for count in (len(ended), len(linked), by_cosine))
+    print(f"| {name} | {facts} | {' | '.join(shares)} |", flush=True)
 
 
 def observe(path: Path) -> Iterator[tuple[str, bool]]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from langmem_tools.domain.entry import Address, Entry, Owner, searchable_text, topic_key
+from langmem_tools.domain.entry import Address, Entry, Links, Owner, searchable_text, topic_key
 from langmem_tools.domain.filters import json_key, same_json
 from langmem_tools.domain.validation import MAX_TAGS, fold
 from langmem_tools.engine import validity
@@ -16,13 +16,20 @@ from langmem_tools.engine.transaction import Transaction
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.language.spelling import restatement_key
 from langmem_tools.models import MemoryRecord
+from langmem_tools.ranking.change.rules import tells_of_change
+from langmem_tools.ranking.change.wording import read
+from langmem_tools.ranking.relations import Kind, judge_topic
 
 _PASSED_ON = ("type", "topic", "subject", "tags", "metadata", "pinned")
+# The cosine from which a statement in the same batch may have changed a fact.
+_ON_THE_SAME_MATTER = 0.45
 
 
 class Placed(NamedTuple):
     entry: Entry
     status: Literal["created", "duplicate", "replaced"]
+    # The holder of a topic that a model gave, if the new memory only may outdate it.
+    doubted: Entry | None = None
 
 
 class Placer:
@@ -36,6 +43,7 @@ class Placer:
         embeddings: Embeddings,
     ) -> None:
         self._actor, self._transaction, self._embeddings = actor, transaction, embeddings
+        self._memories = memories
         self._stating: dict[Hashable, list[Entry]] = {}
         wordings = self._wordings = {(m.owner, restatement_key(m.record.content)) for m in memories}
         transaction.prefetch("topic", [(m.owner, topic_key(m.record)) for m in memories])
@@ -55,16 +63,45 @@ class Placer:
         else:
             target = topic_holder(transaction, memory.owner, memory.record)
         if target and not _restates(memory, target):
-            return self._replace(memory, target)
+            kind = "outdates" if memory.replaces else self._by_topic(memory, target)
+            if kind == "outdates":
+                return self._replace(memory, target)
+            return self._beside(memory, target if kind == "may_outdate" else None)
         if target := target or self._duplicate(memory):
             return Placed(self._confirm(memory, target), "duplicate")
         return Placed(self._note(self._create(memory)), "created")
+
+    def _by_topic(self, memory: NewMemory, holder: Entry) -> Kind:
+        """A program's topic is a key, and a model's is a guess."""
+        if not self._actor.spare_pinned or holder.record.pinned:
+            return "outdates"
+        if restatement_key(memory.record.content) == restatement_key(holder.record.content):
+            return "outdates"
+        new, old = (self._without_topic(memory.owner, one.record) for one in (memory, holder))
+        kind = judge_topic(new, old, self._actor.services.embedder)
+        return "may_outdate" if kind == "outdates" and holder.is_protected else kind
+
+    def _without_topic(self, owner: Owner, record: MemoryRecord) -> Entry:
+        record = record.model_copy(update={"topic": None})
+        if (text := searchable_text(record)) not in self._embeddings:
+            (self._embeddings[text],) = self._actor.services.embed([record])
+        return Entry(owner, record, self._embeddings[text])
+
+    def _beside(self, memory: NewMemory, doubted: Entry | None) -> Placed:
+        """Keep both. A topic has one holder, so the new memory goes without."""
+        placed = self.place(
+            replace(memory, record=memory.record.model_copy(update={"topic": None}))
+        )
+        if doubted is None or placed.status != "created":
+            return placed
+        linked = replace(placed.entry, links=Links(may_outdate=(doubted.record.id,)))
+        return Placed(self._transaction.put(linked), "created", doubted)
 
     def _replace(self, memory: NewMemory, old: Entry) -> Placed:
         actor, transaction, since = self._actor, self._transaction, memory.record.valid_from
         actor.check_changeable(old.record)
         record = _replacement(memory, old.record, transaction.now)
-        if memory.given & {"created_at", "valid_from"} and since < old.record.valid_from:
+        if _is_dated(memory) and since < old.record.valid_from:
             return self._file_as_earlier(old, record)
         if restatement_key(record.content) == restatement_key(old.record.content):
             new = replace(old, record=record)
@@ -73,7 +110,11 @@ class Placer:
                 validity.end_twins(transaction, old, since, old.record.id, guessed=True)
             new = validity.untied(transaction, replace(old, record=record))
         new = validity.with_due(new, memory.due)
-        entry = revise(actor, transaction, old, new, self._embeddings, keep_old=True)
+        # A topic that is named again is this user's word too, and outlives its first author.
+        retyped = () if memory.replaces else ("topic", "subject")
+        entry = revise(
+            actor, transaction, old, new, self._embeddings, keep_old=True, retyped=retyped
+        )
         return Placed(self._note(entry), "replaced")
 
     def _file_as_earlier(self, current: Entry, record: MemoryRecord) -> Placed:
@@ -123,8 +164,12 @@ class Placer:
         for entry in map(self._transaction.latest, self._stating.get(statement, ())):
             # The same words can fill two slots, as "Paris" does for home and for birthplace.
             is_another_slot = entry.record.topic and memory.record.topic
-            is_same = not is_another_slot and _statement(entry.owner, entry.record) == statement
-            if is_same and (_is_same_time(memory, entry) or self._is_replayed(entry)):
+            if is_another_slot or _statement(entry.owner, entry.record) != statement:
+                continue
+            if _is_same_time(memory, entry):
+                if not self._has_changed_between(memory, entry):
+                    return entry
+            elif not _is_dated(memory) and self._is_replayed(entry):
                 return entry
         return None
 
@@ -134,6 +179,24 @@ class Placer:
         successor = self._transaction.get(Address(ended.owner, id)) if id else None
         return successor is not None and (
             (ended.owner, restatement_key(successor.record.content)) in self._wordings
+        )
+
+    def _has_changed_between(self, memory: NewMemory, said: Entry) -> bool:
+        """Whether "Moved to Paris" lies between two tellings of "Moved to Edinburgh"."""
+        first, last = sorted((memory.record.valid_from, said.record.valid_from))
+        if first == last or not (_is_dated(memory) or tells_of_change(read(said.record.content))):
+            return False
+        tied = self._transaction.lookup(said.owner, "link", said.record.id)
+        if any(first < one.record.valid_from < last for one in tied if one.fact_id != said.fact_id):
+            return True
+        # What is saved in the same call has not been judged yet.
+        between = [m.record for m in self._memories if first < m.record.valid_from < last]
+        others = [r for r in between if r.content != said.record.content]
+        vector = said.embedding.vectors[0].astype("float32")
+        direction = self._actor.services.embedder.calibration().direction(vector)
+        return any(
+            self._embeddings[searchable_text(record)].vectors[0] @ direction >= _ON_THE_SAME_MATTER
+            for record in others
         )
 
     def _recalled(self, quotes: Sequence[str]) -> Entry:
@@ -157,6 +220,10 @@ def _statement(owner: Owner, record: MemoryRecord) -> Hashable:
 def contents_of(memory: NewMemory) -> Hashable:
     """What a repeat of a failed save has in common with it."""
     return _statement(memory.owner, memory.record), memory.record.topic
+
+
+def _is_dated(memory: NewMemory) -> bool:
+    return not memory.given.isdisjoint({"created_at", "valid_from"})
 
 
 def _is_same_time(memory: NewMemory, old: Entry) -> bool:

@@ -46,10 +46,15 @@ def _save_chunk(actor: Actor, memories: Sequence[NewMemory], embeddings: Embeddi
         effects = relate(
             actor,
             transaction,
-            [entry for entry, _ in placed],
-            may_link={entry.address for entry, status in placed if status != "duplicate"},
+            [one.entry for one in placed],
+            may_link={one.entry.address for one in placed if one.status != "duplicate"},
             may_end={p.entry.address for m, p in pairs if m.supersede and p.status == "created"},
         )
+        for entry, _, doubted in placed:
+            effect = effects[entry.address]
+            acted_on = {one.address for one in (*effect.superseded, *effect.linked)}
+            if doubted and doubted.address not in acted_on:
+                effect.linked.append(doubted)
 
         def record_of(entry: Entry) -> MemoryRecord:
             # A later item may have ended it. One that a later item replaced is shown as it was.
@@ -65,7 +70,7 @@ def _save_chunk(actor: Actor, memories: Sequence[NewMemory], embeddings: Embeddi
                     for name, some in vars(effects[entry.address]).items()
                 },
             )
-            for entry, status in placed
+            for entry, status, _ in placed
         ]
 
     # A write that fails may still arrive. A repeat of it takes the same ids, and so cannot double.

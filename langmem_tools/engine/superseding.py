@@ -11,11 +11,13 @@ import numpy as np
 
 from langmem_tools.domain.entry import Address, Entry, Owner
 from langmem_tools.domain.filters import Filter
-from langmem_tools.engine import validity
+from langmem_tools.domain.obligations import is_owed
+from langmem_tools.engine import obligations, validity
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.transaction import Transaction
+from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import Query
-from langmem_tools.ranking.relations import Kind, Relation, find_relations
+from langmem_tools.ranking.relations import Relation, find_relations
 
 _NEIGHBOURS = 20
 
@@ -46,10 +48,10 @@ def relate(
         new = list(by_id.values())
         for entry, relations in zip(new, _judge(actor, transaction, owner, new), strict=True):
             effect = effects[entry.address] = Effects([one.entry for one in relations])
-            for other, kind, _ in relations if entry.address in may_link else ():
-                if kind != "related":
-                    pair = transaction.latest(entry), transaction.depend_on(other)
-                    _act(actor, transaction, *pair, kind, effect, may_end=entry.address in may_end)
+            for relation in relations if entry.address in may_link else ():
+                if relation.kind != "related":
+                    latest, ends = transaction.latest(entry), entry.address in may_end
+                    _act(actor, transaction, latest, relation, effect, may_end=ends)
     return effects
 
 
@@ -63,36 +65,58 @@ def _judge(
         Filter(now=transaction.now, turns=False),
     )
     (stored,) = transaction.store.candidates([owner], query, facts, _NEIGHBOURS)
-    return find_relations(new, stored.without(entry.record.id for entry in new), embedder)
+    others = stored.without(entry.record.id for entry in new)
+    judged = zip(new, find_relations(new, others, embedder), strict=True)
+    return [_with_obligations(entry, relations, others, new) for entry, relations in judged]
+
+
+def _with_obligations(
+    entry: Entry, relations: list[Relation], stored: Candidates, batch: list[Entry]
+) -> list[Relation]:
+    """Only a deed or a new date ends what is owed, whatever the judge made of the pair."""
+    met = {
+        old.address: Relation(old, "outdates" if is_sure else "may_outdate", 1.0)
+        for old, is_sure in obligations.met_by(entry, stored, batch)
+    }
+    for one in relations:
+        old = one.entry.record
+        is_open = old.due_at and not entry.record.due_at and is_owed(old.content, old.type)
+        is_too_sure = is_open and one.kind == "outdates"
+        met.setdefault(one.entry.address, one._replace(kind="may_outdate") if is_too_sure else one)
+    return list(met.values())
 
 
 def _act(
     actor: Actor,
     transaction: Transaction,
-    new: Entry,
-    old: Entry,
-    kind: Kind,
+    saved: Entry,
+    relation: Relation,
     effects: Effects,
     *,
     may_end: bool,
 ) -> None:
+    other = transaction.depend_on(relation.entry)
+    # Their dates decide which of the two is the later, and not the order of saving.
+    is_backdated = other.record.valid_from > saved.record.valid_from
+    old, new = (saved, other) if is_backdated else (other, saved)
     since = new.record.valid_from
-    if old.has_ended(max(since, old.record.valid_from)) or new.record.valid_until:
+    if old.has_ended(since) or (new.record.valid_until and not new.record.superseded_by):
         return
-    if kind == "restates":
-        if new.links.restates is None and new.record.due_at == old.record.due_at:
-            transaction.put(replace(new, links=new.links._replace(restates=old.fact_id)))
-    elif old.record.valid_from > since:
-        # A fact dated earlier never displaces one dated later.
-        _link(transaction, old, [new])
-    elif may_end and _can_end(new, old) and (kind == "outdates" or _model_agrees(actor, new, old)):
-        by = new.record.id
-        ended = transaction.put(old.ended(since, by, guessed=True))
-        twins = validity.end_twins(transaction, old, since, by, guessed=True)
-        effects.superseded += [ended, *twins]
+    if relation.kind == "restates":
+        is_free = saved.links.restates is None and not other.record.valid_until
+        if is_free and saved.record.due_at == other.record.due_at:
+            transaction.put(replace(saved, links=saved.links._replace(restates=other.fact_id)))
+    elif (
+        may_end
+        and _can_end(new, old)
+        and (relation.kind == "outdates" or _model_agrees(actor, new, old))
+    ):
+        ended = transaction.put(old.ended(since, new.record.id, guessed=True))
+        twins = validity.end_twins(transaction, old, since, new.record.id, guessed=True)
+        effects.superseded += twins if is_backdated else [ended, *twins]
     elif old.fact_id != new.fact_id:
         _link(transaction, new, [old, *validity.twins(transaction, old)])
-        effects.linked.append(old)
+        effects.linked += [] if is_backdated else [old]
 
 
 def _can_end(new: Entry, old: Entry) -> bool:

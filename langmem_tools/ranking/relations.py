@@ -1,5 +1,6 @@
 """What a new memory has to do with earlier ones."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -7,17 +8,22 @@ import numpy as np
 
 from langmem_tools.domain.entry import Entry, searchable_text
 from langmem_tools.embedding import Calibration, Embedder
-from langmem_tools.language.words import ATTITUDES, is_latin, terms
+from langmem_tools.language.detection import is_english
+from langmem_tools.language.words import ATTITUDES, terms
 from langmem_tools.models import MemoryRecord
 from langmem_tools.ranking.candidates import Candidates
-from langmem_tools.ranking.change.evidence import find_pairs, nearest_earlier
+from langmem_tools.ranking.change.evidence import Pairs, find_pairs, nearest_earlier
 from langmem_tools.ranking.change.judge import Judge, load_judge
-from langmem_tools.ranking.change.wording import (
+from langmem_tools.ranking.change.rules import (
+    adds_a_value,
     can_end,
     can_restate,
     differ_in_many_words,
+    is_opposite,
+    sameness,
     signals_change,
 )
+from langmem_tools.ranking.change.wording import read
 from langmem_tools.ranking.indexes import Floats, Slots
 
 _MAX_RELATIONS = 3
@@ -27,6 +33,10 @@ _CLOSE_WITH_A_SHARED_WORD = 0.3
 _ROWS_AT_ONCE = 128
 # Among many memories on one theme, the nearest is no restatement unless it leads by this much.
 _CLEAR_LEAD = 0.22
+# A statement seldom outdates two facts, so a link needs this share of its best pair's chance.
+_RIVAL_SHARE = 0.4
+# The chance of a change that is enough once a model has given both one topic.
+_WITH_A_TOPIC = 0.25
 # A longer memory holds several facts, and a change to one leaves the others true.
 _MAX_STATEMENT_CHARS = 240
 
@@ -34,7 +44,7 @@ Kind = Literal["related", "restates", "may_outdate", "outdates"]
 
 
 class Relation(NamedTuple):
-    """An earlier memory, what the new one does to it, and how sure that is, in 0..1."""
+    """Another memory, what the later of the two does to the earlier, and how sure that is."""
 
     entry: Entry
     kind: Kind
@@ -70,6 +80,22 @@ def find_relations(
             found[row].setdefault(old, relation)
         relations += [list(own.values())[:_MAX_RELATIONS] for own in found.values()]
     return relations
+
+
+def judge_topic(new: Entry, old: Entry, embedder: Embedder) -> Kind:
+    """What a memory does to one to which a model gave the same topic.
+
+    Models give a category for a topic, such as "allergy" or "plan", so it is half of the evidence.
+    """
+    texts = old.record.content, new.record.content
+    if not all(map(is_english, texts)):
+        return "may_outdate" if len({text.split()[0] for text in texts}) == 1 else "related"
+    wordings = read(texts[0]), read(texts[1])
+    if sameness(*wordings) != "same" or adds_a_value(*wordings):
+        return "related"
+    (found,) = find_relations([new], Candidates.of([old]), embedder)
+    agrees = any(one.kind != "related" and one.score >= _WITH_A_TOPIC for one in found)
+    return "outdates" if agrees or is_opposite(*wordings) else "may_outdate"
 
 
 def _neighbourhoods(
@@ -116,38 +142,63 @@ def _terms(entry: Entry) -> set[str]:
 
 
 def _verdicts(around: _Neighbourhood, judge: Judge) -> Iterator[tuple[int, int, Relation]]:
+    """For each pair with a verdict, the rows of the new memory and of the other, and that."""
     records = [entry.record for entry in around.entries]
-    # What was already outdated would only stand in the way of its successor.
-    outdated = np.array([record.superseded_by is not None for record in records])
-    cosines = np.where(outdated[around.nearest], -1, around.cosines)
+    times = np.array([record.valid_from.timestamp() for record in records])
+    # What was outdated by then would only stand in the way of its successor.
+    ends = np.array([_outdated_at(record) for record in records])
+    cosines = np.where(ends[around.nearest] <= times[around.new, None], -1, around.cosines)
     texts = [record.content[:_MAX_STATEMENT_CHARS] for record in records]
-    pairs = find_pairs(around.new, around.nearest, cosines, around.vectors, texts, judge.lens)
+    pairs = find_pairs(
+        around.new, around.nearest, cosines, around.vectors, texts, judge.lens, times
+    )
     if not len(pairs.old):
         return
     chances = judge.network(pairs.evidence)
+    best = np.zeros(len(records))
+    np.maximum.at(best, pairs.new, chances[:, 1])
     for at in np.argsort(chances[:, 0]).tolist():
-        _, outdates, restates = chances[at].tolist()
-        if outdates < judge.may_outdate and restates < judge.restates:
-            continue
         old, new = int(pairs.old[at]), int(pairs.new[at])
-        # The judge was fitted on English, and other scripts' vectors all look alike to it.
-        if not _is_in_latin_script(texts[old] + texts[new]):
-            continue
-        entry, wordings = around.entries[old], pairs.wordings[at]
-        comparable = _are_comparable(records[old], records[new]) and not pairs.of_two_people[at]
-        needed = judge.outdates if signals_change(*wordings) else judge.outdates_unsignalled
-        sure = judge.restates_in_other_words if differ_in_many_words(*wordings) else judge.restates
-        is_twin = restates >= sure and pairs.leads[at] >= _CLEAR_LEAD
-        if comparable and is_twin and can_restate(*wordings):
-            yield new, old, Relation(entry, "restates", restates)
-        elif comparable and outdates > needed and can_end(*wordings):
-            yield new, old, Relation(entry, "outdates", outdates)
-        elif outdates >= judge.may_outdate:
-            yield new, old, Relation(entry, "may_outdate", outdates)
+        _, outdates, restates = chances[at].tolist()
+        kind = _kind(judge, pairs, at, outdates, restates, best[new])
+        if kind and is_english(texts[old]) and is_english(texts[new]):
+            if kind != "may_outdate" and not _are_comparable(records[old], records[new]):
+                kind = "may_outdate" if kind == "outdates" else None
+            if kind and not _have_other_subjects(records[old], records[new]):
+                # Rows are in the order of saving, which need not be that of their dates.
+                other, score = min(old, new), restates if kind == "restates" else outdates
+                yield max(old, new), other, Relation(around.entries[other], kind, score)
 
 
-def _is_in_latin_script(text: str) -> bool:
-    return text.isascii() or all(map(is_latin, filter(str.isalpha, text)))
+def _outdated_at(record: MemoryRecord) -> float:
+    if not record.superseded_by:
+        return math.inf
+    return record.valid_until.timestamp() if record.valid_until else -math.inf
+
+
+def _kind(
+    judge: Judge, pairs: Pairs, at: int, outdates: float, restates: float, best: float
+) -> Kind | None:
+    """`best` is the highest chance that the pair's later memory outdates any at all."""
+    old, new = pairs.wordings[at]
+    if pairs.sameness[at] == "different":
+        return None
+    sure = judge.restates_in_other_words if differ_in_many_words(old, new) else judge.restates
+    if restates >= sure and pairs.leads[at] >= _CLEAR_LEAD and can_restate(old, new):
+        return "restates"
+    needed = judge.outdates if signals_change(old, new) else judge.outdates_unsignalled
+    if pairs.sameness[at] == "same" and (
+        is_opposite(old, new) or (outdates > needed and can_end(old, new))
+    ):
+        return "outdates"
+    is_a_doubt = outdates >= max(judge.may_outdate, _RIVAL_SHARE * best, restates)
+    return "may_outdate" if is_a_doubt else None
+
+
+def _have_other_subjects(old: MemoryRecord, new: MemoryRecord) -> bool:
+    return bool(old.subject and new.subject) and not terms(old.subject or "") & terms(
+        new.subject or ""
+    )
 
 
 def _are_comparable(old: MemoryRecord, new: MemoryRecord) -> bool:

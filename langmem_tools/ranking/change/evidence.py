@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from langmem_tools.embedding.calibration import unit
-from langmem_tools.ranking.change.wording import CUES, Wording, compare, differ_in_subject, read
+from langmem_tools.ranking.change.rules import Sameness, sameness
+from langmem_tools.ranking.change.wording import CUES, Wording, compare, read
 from langmem_tools.ranking.indexes import Floats, Slots
 from langmem_tools.ranking.network import product
 
-_NEAREST = 16
-_JUDGED = 3
+_NEAREST = 40
+_JUDGED = 4
 _TRAITS = 4
-_NAMED, _SURELY_NAMED = 2, 0.3
 _SHARPNESS = 18
 _TOO_FAR = 0.12
 # In a small store the runner-up is weak by chance, so it counts as at least this close.
@@ -58,8 +58,7 @@ class Pairs(NamedTuple):
     wordings: list[tuple[Wording, Wording]]
     # How much more alike the two are than the new one and its fourth nearest.
     leads: list[float]
-    # Whether each is about a named person, and they are two people.
-    of_two_people: list[bool]
+    sameness: list[Sameness]
 
 
 def nearest_earlier(cosines: Floats) -> tuple[Slots, Floats]:
@@ -83,8 +82,12 @@ def find_pairs(
     vectors: Floats,
     texts: Sequence[str],
     lens: Lens | None,
+    times: Floats | None = None,
 ) -> Pairs:
-    """The few pairs that each new memory makes with its `nearest`, which have these `cosines`."""
+    """The few pairs that each new memory makes with its `nearest`, which have these `cosines`.
+
+    Given the `times` from which they hold, the old one of a pair is the one that is dated earlier.
+    """
     likeness, measures, traits = cosines, [cosines], np.zeros((len(vectors), 0), np.float32)
     if lens:
         *views, traits = lens(vectors)
@@ -99,6 +102,8 @@ def find_pairs(
     old, new = nearest[rows, columns], new[rows]
     if not len(rows):
         return Pairs(old, new, np.zeros((0, 0), np.float32), [], [], [])
+    if times is not None:
+        old, new = np.where(times[old] > times[new], (new, old), (old, new))
     rivals = np.full((len(rows), _NEAREST), _USUAL_RIVAL)
     rivals[:, : ranked.shape[1]] = np.maximum(ranked[rows], _USUAL_RIVAL)
     own = ranked[rows, ranks]
@@ -107,6 +112,7 @@ def find_pairs(
     wordings = {row: read(texts[row]) for row in {*old.tolist(), *new.tolist()}}
     worded = [(wordings[a], wordings[b]) for a, b in zip(old.tolist(), new.tolist(), strict=True)]
     cues = np.array([(a.cues, b.cues) for a, b in worded], np.intp)[..., None]
+    same = [sameness(a, b) for a, b in worded]
     evidence = np.column_stack(
         [
             *(measure[rows, columns] for measure in measures),
@@ -117,8 +123,7 @@ def find_pairs(
             traits[new],
             (cues >> np.arange(len(CUES)) & 1).reshape(len(rows), 2 * len(CUES)),
             np.array([compare(a, b) for a, b in worded], np.float32),
+            np.equal.outer(same, ["same", "different"]),
         ]
     )
-    is_named = traits[:, _NAMED] > _SURELY_NAMED if lens else np.zeros(len(vectors), np.bool_)
-    apart = is_named[old] & is_named[new] & [differ_in_subject(a, b) for a, b in worded]
-    return Pairs(old, new, evidence.astype(np.float32), worded, leads.tolist(), apart.tolist())
+    return Pairs(old, new, evidence.astype(np.float32), worded, leads.tolist(), same)

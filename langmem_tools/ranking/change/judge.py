@@ -34,5 +34,5 @@ def load_lens() -> Lens:
 def load_judge(*, built_in: bool) -> Judge:
     """The judge for the built-in model's vectors, or the warier one that needs only cosines."""
     if not built_in:
-        return Judge(None, load_part(WEIGHTS, "any", Network), 0.85, 1.0, 0.15, 0.85, 0.95)
-    return Judge(load_lens(), load_part(WEIGHTS, "built_in", Network), 0.6, 0.85, 0.06, 0.75, 0.9)
+        return Judge(None, load_part(WEIGHTS, "any", Network), 0.85, 1.0, 0.2, 0.85, 0.95)
+    return Judge(load_lens(), load_part(WEIGHTS, "built_in", Network), 0.55, 0.85, 0.15, 0.75, 0.9)

@@ -3,9 +3,9 @@
 import functools
 import re
 from collections.abc import Set
-from itertools import pairwise
 from typing import NamedTuple
 
+from langmem_tools.language.qualifiers import people_in
 from langmem_tools.language.words import terms
 
 # Words, and pairs of words joined by "_", that place a statement in time or in doubt.
@@ -50,46 +50,48 @@ _CUES_OF: dict[str, int] = {}
 for _bit, _cues in enumerate(_CUES.values()):
     _CUES_OF |= {cue: _CUES_OF.get(cue, 0) | 1 << _bit for cue in _cues.split()}
 CUES = tuple(_CUES)
+# The terms of the words that only tell of a change, and nothing of what has changed.
+CUE_TERMS = frozenset(
+    terms(
+        " ".join(_CUES[name] for name in ("change", "amount", "stop", "present")).replace("_", " ")
+    )
+    | terms("new started old dislikes hates avoids stand")
+)
 
 
-def _mask(*names: str) -> int:
+def mask(*names: str) -> int:
     return sum(1 << CUES.index(name) for name in names)
 
 
-_CHANGES = _mask("change", "amount", "stop")
-_NEWS = _CHANGES | _mask("done", "start", "doubt", "intent", "past")
-_SIGNALS = _CHANGES | _mask("done", "present", "former", "start")
-_LIKING = _mask("liking")
-_UNSETTLED = _mask("doubt", "addition")
-_ELSEWHEN = _mask("intent", "passing", "past")
-_DOUBT, _DENIAL = _mask("doubt"), _mask("denial")
-_NEGATIVE = _mask("denial", "dislike", "stop")
-_LEAVING = _NEGATIVE | _mask("done", "former", "amount")
+_CHANGES = mask("change", "amount", "stop")
+_DOUBT, _DENIAL = mask("doubt"), mask("denial")
 
-_PEOPLE = terms("""mother mum mom father dad parents sister brother son daughter wife husband
-    girlfriend boyfriend grandma grandpa gran grandmother grandfather aunt uncle cousin niece nephew
-    friend colleague coworker teammate neighbour neighbor boss flatmate roommate partner
-    kids baby""")
 _FIGURES = terms("""monday tuesday wednesday thursday friday saturday sunday weekend weekday
     january february march april june july august september october november december
     spring summer autumn winter morning afternoon evening night noon
     daily weekly fortnightly monthly yearly twice first second third fourth fifth final""")
 _FILLER = frozenset(("the", "user", "user's", "my", "her", "his", "their", "our"))
-_PAST = re.compile(
+PAST = re.compile(
     r"was|were|had|did|got|went|took|left|quit|sold|bought|gave|grew|broke|ran|made|came|paid|saw"
     r"|met|wrote|spent|\w{2,}ed"
 )
 _VERB = re.compile(
     r"i|i'm|i've|we|s?he|they|is|are|am|has|have|do|will|can|must|should|may|might|would|now|no"
-    rf"|also|never|always|just|still|go|cut|put|come|live|run|use|\w+n't|\w+[^\Wsui]s|{_PAST.pattern}"
+    rf"|also|never|always|just|still|go|cut|put|come|live|run|use|\w+n't|\w+[^\Wsui]s|{PAST.pattern}"
 )
+_OPENING_CLAUSE = re.compile(r"^(?:After|Since|Because|Tired of|Fed up|As of|Following)\b[^,]*, ")
+_LABEL = re.compile(r"[\w-]+(?: [\w-]+)?(?=: )")
+_ARTICLE = re.compile(r"(?:the(?! user )|my|our|(?:the )?user['’]s) ", re.IGNORECASE)
 _MAX_SUBJECT_WORDS = 5
-_FEW_WORDS = 8
+# "The name of the head of state of Peru is ...": a long subject still ends at one of these.
+_COPULAS = frozenset(("is", "are", "was", "were", "has", "have"))
+_JOINS = frozenset(("of", "for", "in", "on", "at", "to"))
 
 
 class Wording(NamedTuple):
     """One statement's words. The sets hold terms."""
 
+    text: str
     words: list[str]
     terms: Set[str]
     # What stands before the verb. It is empty when the statement is about the user.
@@ -102,6 +104,15 @@ class Wording(NamedTuple):
     cues: int
     # Those that come before any word of change, and so qualify it: "might quit", "has not moved".
     framing: int
+
+    @property
+    def is_about_a_name(self) -> bool:
+        """Whether its subject is someone or something with a name, an id or a kinship."""
+        if not self.subject:
+            return False
+        has_an_id = any(not term.isalpha() for term in self.subject)
+        opening = self.text[: self.text.lower().find(f" {self.verb} ")]
+        return bool(has_an_id or self.subject & self.names or people_in(opening))
 
 
 class _Word(NamedTuple):
@@ -120,12 +131,16 @@ def _word(chunk: str) -> _Word:
     own = frozenset(() if plain == "new" else terms(chunk))
     is_figure = any(map(str.isdigit, "".join(own))) or not own.isdisjoint(_FIGURES)
     is_name = chunk != chunk.lower() and not is_figure
-    cues = 0 if chunk.startswith("May") else _cues_of(plain)
+    cues = 0 if chunk.startswith("May") else cues_of(plain)
     return _Word(plain, own, is_name, is_figure, bool(_VERB.fullmatch(plain)), cues)
 
 
+def _chunks(text: str) -> list[_Word]:
+    return [word for word in map(_word, text.split()) if word.plain not in _FILLER]
+
+
 def read(text: str) -> Wording:
-    chunks = [word for word in map(_word, text.split()) if word.plain not in _FILLER]
+    chunks = _chunks(text)
     own: set[str] = set()
     names: set[str] = set()
     figures: set[str] = set()
@@ -134,7 +149,7 @@ def read(text: str) -> Wording:
     opens_with_name = not text.startswith(("User", "The ", "My "))
     for word in chunks:
         own |= word.terms
-        if word.cues & _CHANGES and _cues_of(previous) & _DENIAL:
+        if word.cues & _CHANGES and cues_of(previous) & _DENIAL:
             cues, framing = cues | _DOUBT, framing | _DOUBT
         cues |= word.cues | _CUES_OF.get(f"{previous}_{word.plain}", 0)
         if not cues & _CHANGES:
@@ -145,26 +160,46 @@ def read(text: str) -> Wording:
             names |= word.terms
         previous = word.plain
     plain = [word.plain for word in chunks]
-    subject_and_verb = _subject_and_verb(
-        chunks, opens_with_noun=text.startswith(("The ", "My ")) and not text.startswith("The user")
-    )
-    return Wording(plain, own, *subject_and_verb, names, figures, cues, framing)
+    return Wording(text, plain, own, *_subject_and_verb(text), names, figures, cues, framing)
 
 
-def _cues_of(word: str) -> int:
+def cues_of(word: str) -> int:
     return _CUES_OF.get("not" if word.endswith("n't") else word, 0)
 
 
-def _subject_and_verb(chunks: list[_Word], *, opens_with_noun: bool) -> tuple[set[str], str]:
-    verbs = [at for at, word in enumerate(chunks[: _MAX_SUBJECT_WORDS + 1]) if word.may_be_verb]
-    # In "Backups are" and "James lives", only the second of the two is the verb.
-    for at in verbs:
-        word = chunks[at]
-        is_noun = word.terms and word.plain.endswith("s") and at + 1 in verbs
-        if not is_noun and not (word.is_name if at else opens_with_noun):
-            return {term for before in chunks[:at] for term in before.terms}, word.plain
+def _subject_and_verb(text: str) -> tuple[set[str], str]:
+    text = _OPENING_CLAUSE.sub("", text)
+    if label := _LABEL.match(text):
+        return terms(label[0]), "is"
+    chunks = _chunks(text)
+    at = _place_of_verb(chunks, opens_with_noun=bool(_ARTICLE.match(text)))
     # Without a verb it is a label, such as "Note 12", and all of it names its subject.
-    return {term for word in chunks[:_MAX_SUBJECT_WORDS] for term in word.terms if not verbs}, ""
+    subject = chunks[: _MAX_SUBJECT_WORDS if at is None else at]
+    return {term for word in subject for term in word.terms}, "" if at is None else chunks[at].plain
+
+
+def _place_of_verb(chunks: list[_Word], *, opens_with_noun: bool) -> int | None:
+    if opens_with_noun and _leads_to_a_copula(chunks):
+        return next(at for at, word in enumerate(chunks) if word.plain in _COPULAS)
+    verbs = [
+        at
+        for at, word in enumerate(chunks[: _MAX_SUBJECT_WORDS + 1])
+        if word.may_be_verb and not (word.is_name and at and word.plain != "i")
+    ]
+    for at in verbs:
+        # In "Backups are", "James lives" and "Jonas Brandt moved", only the last word is the verb.
+        is_before_a_verb = at + 1 in verbs or (at + 2 in verbs and not at and chunks[1].is_name)
+        is_noun = chunks[at].terms and chunks[at].plain.endswith("s") and is_before_a_verb
+        if not is_noun and (at or not opens_with_noun):
+            return at
+    # A plural's verb has no ending to know it by: "my parents send".
+    return 1 if verbs == [0] and len(chunks) > 1 else None
+
+
+def _leads_to_a_copula(chunks: list[_Word]) -> bool:
+    """Whether only nouns and their prepositions stand before an "is"."""
+    others = (word for word in chunks if not word.terms and word.plain not in _JOINS)
+    return next((word.plain in _COPULAS for word in others), False)
 
 
 def compare(old: Wording, new: Wording) -> tuple[float, ...]:
@@ -179,6 +214,7 @@ def compare(old: Wording, new: Wording) -> tuple[float, ...]:
     shortest = max(1, min(len(old.words), len(new.words)))
     # "Port 80 is open" and "Port 81 is open" part within the subject, so they are two things.
     old_only, new_only = old.subject - new.terms, new.subject - old.terms
+    old_people, new_people = people_in(old.text), people_in(new.text)
     return (
         min(len(shared), 4) / 4,
         len(shared) / max(1, len(old.terms)),
@@ -199,81 +235,17 @@ def compare(old: Wording, new: Wording) -> tuple[float, ...]:
         bool(old_only and new_only and not shared.isdisjoint(old.subject | new.subject)),
         not values.isdisjoint(old_only) and not values.isdisjoint(new_only),
         old.subject == new.subject,
-        not _PEOPLE.isdisjoint(old_only),
-        not _PEOPLE.isdisjoint(new_only),
-        not _PEOPLE.isdisjoint(lost) and not _PEOPLE.isdisjoint(gained),
-        _is_reordered(old, new),
+        bool(old_people - new_people),
+        bool(new_people - old_people),
+        bool(old_people - new_people and new_people - old_people),
+        is_reordered(old, new),
         # What happened once stays true.
-        bool(_PAST.fullmatch(old.verb)),
-        bool(_PAST.fullmatch(new.verb)),
+        bool(PAST.fullmatch(old.verb)),
+        bool(PAST.fullmatch(new.verb)),
     )
 
 
-def differ_in_subject(old: Wording, new: Wording) -> bool:
-    """Whether each has a subject of one word that the other does not mention."""
-    return len(old.subject) == len(new.subject) == 1 and not (
-        old.subject & new.terms or new.subject & old.terms
-    )
-
-
-def can_end(old: Wording, new: Wording) -> bool:
-    """False when the new statement is about someone or something else, or only muses or adds."""
-    old_only, new_only = old.subject - new.terms, new.subject - old.terms
-    if not _PEOPLE.isdisjoint(old_only | new_only):
-        return False
-    # "The orders service" and "the billing service", or "locker 12" and "locker 14".
-    if old_only and new_only and old.subject & new.subject:
-        return False
-    numbers = _numbering(old), _numbering(new)
-    if all(numbers) and numbers[0] != numbers[1]:
-        return False
-    # "Moved to Paris" and "was promoted at Acme" keep the very name that the old fact is about.
-    keeps_values = old.names and old.names == new.names and old.figures <= new.figures
-    if keeps_values and not (old.cues ^ new.cues) & _LEAVING and "from" not in new.words:
-        return False
-    # A plan can end a plan, and one trip's dates another's.
-    return not new.framing & (_UNSETTLED | _ELSEWHEN & ~old.cues)
-
-
-def _numbering(wording: Wording) -> Set[str]:
-    """The figures that say which thing is meant, and not what is true of it."""
-    counted = {then for word, then in pairwise(wording.words) if word == "number"}
-    return (wording.subject | counted) & wording.figures
-
-
-def signals_change(old: Wording, new: Wording) -> bool:
-    """Whether more than a different name speaks for a change: a word of change, or a new figure."""
-    if new.cues & _SIGNALS or (old.cues ^ new.cues) & _NEGATIVE:
-        return True
-    differs = old.figures - new.figures and new.figures - old.figures
-    # Told in the past tense, another figure is another occasion.
-    return bool(differs) and not _PAST.fullmatch(new.verb)
-
-
-def differ_in_many_words(old: Wording, new: Wording) -> bool:
-    return len(old.terms ^ new.terms) > _FEW_WORDS
-
-
-def can_restate(old: Wording, new: Wording) -> bool:
-    """False when a figure, a name, a person, a "not" or a single word sets the two apart."""
-    lost, gained = old.terms - new.terms, new.terms - old.terms
-    if not _PEOPLE.isdisjoint(lost | gained) or new.cues & ~old.cues & _NEWS:
-        return False
-    # One says much more than the other.
-    if len(gained) > len(old.terms) + 2:
-        return False
-    for olds, news in ((old.figures, new.figures), (old.names, new.names)):
-        if not lost.isdisjoint(olds) and not gained.isdisjoint(news):
-            return False
-    # Vectors hardly tell "enabled" from "disabled", so only a liking may be swapped for another.
-    if len(old.words) == len(new.words):
-        swapped = [(a, b) for a, b in zip(old.words, new.words, strict=True) if a != b]
-        if len(swapped) == 1 and not all(_cues_of(word) & _LIKING for word in swapped[0]):
-            return False
-    return bool(old.cues & _NEGATIVE) == bool(new.cues & _NEGATIVE) and not _is_reordered(old, new)
-
-
-def _is_reordered(old: Wording, new: Wording) -> bool:
+def is_reordered(old: Wording, new: Wording) -> bool:
     """Whether the same words stand in another order: "tea to coffee" and "coffee to tea"."""
     return old.terms == new.terms and _order(old.words, new.words) != _order(new.words, old.words)
 

@@ -1,0 +1,170 @@
+"""A save ends only a fact about the same thing."""
+
+import json
+
+import pytest
+
+from langmem_tools import MemoryEngine, learn
+from langmem_tools.tools import Toolbox
+from tests.support import contents
+
+
+@pytest.fixture
+def memory(clock):
+    with MemoryEngine(":memory:", user_id="ann", clock=clock) as engine:
+        yield engine
+
+
+@pytest.fixture
+def save(memory):
+    (tool,) = Toolbox(memory, tools=["save"]).tools
+    return lambda content, **labels: tool.run({"content": content, **labels})
+
+
+def holding(engine):
+    return {r.content for r in engine.list_memories(limit=None) if r.valid_until is None}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Production runs PostgreSQL 14", "Staging now runs PostgreSQL 16"),
+        ("Mr Okafor takes warfarin 5 mg daily", "Mrs Okafor stopped taking warfarin"),
+        ("Tessa Brandt lives in Bremen", "Jonas Brandt moved to Kiel"),
+        ("Lives in Manchester", "Tom moved to Edinburgh"),
+        ("Lives in Manchester", "James moved to Edinburgh"),
+        ("Acme Corp is on the Pro plan", "Globex upgraded from the Pro plan to Enterprise"),
+        ("We use Redis for sessions", "We stopped using Redis for rate limiting"),
+        ("We use Redis", "We stopped using Redis for rate limiting"),
+        (
+            "MAX_RETRIES is 3 in services/billing/config.ts",
+            "MAX_RETRIES is now 5 in services/search/config.ts",
+        ),
+        ("The app supports Python 3.11", "The app supports Python 3.12"),
+        ("We use Webpack", "Marco's previous company moved from Webpack to Vite"),
+        ("I walk my two dogs three times a day.", "I walk my dogs."),
+        ("I drink three cups of tea a day.", "I drink a lot of tea."),
+        ("Vive en Madrid", "Trabaja en Sevilla"),
+        ("Tiene un perro", "Tiene 2 gatos"),
+        ("Il habite à Lyon", "Il travaille à Lyon"),
+    ],
+)
+def test_two_facts_about_different_things_both_hold_and_are_both_shown(memory, first, second):
+    memory.save(first)
+    assert memory.save(second).superseded == []
+    for text in (first, second):
+        assert text in contents(memory.context(text).memories)
+    assert contents(memory.forget(second).deleted) == [second]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Likes golf", "Dislikes golf"),
+        ("Hates olives", "Loves olives"),
+        ("Production runs PostgreSQL 14", "Production now runs PostgreSQL 16"),
+        ("Mr Okafor takes warfarin 5 mg daily", "Mr Okafor stopped taking warfarin"),
+        ("Tessa Brandt lives in Bremen", "Tessa Brandt moved to Kiel"),
+        ("We use Redis for sessions", "We stopped using Redis for sessions"),
+        ("We use Webpack", "We moved from Webpack to Vite"),
+    ],
+)
+def test_a_change_to_the_same_thing_ends_it(memory, first, second):
+    memory.save(first)
+    assert contents(memory.save(second).superseded) == [first]
+
+
+MOVES = [
+    {"content": "Moved to Edinburgh", "created_at": "2020-03-01"},
+    {"content": "Moved to Paris", "created_at": "2022-03-01"},
+    {"content": "Moved to Edinburgh", "created_at": "2024-03-01"},
+]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
+@pytest.mark.parametrize("at_once", [False, True])
+def test_moving_back_is_news_in_any_order_of_saving(memory, order, at_once):
+    moves = [MOVES[at] for at in order]
+    for _ in range(2):
+        for some in [moves] if at_once else [[move] for move in moves]:
+            memory.save_many(some)
+        assert memory.count() == 3
+    best = memory.search("where do I live?")[0].memory
+    assert (best.content, best.created_at.year) == ("Moved to Edinburgh", 2024)
+    assert holding(memory) == {"Moved to Edinburgh"}
+
+
+def test_a_fact_dated_before_its_change_ends_as_if_saved_in_order(memory):
+    stopped = memory.save("Stopped drinking oolong", created_at="2024-06-01").memory
+    drinks = memory.save("Drinks oolong every morning", created_at="2024-02-01").memory
+    assert (drinks.valid_until, drinks.superseded_by) == (stopped.valid_from, stopped.id)
+    assert holding(memory) == {stopped.content}
+
+
+ALLERGIES = ["Is allergic to peanuts", "Is allergic to shellfish"]
+PLANS = [
+    f"{name} is on the {plan} plan"
+    for name, plan in zip(
+        ["Acme", "Globex", "Initech", "Hooli Ltd", "Umbrella Corp", "Customer 17"],
+        ["Pro", "Pro", "Basic", "Enterprise", "Basic", "Pro"],
+        strict=True,
+    )
+]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ALLERGIES,
+        PLANS,
+        ["Has a dog named Rex", "Has a cat named Tibbs"],
+        ["Es alérgica a los cacahuetes", "Es alérgica al marisco"],
+    ],
+)
+def test_a_models_topic_that_is_a_category_replaces_nothing(memory, save, texts):
+    for _ in range(2):
+        for text in texts:
+            save(text, topic="one topic")
+    assert holding(memory) == set(texts) and memory.count() == len(texts)
+
+
+def test_learning_keeps_every_fact_of_one_category(memory):
+    facts = [{"content": text, "topic": "food allergy"} for text in ALLERGIES]
+    learn(memory, [{"role": "user", "content": "Hi"}], lambda prompt: json.dumps(facts))
+    assert holding(memory) == set(ALLERGIES)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Lives in Paris", "Lives in Rome"),
+        ("Prefers tabs", "Prefers spaces"),
+        ("Favourite colour is green", "Favourite colour is blue"),
+        ("Acme is on the Pro plan", "Acme is on the Basic plan"),
+    ],
+)
+def test_a_models_topic_replaces_one_value_of_the_same_subject(memory, save, old, new):
+    save(old, topic="slot")
+    assert save(new, topic="slot").artifact.status == "replaced"
+    assert holding(memory) == {new}
+
+
+def test_a_model_replaces_a_constraint_only_by_its_id(memory, save):
+    old = save("The budget is 500 euros", topic="budget", type="constraint").artifact.memory
+    reply = save("The budget is 900 euros", topic="budget")
+    assert contents(reply.artifact.linked) == [old.content] and old.id in reply.text
+    assert len(holding(memory)) == 2
+    save("The budget is 900 euros", replaces=old.id)
+    assert holding(memory) == {"The budget is 900 euros"}
+
+
+def test_a_programs_topic_is_a_key(memory):
+    for text in ALLERGIES:
+        memory.save(text, topic="allergy")
+    assert holding(memory) == {ALLERGIES[-1]}
+
+
+def test_the_reply_does_not_invite_replacing_another_services_port(save):
+    for number, name in enumerate(["billing", "payments", "search"]):
+        reply = save(f"{name}-service runs on port {4001 + number}")
+        assert "replaces" not in reply.text
