@@ -33,7 +33,8 @@ _TOLD = r"(?:said|told you|mentioned|saved|stored|noted)"
 # What stands between a command and the thing it names.
 _LEAD_IN = multiline(rf"""
     ^(?:\W*(?:(?:all|any|both|every)(?: of)?\b|everything|anything|whatever
-        |(?:the |my |your |that |this )?(?:old |saved |stored )?(?:{_NOTE}|things?|bit|part|one|line|sentence)
+        |(?:the |my |your |that |this )?(?:old |saved |stored )?
+            (?:{_NOTE}|things?|bit|part|one|line|sentence)
             (?= (?:about|on|of|that|saying|for|with|where|re|mention|concern|involv|you))
         |(?:what )?(?:you|I|we)(?:'ve)? (?:have |ever )?(?:know|have|hold|remember|got|{_TOLD})
             (?= (?:about|on|of|regarding)\b)
@@ -82,8 +83,8 @@ _UNREAD_TIME = multiline(rf"\b{_TOLD} about [^,;]* (?:before|after) \w|\b{_NOTE}
 _QUOTE = "QUOTEDMEMORY"
 # What may be said of a quoted memory without meaning another one.
 _OF_THE_QUOTE = multiline(rf"""
-    (?:(?:the|this|following|{_NOTE}|line|sentence|statement|saying|says|it's|is|no longer true|that)
-        \W+)*
+    (?:(?:the|this|following|{_NOTE}|line|sentence|statement|saying|says|it's|is|no longer true
+        |that)\W+)*
     {_QUOTE}(?:\W+(?:it|is|was|isn't|not|no longer|true|any ?more|wrong|outdated|thanks|thank you))*
 """)
 _ANY_TIME = {"earlier", "before", "previously", "once", "to you"}

@@ -43,7 +43,7 @@ _ADDING_VERBS = terms("""support accept speak own offer include sell serve know 
 _ADDING = re.compile(
     r"\b(?:allerg\w+|intoleran\w+|available|compatible|(?:works?|ships?) (?:with|to [A-Z]\w+))\b"
 )
-# "Sold the car" can only mean the one that is known. "Sold a car" and "sold the Fiat" can be others.
+# "Sold the car" can only mean the one that is known. "Sold a car" can mean another.
 _THE_KNOWN_ONE = re.compile(
     r"\b(?:the|his|her|my|our|its|their)(?: (?!(?:for|in|on|at|of)\b)[a-z-]+){1,3}$"
 )

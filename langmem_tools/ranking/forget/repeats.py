@@ -23,7 +23,7 @@ _MAX_REQUEST_CHARS = 300
 
 
 def says_the_same(judge: Judge, fact: Entry, other: Entry) -> bool:
-    """Whether the words agree that two texts tell one fact, and the cross-encoder does both ways."""
+    """Whether two texts tell one fact, by their words and by the cross-encoder both ways."""
     one, two = fact.record.content, other.record.content
     if one.casefold() == two.casefold():
         return True
