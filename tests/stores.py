@@ -1,5 +1,11 @@
 """Every kind of store, for the tests that must pass on all of them."""
 
+from datetime import UTC, datetime
+
+from langmem_tools.embedding import resolve_embedder
+from langmem_tools.storage import StoreOptions
+from langmem_tools.storage.routing import open_stores
+
 KINDS = ["memory", "folder", "encrypted", "server", "cloud", "redis"]
 KINDS += ["postgres", "postgres-sealed", "postgres-large"]
 
@@ -24,3 +30,11 @@ def arguments_for(kind, request):
         return {"location": ":memory:"}
     folder = request.getfixturevalue("tmp_path_factory").mktemp(kind)
     return {"location": folder, "encryption_key": "correct horse" if kind == "encrypted" else None}
+
+
+def store_of(kind, request):
+    """A bare `Store` of one kind, with no engine before it."""
+    arguments = arguments_for(kind, request)
+    options = StoreOptions(arguments.get("encryption_key"), resolve_embedder(None))
+    routes = arguments.get("scope_stores")
+    return open_stores(arguments["location"], routes, options, lambda: datetime.now(UTC))

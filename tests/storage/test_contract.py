@@ -2,13 +2,14 @@
 
 import secrets
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
 
-from langmem_tools import MemoryEngine, MemoryRecord, Weights
+from langmem_tools import MemoryRecord, Weights
 from langmem_tools.domain.entry import Entry, Links, Owner, Turn, Version, topic_key
 from langmem_tools.domain.filters import Filter
 from langmem_tools.embedding import resolve_embedder
@@ -18,7 +19,7 @@ from langmem_tools.ranking.search import rank
 from langmem_tools.storage import Changes, Expected, Lookup, StaleReadError
 from langmem_tools.storage.changes import Append
 from langmem_tools.storage.lookups import prefix_key
-from tests.stores import KINDS, arguments_for
+from tests.stores import KINDS, store_of
 
 NOW = datetime.now(UTC)
 DAY = timedelta(days=1)
@@ -26,8 +27,8 @@ DAY = timedelta(days=1)
 
 @pytest.fixture(scope="module", params=KINDS)
 def store(request):
-    with MemoryEngine(**arguments_for(request.param, request)) as engine:
-        yield engine._actor.store
+    with closing(store_of(request.param, request)) as store:
+        yield store
 
 
 @pytest.fixture

@@ -120,7 +120,7 @@ def test_comparisons_skip_what_they_cannot_order(store):
 
 def test_items_and_memories_do_not_mix(memory, store):
     memory.save("Drinks green tea")
-    store.put(("ann",), "k", {"text": "Drinks black tea"})
+    store.put(("drinks",), "k", {"text": "Drinks black tea"})
     assert [match.memory.content for match in memory.search("tea")] == ["Drinks green tea"]
     assert memory.count() == 1
     memory.forget("Drinks black tea")
