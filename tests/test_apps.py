@@ -41,7 +41,9 @@ def behave(prompt):
     if "long-term memory. From the conversation" in prompt.system:
         return reply("Feeds the cat at noon")
     if prompt.question.endswith("?"):
-        return prompt.system or "No idea."
+        # LangChain's first memories are in the system prompt, and LlamaIndex's in the question.
+        shown = f"{prompt.system}\n{prompt.question}"
+        return shown if "<memories>" in shown else "No idea."
     return "Noted." if prompt.said_by("tool") else call("save_memory", content="The cat is Miso")
 
 

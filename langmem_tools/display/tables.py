@@ -136,9 +136,9 @@ def _labels(memory: "MemoryRecord") -> Iterator[str]:
     yield from (f"{name}: {label}" for name, label in labels.items() if label)
 
 
-def _cell(value: str | float) -> str:
-    if isinstance(value, str):
-        return _escape(value)
+def _cell(value: str | float | None) -> str:
+    if value is None or isinstance(value, str):
+        return _escape(value or "")
     return f'{value:.3f}<div style="{_BAR};width:{4 * value:.2f}em"></div>'
 
 

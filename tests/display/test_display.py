@@ -90,6 +90,7 @@ def test_a_forget_tells_deletions_from_near_misses(filled):
     filled.save(DOG, pinned=True)
     forgotten = Forgotten(deleted=[deleted], near_misses=filled.forget(DOG).near_misses)
     assert Page(forgotten).column("outcome") == ["deleted", "near miss"]
+    assert Page(forgotten).column("reason") == ["", forgotten.near_misses[0].reason]
     assert Page(forgotten.deleted).column("score") == ["1.000"]
     frame = forgotten.to_dataframe()
     assert frame[["content", "outcome"]].to_numpy().tolist() == [

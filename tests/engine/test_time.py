@@ -254,9 +254,9 @@ def test_the_tools_say_what_ended_and_can_undo_it(memory, clock, verdicts):
     tools["update_memory"].run({"id": old.id, "status": "ended"})
     assert memory.get(old.id).valid_until == clock.now
 
-    save({"content": "Allergic to peanuts", "topic": "allergies"})
-    reply = save({"content": "Allergic to penicillin", "topic": "allergies"}).text
-    assert "Allergic to peanuts" in reply and "without a topic" in reply
+    save({"content": "Writes code in Vim", "topic": "editor"})
+    reply = save({"content": "Writes code in Helix", "topic": "editor"}).text
+    assert "Writes code in Vim" in reply and "without a topic" in reply
     brief = save({"content": "Parked on level two", "ttl": "60"}).artifact.memory
     assert brief.expires_at == clock.now + timedelta(minutes=1)
     dated = save({"content": "Has a voucher", "expires_at": "2025-04-01T00:00:00Z"}).artifact.memory
