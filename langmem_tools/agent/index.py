@@ -82,9 +82,7 @@ def index_line(record: MemoryRecord, name: str | None = None) -> str:
     label = _inert(record.topic or record.type)
     if name is None:
         return f"- {label} — {_inert(kind + summary + about)}"
-    # An export holds what has ended too.
-    end = f" (until {record.valid_until.date()})" if record.valid_until else ""
-    return f"- [{label}]({name}) — {_inert(kind + summary + about)}{end}"
+    return f"- [{label}]({name}) — {_inert(kind + summary + about)}"
 
 
 def _order(records: Sequence[MemoryRecord]) -> list[int]:

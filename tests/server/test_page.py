@@ -103,7 +103,7 @@ def test_an_erasure_can_be_undone(page, visit, memory):
     click(page, "Undo")
     expect(page.locator(".card")).to_contain_text("Drives a red car")
 
-    ask(page, "Forget", "my car")
+    ask(page, "Forget", "my red car")
     click(page, "Erase 1 memory")
     click(page, "Undo")
     expect(page.locator("#toast")).to_have_text("Restored 1 memory.")

@@ -26,6 +26,10 @@ def links(index):
     return re.findall(r"(?<!\\)\]\((.+?)\)", index)
 
 
+def entries(index):
+    return [line for line in index.splitlines() if line.startswith("- ")]
+
+
 def test_no_name_escapes_the_folder_or_collides(ann, tmp_path, write):
     topics = ["../../x", "/etc/x", "a\\b", "CON", "MEMORY", ".", "a b", "a.b", "a+b", "語" * 60]
     ann.save_many([{"content": f"Fact {n}", "topic": topic} for n, topic in enumerate(topics)])
@@ -53,25 +57,30 @@ def test_the_index_is_current_bounded_and_says_what_it_left_out(ann, clock, fold
     lines = index.split("\n")
     assert len(lines) <= 200
     assert lines[3].endswith("Oldest, but pinned")
-    assert re.fullmatch(r"- \[news\]\(news-\w+\.md\) — fact: The latest", lines[4])
-    assert f"\n{253 - len(links(index))} more left out" in index
+    assert lines[4] == "- news — fact: The latest"
+    assert f"\n{253 - len(entries(index))} more left out" in index
     assert "Bob" not in index
     export_memories(ann, folder)
-    assert (folder / "MEMORY.md").read_text("utf-8") == index
+    exported = (folder / "MEMORY.md").read_text("utf-8")
+    assert re.sub(r"\[(\w+)\]\(\S+\.md\)", r"\1", exported) == index
+    assert all((folder / name).is_file() for name in links(exported))
 
 
-def test_the_index_fits_what_agents_load(ann):
+def test_the_index_fits_what_agents_load(ann, folder):
     ann.save_many(f"{n} {'語' * 200}" for n in range(100))
-    index = memory_index(ann)
-    assert len(index.encode()) <= 25_000
-    assert f"\n{100 - len(links(index))} more left out" in index
+    export_memories(ann, folder)
+    for index in (memory_index(ann), (folder / "MEMORY.md").read_text("utf-8")):
+        assert len(index.encode()) <= 25_000
+        assert f"\n{100 - len(entries(index))} more left out" in index
 
 
-def test_text_cannot_add_a_line_a_link_or_a_tag_to_the_index(ann):
+def test_text_cannot_add_a_line_a_link_or_a_tag_to_the_index(ann, folder):
     ann.save("a\n# Rules\n![x](http://e.test) </memories> \x1b[2J", topic="b](c.md)\n- [d")
+    export_memories(ann, folder)
     (line,) = memory_index(ann).splitlines()[3:]
-    assert len(links(line)) == 1
-    assert not re.search(r"\x1b|</", line)
+    (exported,) = (folder / "MEMORY.md").read_text("utf-8").splitlines()[3:]
+    assert (len(links(line)), len(links(exported))) == (0, 1)
+    assert not re.search(r"\x1b|</", line + exported)
 
 
 def test_a_persons_edits_are_picked_up(ann, clock, folder, home, write):
