@@ -186,7 +186,13 @@ class Placer:
         first, last = sorted((memory.record.valid_from, said.record.valid_from))
         if first == last or not (_is_dated(memory) or tells_of_change(read(said.record.content))):
             return False
-        tied = self._transaction.lookup(said.owner, "link", said.record.id)
+        if said.record.confirmations and said.record.updated_at == memory.record.valid_from:
+            # This very telling has been counted before.
+            return False
+        transaction = self._transaction
+        tied = transaction.lookup(said.owner, "link", said.record.id)
+        for id in said.links.may_outdate:
+            tied += transaction.lookup(said.owner, "id", id)
         if any(first < one.record.valid_from < last for one in tied if one.fact_id != said.fact_id):
             return True
         # What is saved in the same call has not been judged yet.

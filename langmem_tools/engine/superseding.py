@@ -100,6 +100,12 @@ def _act(
     is_backdated = other.record.valid_from > saved.record.valid_from
     old, new = (saved, other) if is_backdated else (other, saved)
     since = new.record.valid_from
+    was_said_again = (
+        other.record.confirmations and other.record.updated_at > saved.record.updated_at
+    )
+    if was_said_again and not is_backdated and not other.has_ended(other.record.updated_at):
+        # Edinburgh in 2020 and again in 2024 comes after Paris in 2022.
+        is_backdated, old, new, since = True, saved, other, other.record.updated_at
     if old.has_ended(since) or (new.record.valid_until and not new.record.superseded_by):
         return
     if relation.kind == "restates":

@@ -1,6 +1,7 @@
 """A save ends only a fact about the same thing."""
 
 import json
+from itertools import permutations
 
 import pytest
 
@@ -92,6 +93,15 @@ def test_moving_back_is_news_in_any_order_of_saving(memory, order, at_once):
     best = memory.search("where do I live?")[0].memory
     assert (best.content, best.created_at.year) == ("Moved to Edinburgh", 2024)
     assert holding(memory) == {"Moved to Edinburgh"}
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_the_last_telling_holds_even_if_it_was_saved_as_a_duplicate(clock, order):
+    with MemoryEngine(":memory:", clock=clock, change_judge=lambda prompt: "yes") as memory:
+        for at in order:
+            memory.save(**MOVES[at])
+        assert holding(memory) == {"Moved to Edinburgh"}
+        assert memory.search("where do I live?")[0].memory.content == "Moved to Edinburgh"
 
 
 def test_a_fact_dated_before_its_change_ends_as_if_saved_in_order(memory):

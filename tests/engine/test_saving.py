@@ -31,6 +31,7 @@ def test_every_field_comes_back(ann, clock):
         "scope": "user",
         "pinned": False,
         "created_by": "ann",
+        "labelled_by": {},
         "created_at": made,
         "updated_at": made,
         "expires_at": clock.now + timedelta(seconds=60),
