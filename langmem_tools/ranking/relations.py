@@ -22,6 +22,7 @@ from langmem_tools.ranking.change.rules import (
     is_opposite,
     sameness,
     signals_change,
+    spells_out_a_change,
 )
 from langmem_tools.ranking.change.wording import read
 from langmem_tools.ranking.indexes import Floats, Slots
@@ -187,6 +188,8 @@ def _kind(
     if restates >= sure and pairs.leads[at] >= _CLEAR_LEAD and can_restate(old, new):
         return "restates"
     needed = judge.outdates if signals_change(old, new) else judge.outdates_unsignalled
+    if spells_out_a_change(old, new):
+        needed = min(needed, judge.outdates_spelt_out)
     if pairs.sameness[at] == "same" and (
         is_opposite(old, new) or (outdates > needed and can_end(old, new))
     ):

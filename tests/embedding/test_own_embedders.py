@@ -121,11 +121,12 @@ def test_an_embedder_whose_cosines_are_all_high_is_calibrated():
 
 
 @pytest.mark.parametrize("embedder", [hashed, constant])
-def test_an_embedder_without_meaning_searches_by_words_and_forgets_by_exact_text(embedder):
+def test_an_embedder_without_meaning_searches_and_forgets_by_words(embedder):
     with engine_with(embedder) as memory:
         assert memory.search("radiator")[0].memory.content == FACTS[3]
-        assert memory.forget("the hallway radiator").deleted == []
-        assert contents(memory.forget(f" {FACTS[3].lower()} ").deleted) == [FACTS[3]]
+        assert memory.forget("the heating in the hallway").deleted == []
+        forgotten = memory.forget("the hallway radiator")
+        assert contents(forgotten.deleted) == [FACTS[3]] and "embedder" in forgotten.words_only
 
 
 def test_calibration_is_done_once_and_in_two_calls():

@@ -77,6 +77,18 @@ def test_near_misses_are_named_and_confirmed_by_exact_text(memory):
     assert (deleted.memory.content, deleted.score) == ("Name is Ann", 1)
 
 
+def test_a_request_for_one_memory_that_fits_two_erases_neither(memory):
+    memory.save_many(f"The phone bill for {month} was 22 euros" for month in ("January", "March"))
+    assert memory.forget("the phone bill").deleted == []
+    assert len(memory.forget("the phone bills").deleted) == 2
+
+
+def test_a_memory_may_call_the_user_by_name(memory):
+    memory.save_many(["Ann prefers TypeScript in strict mode.", "Bob prefers Python."])
+    assert memory.forget("my Python preference").deleted == []
+    assert len(memory.forget("my TypeScript preference").deleted) == 1
+
+
 def test_a_store_of_one_is_no_easier_to_empty(memory):
     memory.save("Prefers TypeScript strict mode")
     for request in ("my Python preference", "my favourite editor", "dark mode"):

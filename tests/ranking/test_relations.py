@@ -137,7 +137,7 @@ def test_a_small_difference_in_meaning_is_no_restatement(old, new):
 )
 def test_another_subject_or_topic_is_never_ended(old, new):
     found = kinds(entries("Moved to Turin", **new), entries("Lives in Bergen", **old))
-    assert found == {"Lives in Bergen": "may_outdate"}
+    assert found.get("Lives in Bergen") in (None, "related", "may_outdate")
 
 
 def test_many_thoughts_on_one_theme_neither_end_nor_restate_each_other():

@@ -19,6 +19,8 @@ class Judge(NamedTuple):
     outdates: float
     # With no signal of change, a second value is often just that: "also ships with UPS".
     outdates_unsignalled: float
+    # Where the words spell a change out, the network need only not object.
+    outdates_spelt_out: float
     may_outdate: float
     restates: float
     # The more words differ, the likelier it is that one of the two says something more.
@@ -34,5 +36,6 @@ def load_lens() -> Lens:
 def load_judge(*, built_in: bool) -> Judge:
     """The judge for the built-in model's vectors, or the warier one that needs only cosines."""
     if not built_in:
-        return Judge(None, load_part(WEIGHTS, "any", Network), 0.85, 1.0, 0.2, 0.85, 0.95)
-    return Judge(load_lens(), load_part(WEIGHTS, "built_in", Network), 0.55, 0.85, 0.15, 0.75, 0.9)
+        return Judge(None, load_part(WEIGHTS, "any", Network), 0.85, 1.0, 0.5, 0.1, 0.85, 0.95)
+    network = load_part(WEIGHTS, "built_in", Network)
+    return Judge(load_lens(), network, 0.55, 0.85, 0.3, 0.15, 0.75, 0.95)

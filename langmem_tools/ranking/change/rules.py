@@ -236,6 +236,14 @@ def tells_of_change(wording: Wording) -> bool:
     return bool(wording.cues & _CHANGES)
 
 
+def spells_out_a_change(old: Wording, new: Wording) -> bool:
+    """Whether the new one is the old one with a word of change and one name or figure exchanged."""
+    lost, gained = old.terms - new.terms - CUE_TERMS, new.terms - old.terms - CUE_TERMS
+    are_names = lost <= old.names and gained <= new.names
+    are_figures = lost <= old.figures and gained <= new.figures
+    return bool(new.cues & (_CHANGES | _NOW) and lost and gained and (are_names or are_figures))
+
+
 def differ_in_many_words(old: Wording, new: Wording) -> bool:
     return len(old.terms ^ new.terms) > _FEW_WORDS
 

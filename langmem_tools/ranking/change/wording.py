@@ -6,7 +6,7 @@ from collections.abc import Set
 from typing import NamedTuple
 
 from langmem_tools.language.qualifiers import people_in
-from langmem_tools.language.words import terms
+from langmem_tools.language.words import ATTITUDES, terms
 
 # Words, and pairs of words joined by "_", that place a statement in time or in doubt.
 _CUES = {
@@ -83,6 +83,8 @@ _OPENING_CLAUSE = re.compile(r"^(?:After|Since|Because|Tired of|Fed up|As of|Fol
 _LABEL = re.compile(r"[\w-]+(?: [\w-]+)?(?=: )")
 _ARTICLE = re.compile(r"(?:the(?! user )|my|our|(?:the )?user['’]s) ", re.IGNORECASE)
 _MAX_SUBJECT_WORDS = 5
+# "Hates olives" has no subject, though "olives" ends like a verb.
+_SURELY_VERBS = ATTITUDES | terms("avoid eat own wear speak collect grow sell buy bake teach")
 # "The name of the head of state of Peru is ...": a long subject still ends at one of these.
 _COPULAS = frozenset(("is", "are", "was", "were", "has", "have"))
 _JOINS = frozenset(("of", "for", "in", "on", "at", "to"))
@@ -189,7 +191,8 @@ def _place_of_verb(chunks: list[_Word], *, opens_with_noun: bool) -> int | None:
     for at in verbs:
         # In "Backups are", "James lives" and "Jonas Brandt moved", only the last word is the verb.
         is_before_a_verb = at + 1 in verbs or (at + 2 in verbs and not at and chunks[1].is_name)
-        is_noun = chunks[at].terms and chunks[at].plain.endswith("s") and is_before_a_verb
+        may_be_plural = chunks[at].plain.endswith("s") and not chunks[at].terms <= _SURELY_VERBS
+        is_noun = may_be_plural and is_before_a_verb
         if not is_noun and (at or not opens_with_noun):
             return at
     # A plural's verb has no ending to know it by: "my parents send".

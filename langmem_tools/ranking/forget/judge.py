@@ -22,7 +22,7 @@ from langmem_tools.ranking.forget.evidence import Evidence
 from langmem_tools.ranking.forget.model import Model, load_model
 from langmem_tools.ranking.forget.quotes import quoted_by, whose_is_clear
 from langmem_tools.ranking.forget.request import Request, Target
-from langmem_tools.ranking.forget.rules import is_another_thing, says_more, spells_out
+from langmem_tools.ranking.forget.rules import fits_several, is_another_thing, says_more, spells_out
 from langmem_tools.ranking.forget.shortlist import Memory, Search
 from langmem_tools.ranking.indexes import Floats
 from langmem_tools.ranking.network import logistic, logit
@@ -36,10 +36,12 @@ NOT_SURE = "the request may not mean it"
 _ANOTHER_THING = "a name, a number or a word differs from the request"
 _SAYS_MORE = "it says more than the request names"
 _ANOTHER_SUBJECT = "the same text is saved about several subjects"
+_FITS_SEVERAL = "the request asks for one memory, and fits several"
 _NOT_SPELT_OUT = "the words alone do not single it out"
 _A_TURN = "it is a recorded turn, which goes by its own text or with a fact that it repeats"
 
 _EXACT = 1.0
+_EVEN = 0.5
 _AT_MOST = 0.99
 _BY_WORDS = 0.9
 _BEST_NEAR_MISS = 0.6
@@ -47,6 +49,8 @@ _WORTH_NAMING = 0.25
 _MAX_NEAR_MISSES = 5
 # The cross-encoder is not asked about a memory to which the networks give less.
 _WORTH_READING = 0.02
+_ONE_WORD = re.compile(r"[A-Za-z]+")
+_OPENING_NAME = re.compile(r"[A-Z]\w+(?=['’]s | [a-z])")
 _SAYS_IT_IS_PAST = re.compile(r"\b(?:old|previous|former)(?:ly)?\b|\bused to\b", re.IGNORECASE)
 _SAYS_IT_IS_NEW = re.compile(r"\b(?:[Nn]ew (?![A-Z])|[Nn]ow\b|[Cc]urrent)")
 
@@ -79,7 +83,8 @@ class Judge:
         self._model = model or load_model()
         self.cross_encoder: CrossEncoder | None = None
         self.words_only: str | None = None
-        if not is_english(request.whole.text):
+        # One word, such as a name, does not show its language.
+        if not is_english(request.whole.text) and not _ONE_WORD.fullmatch(request.whole.text):
             self.words_only = "The request does not read as English."
         elif not request.embedder.calibration().reliable:
             self.words_only = "The embedder does not tell meanings apart."
@@ -125,11 +130,15 @@ class Judge:
         memories = list({memory.wording.text: memory for memory in shortlist}.values())
         allowed = [m for m in memories if not is_another_thing(target, m, request.own_names)]
         readable = [m for m in allowed if self.cross_encoder and is_english(m.wording.text)]
+        verdicts: dict[Memory, tuple[float, str | None]]
         verdicts = dict.fromkeys(memories, (0.0, _ANOTHER_THING))
         verdicts |= self._by_words(target, allowed, readable)
         if readable:
             scores = self._by_meaning(search, memories, readable)
             verdicts |= {m: (score, None) for m, score in zip(readable, scores, strict=True)}
+        likely = [m for m in readable if verdicts[m][0] > _EVEN]
+        if fits_several(target, likely):
+            verdicts |= {memory: (verdicts[memory][0], _FITS_SEVERAL) for memory in likely}
         by_text = {memory.wording.text: verdict for memory, verdict in verdicts.items()}
         named = [Named(m.close.entry, *by_text[m.wording.text]) for m in shortlist]
         return [self._if_covered(target, one) for one in named]
@@ -159,7 +168,7 @@ class Judge:
             """The networks' chances for the first so many memories, with the second opinion."""
             unread = [at for at in np.flatnonzero(chances > _WORTH_READING) if np.isnan(read[at])]
             if unread and self.cross_encoder:
-                texts = [readable[at].wording.text for at in unread]
+                texts = [self._as_the_users(readable[at].wording.text) for at in unread]
                 read[unread] = self.cross_encoder(search.target.text, texts)
             return _agreement(chances, np.nan_to_num(read[: len(chances)]), self._bars)
 
@@ -173,6 +182,13 @@ class Judge:
         swept = [_swept(search, m, readable[first], float(as_first[first])) for m in readable]
         scores: list[float] = (_AT_MOST * agreed(np.maximum(chances, swept))).tolist()
         return scores
+
+    def _as_the_users(self, text: str) -> str:
+        """A memory that opens with the user's own name is about "the user" to the cross-encoder."""
+        name = _OPENING_NAME.match(text)
+        own = terms(name[0]) & self.request.own_names if name else set()
+        is_unsaid = own.isdisjoint(self.request.whole.wording.terms)
+        return f"User{text[name.end() :]}" if name and own and is_unsaid else text
 
     def _if_covered(self, target: Target, named: Named) -> Named:
         if named.reason or named.score < _WORTH_NAMING:

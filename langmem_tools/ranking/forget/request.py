@@ -60,7 +60,9 @@ def parse_request(text: str, embedder: Embedder, now: datetime, speaker: str = "
     """Embed and read a request. `now` is in the user's time zone."""
     opening = windows(text.strip())[0]
     phrasing = read_phrasing(opening, now)
-    whole = _target(phrasing, opening, embedder)
+    # The time of saving, and "old", are settled by dates. They would only put the judges off.
+    is_dated = (phrasing.period or phrasing.old) and not phrasing.reason
+    whole = _target(phrasing, phrasing.named if is_dated else opening, embedder)
     parts = [
         _target(Phrasing(part, sweeping=phrasing.sweeping), part, embedder)
         for part in phrasing.parts

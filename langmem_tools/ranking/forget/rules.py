@@ -4,7 +4,7 @@ Vectors barely register another name, number, owner, negation or word order, so 
 """
 
 import re
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from itertools import combinations
 
 import numpy as np
@@ -32,6 +32,7 @@ _GOES_ON = re.compile(r"(?:it|its|this|that|they|s?he|why|reason|because|so|than
 _SECOND_CLAUSE = re.compile(
     r",? (?:and|but) (?=(?:I|my|is|has|was|also|\w+[^\Wsui]s) \w)|; ", re.IGNORECASE
 )
+_ASKS_FOR_ONE = re.compile(r"(?:the|my|our) (?:[\w-]+ ){0,3}[\w-]*(?:[^\Ws]|ss)", re.IGNORECASE)
 _REFERS_BACK = re.compile(r"\b(?:it|its|them|there|that|this|one)\b", re.IGNORECASE)
 # The cosine under which the two halves of a sentence are two facts.
 _UNRELATED = 0.2
@@ -128,6 +129,18 @@ def _is_someone_elses(target: Target, record: MemoryRecord, own_names: Set[str])
     in_text = wording.subject & wording.names | terms(owner[0] if owner else "")
     names = terms(record.subject or "") or (set() if _THE_USER.search(text) else in_text)
     return not names <= target.wording.terms and names.isdisjoint(own_names)
+
+
+def fits_several(target: Target, memories: Sequence[Memory]) -> bool:
+    """Whether "the phone bill" meets January's and February's, with no way to choose."""
+    named = target.phrasing.named
+    if target.phrasing.sweeping or not _ASKS_FOR_ONE.fullmatch(named):
+        return False
+    spelt = [read(memory.wording.text) for memory in memories if all(memory.held == 1)]
+    return any(
+        (one.names | one.figures) - other.terms and (other.names | other.figures) - one.terms
+        for one, other in combinations(spelt, 2)
+    )
 
 
 def says_more(asked: Set[str], text: str, embedder: Embedder, *, sweeping: bool = False) -> bool:
