@@ -9,6 +9,7 @@ import numpy as np
 from langmem_tools.domain.entry import Entry, searchable_text
 from langmem_tools.embedding import Calibration, Embedder
 from langmem_tools.language.detection import is_english
+from langmem_tools.language.names import Name
 from langmem_tools.language.words import ATTITUDES, terms
 from langmem_tools.models import MemoryRecord
 from langmem_tools.ranking.candidates import Candidates
@@ -199,9 +200,10 @@ def _kind(
 
 
 def _have_other_subjects(old: MemoryRecord, new: MemoryRecord) -> bool:
-    return bool(old.subject and new.subject) and not terms(old.subject or "") & terms(
-        new.subject or ""
-    )
+    if not (old.subject and new.subject):
+        return False
+    one, other = Name.of(old.subject), Name.of(new.subject)
+    return one.terms.isdisjoint(other.terms) or one.is_namesake_of(other)
 
 
 def _are_comparable(old: MemoryRecord, new: MemoryRecord) -> bool:
