@@ -5,20 +5,9 @@ Commands import the engine and rich inside their bodies, which is what keeps `--
 
 import click
 
-from langmem_tools.cli import (
-    administering,
-    erasing,
-    evaluating,
-    moving,
-    reading,
-    serving,
-    tokens,
-    upkeep,
-    writing,
-)
-from langmem_tools.cli.failures import ReportingGroup
-from langmem_tools.cli.output import escape_what_stdout_lacks
-from langmem_tools.cli.target import target_options
+from langmem_tools.cli import erasing, memories, serving, store, transfer
+from langmem_tools.cli.options import target_options
+from langmem_tools.cli.terminal import ReportingGroup, escape_what_stdout_lacks
 
 __all__ = ["main"]
 
@@ -37,12 +26,11 @@ def main() -> None:
 
 
 for _command in (
-    *(reading.search, reading.context, reading.list_memories, reading.show, reading.timeline),
-    *(writing.save, writing.update),
+    *(memories.save, memories.update, memories.search, memories.context, memories.evaluate),
+    *(memories.list_memories, memories.show, memories.timeline),
     *(erasing.forget, erasing.delete, erasing.clear, erasing.erase_user),
-    *(moving.export, moving.export_user, moving.import_),
-    *(upkeep.stats, upkeep.doctor, upkeep.reembed, evaluating.evaluate),
-    *(administering.copy, administering.tenants, administering.users),
-    *(serving.mcp, serving.serve, tokens.token),
+    *(transfer.export, transfer.export_user, transfer.import_),
+    *(store.stats, store.doctor, store.reembed, store.copy, store.tenants, store.users),
+    *(serving.mcp, serving.serve, serving.token),
 ):
     main.add_command(_command)

@@ -1,4 +1,4 @@
-"""`forget`, `delete`, `clear` and `erase-user`."""
+"""The commands that erase. Each shows what will go and asks, unless it is given --yes."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from langmem_tools.cli import options
-from langmem_tools.cli.consent import check_unchanged, confirm
-from langmem_tools.cli.ids import full_id
-from langmem_tools.cli.output import count, say, say_json, say_memories
-from langmem_tools.cli.target import Target, pass_target
+from langmem_tools.cli.memories import full_id
+from langmem_tools.cli.options import CommandTarget, pass_target
+from langmem_tools.cli.terminal import check_unchanged, confirm, count, say, say_json, say_memories
 
 if TYPE_CHECKING:
     from langmem_tools.engine import MemoryEngine
     from langmem_tools.models import ForgetMatch, MemoryRecord
+
 
 # More would push the first ones, and the count, off the screen. --dry-run lists them all.
 _MAX_SHOWN = 50
@@ -30,7 +30,7 @@ _MAX_SHOWN = 50
 @options.as_json
 @pass_target
 def forget(
-    target: Target, query: str, dry_run: bool, yes: bool, as_json: bool, **arguments: Any
+    target: CommandTarget, query: str, dry_run: bool, yes: bool, as_json: bool, **arguments: Any
 ) -> None:
     """Erase the memories that QUERY names, and none when unsure."""
     engine = target.open()
@@ -63,7 +63,9 @@ def forget(
 @options.yes
 @options.as_json
 @pass_target
-def delete(target: Target, ids: Sequence[str], dry_run: bool, yes: bool, as_json: bool) -> None:
+def delete(
+    target: CommandTarget, ids: Sequence[str], dry_run: bool, yes: bool, as_json: bool
+) -> None:
     """Erase memories by id, with their history."""
     engine = target.open()
     records = [engine.get(id) for id in dict.fromkeys(full_id(engine, id) for id in ids)]
@@ -80,7 +82,12 @@ def delete(target: Target, ids: Sequence[str], dry_run: bool, yes: bool, as_json
 @options.as_json
 @pass_target
 def clear(
-    target: Target, name: str | None, scope: str | None, dry_run: bool, yes: bool, as_json: bool
+    target: CommandTarget,
+    name: str | None,
+    scope: str | None,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
 ) -> None:
     """Erase every memory in one SCOPE, such as user or workspace."""
     from langmem_tools.domain.validation import check_scope
@@ -88,7 +95,7 @@ def clear(
     if len(scopes := {name, scope} - {None}) != 1:
         raise click.UsageError(f"Name one scope to clear: {', '.join(options.SCOPES)}.")
     engine, scope = target.open(), check_scope(scopes.pop())
-    # Listing a scope whose id is not bound would find nothing, where this names the cause.
+    # Without this, a scope whose id is missing would only look empty.
     engine.check_writable(scope)
     records = engine.list_memories(limit=None, scopes=[scope])
     erased = len(records)
@@ -105,7 +112,7 @@ def clear(
 @options.as_json
 @pass_target
 def erase_user(
-    target: Target,
+    target: CommandTarget,
     name: str | None,
     aliases: Sequence[str],
     dry_run: bool,
@@ -116,17 +123,19 @@ def erase_user(
 
     The user must be named, as USER or with --user.
     """
+    from langmem_tools.transfer.exporting import user_records
+
     user = target.settings.user_id if name is None else name
     if user is None:
         raise click.UsageError("Name the user to erase, as USER or with --user.")
     engine = target.open(user_id=user)
-    records = engine.archive.user_records(aliases)
+    records = user_records(engine, aliases)
     erased = len(records)
     action = f"Erase {count(erased)} and all else that {user!r} wrote"
     # Even with no memory to show, the user's text may be in the history of a shared one.
     if _agreed(records, action, dry_run, yes, as_json, ask_if_none=True):
         if not yes:
-            check_unchanged(records, engine.archive.user_records(aliases))
+            check_unchanged(records, user_records(engine, aliases))
         erased = engine.erase_user(aliases=aliases)
     _report(erased, dry_run, as_json)
 

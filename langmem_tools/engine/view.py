@@ -13,7 +13,6 @@ from langmem_tools.domain.times import check_zone
 from langmem_tools.domain.validation import Checker
 from langmem_tools.engine import erasure, retrieval
 from langmem_tools.engine.actor import Actor
-from langmem_tools.engine.archive import Archive
 from langmem_tools.engine.conversations import Conversations
 from langmem_tools.engine.items import Items
 from langmem_tools.engine.registry import Registry
@@ -62,10 +61,6 @@ class View:
     @property
     def items(self) -> Items:
         return Items(self._actor)
-
-    @property
-    def archive(self) -> Archive:
-        return Archive(self._actor)
 
     def registry(self, name: str) -> Registry:
         return Registry(self._actor, name)
@@ -163,3 +158,8 @@ class View:
         view = copy.copy(self)
         view._actor, view._is_view = actor, True
         return view
+
+
+def actor_of(engine: View) -> Actor:
+    """The way in for export and import, which read and write whole entries."""
+    return engine._actor

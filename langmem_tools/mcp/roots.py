@@ -23,7 +23,7 @@ from langmem_tools.agent.workspace import repository_of
 Context = ServerRequestContext[Any, Any]
 
 _KEY = "roots"
-# A URI, or its path alone with a drive. A scheme has two letters or more, unlike a drive.
+# Matches `file:/...` and `/c:/...`, but not `C:/...`: a scheme has two letters or more.
 _URI = re.compile(r"[a-z][a-z\d+.-]+:/|/[a-z](:|%3A)", re.IGNORECASE)
 
 
@@ -61,7 +61,7 @@ async def ask_for_roots(
 
 
 async def with_file_uris(ctx: Context, call_next: CallNext) -> HandlerResult:
-    """Middleware for the roots that come with a call that is made again."""
+    """Middleware that rewrites the roots in a client's repeated call as file:// URIs."""
     params = dict(ctx.params or {})
     with suppress(KeyError, TypeError, ValidationError):
         folders = _Roots.model_validate(params["inputResponses"][_KEY]).folders()

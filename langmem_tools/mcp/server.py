@@ -1,24 +1,29 @@
-"""Translates the shared tool definitions for the MCP SDK."""
+"""The MCP server: the shared tools, and the profile and the index as resources.
+
+Some clients show their model only a tool's structured result. That result therefore says all that
+the text says, and is no longer than it has to be.
+"""
 
 import asyncio
+import json
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from importlib.metadata import version
 from typing import Any, TypeVar
 
 from mcp import MCPError, types
-from mcp.server import Server, ServerRequestContext
+from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
+from langmem_tools.agent.index import memory_index
+from langmem_tools.domain.block import shortened, split_recalled
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import ConfigurationError, LangmemToolsError
-from langmem_tools.mcp import resources, results
-from langmem_tools.mcp.roots import ask_for_roots, with_file_uris, workspace_of
-from langmem_tools.tools import MODEL_MISTAKES, TOOL_NAMES, Tool, Toolbox
+from langmem_tools.mcp.roots import Context, ask_for_roots, with_file_uris, workspace_of
+from langmem_tools.tools import MODEL_MISTAKES, TOOL_NAMES, Reply, Tool, Toolbox
 
 logger = logging.getLogger("langmem_tools.mcp")
 
-Context = ServerRequestContext[Any, Any]
 Ids = Mapping[str, object]
 Params = TypeVar("Params", bound=types.InputResponseRequestParams)
 Result = TypeVar("Result")
@@ -33,6 +38,26 @@ _RULES = {
     ),
     "forget_memory": "Call forget_memory when asked to forget, and report only what it deleted.",
 }
+
+
+# The key in `_meta` that holds the whole result, when the structured one was shortened.
+_WHOLE = "langmem-tools/whole"
+_LEAST_CHARS = 160
+
+
+_PROFILE = types.Resource(
+    uri="memory://profile",
+    name="profile",
+    description="What holds in every turn: the user's instructions, constraints and pinned facts.",
+    mime_type="text/plain",
+)
+_INDEX = types.Resource(
+    uri="memory://index",
+    name="index",
+    description="A line for each memory, to see what can be searched for.",
+    mime_type="text/markdown",
+)
+_RESOURCES = [_PROFILE, _INDEX]
 
 
 def create_server(
@@ -68,13 +93,13 @@ def create_server(
 def build_server(
     names: list[str], toolbox_for: Callable[[Context], Toolbox], *, auto_workspace: bool = False
 ) -> Server[Any]:
-    """A server of the tools with these names, which asks whose they are at each request."""
+    """A server for the tools with these names. `toolbox_for` says whom each request acts for."""
 
     async def list_tools(context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_describe(tool) for tool in toolbox_for(context).tools])
 
     async def list_resources(context: Context, params: object) -> types.ListResourcesResult:
-        return types.ListResourcesResult(resources=resources.LISTED)
+        return types.ListResourcesResult(resources=_RESOURCES)
 
     def call(
         context: Context, params: types.CallToolRequestParams, ids: Ids
@@ -87,7 +112,7 @@ def build_server(
     def read(
         context: Context, params: types.ReadResourceRequestParams, ids: Ids
     ) -> types.ReadResourceResult:
-        return resources.read(toolbox_for(context).memory.engine_for(ids), params.uri)
+        return _read_resource(toolbox_for(context).memory.engine_for(ids), params.uri)
 
     def in_workspace(
         answer: Callable[[Context, Params, Ids], Result],
@@ -141,7 +166,7 @@ def _describe(tool: Tool) -> types.Tool:
         title=tool.name.replace("_", " ").capitalize(),
         description=tool.description,
         input_schema=tool.schema,
-        output_schema=results.output_schema(tool),
+        output_schema=_output_schema(tool),
         annotations=types.ToolAnnotations(
             read_only_hint=tool.read_only,
             destructive_hint=tool.destructive,
@@ -155,15 +180,62 @@ def _run(
     tool: Tool, arguments: dict[str, Any], ids: Ids, source: str | None
 ) -> types.CallToolResult:
     try:
-        return results.success(tool.run(arguments, ids=ids, source=source))
+        return _success(tool.run(arguments, ids=ids, source=source))
     except MODEL_MISTAKES as error:
-        return results.failure(str(error))
+        return _failure(str(error))
     except LangmemToolsError as error:
         # The cause names paths and hosts, which are the operator's business.
         logger.error("%s: %s", type(error).__name__, error)
-        return results.failure(
-            "The memory store failed. Tell the user: the server's log has the cause."
+        return _failure("The memory store failed. Tell the user: the server's log has the cause.")
+
+
+def _output_schema(tool: Tool) -> dict[str, Any]:
+    schema = tool.artifact_type.model_json_schema(mode="serialization")
+    schema["properties"]["note"] = {"type": "string"}
+    return schema
+
+
+def _success(reply: Reply) -> types.CallToolResult:
+    whole = reply.artifact.model_dump(mode="json")
+    note, quoted = split_recalled(reply.text)
+    # Memories are cut to the length that they have in the text.
+    short = _shortened(whole, max([_LEAST_CHARS, *map(len, quoted)]))
+    return types.CallToolResult(
+        content=[types.TextContent(text=reply.text)],
+        structured_content={"note": note, **short},
+        _meta=None if short == whole else {_WHOLE: whole},
+    )
+
+
+def _failure(message: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=message)], is_error=True)
+
+
+def _shortened(value: Any, chars: int) -> Any:
+    if isinstance(value, list):
+        return [_shortened(item, chars) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "content" not in value:
+        return {key: _shortened(part, chars) for key, part in value.items()}
+    metadata = value["metadata"] if len(json.dumps(value["metadata"])) <= chars else {}
+    return value | {"content": shortened(value["content"], chars), "metadata": metadata}
+
+
+def _read_resource(engine: MemoryEngine, uri: str) -> types.ReadResourceResult:
+    resource = next((one for one in _RESOURCES if one.uri == uri), None)
+    if resource is None:
+        raise MCPError(
+            types.INVALID_PARAMS, f"Unknown resource. Use {_PROFILE.uri} or {_INDEX.uri}."
         )
+    try:
+        text = engine.profile().text if resource is _PROFILE else memory_index(engine)
+    except LangmemToolsError as error:
+        # The cause names paths and hosts, which are the operator's business.
+        logger.error("%s: %s", type(error).__name__, error)
+        raise MCPError(types.INTERNAL_ERROR, "The memory store failed. Its log says why.") from None
+    contents = types.TextResourceContents(uri=uri, text=text, mime_type=resource.mime_type)
+    return types.ReadResourceResult(contents=[contents])
 
 
 def _client_name(context: Context) -> str | None:

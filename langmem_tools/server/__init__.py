@@ -3,7 +3,7 @@
 from langmem_tools.errors import needs_extra
 
 with needs_extra("server"):
-    from langmem_tools.server.access import Tokens
     from langmem_tools.server.app import create_app
+    from langmem_tools.server.tokens import Tokens
 
 __all__ = ["Tokens", "create_app"]

@@ -1,31 +1,43 @@
-"""Puts the guard, the routes, MCP and the page together, and serves them."""
+"""Puts the middleware, the routes, MCP and the page together, and serves them."""
 
+import functools
 import signal
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import asdict
+from datetime import tzinfo
 from importlib.metadata import version
 from pathlib import Path
+from typing import cast
 
 import uvicorn
 from fastapi import FastAPI
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.requests import Request
 from starlette.responses import FileResponse
+from starlette.types import Receive, Scope, Send
 
 from langmem_tools.domain.identity import Identity
 from langmem_tools.domain.validation import check_strings
 from langmem_tools.engine import MemoryEngine, check_engine
 from langmem_tools.errors import ConfigurationError, NotFoundError
-from langmem_tools.server.access import Tokens
-from langmem_tools.server.fairness import Fairness
-from langmem_tools.server.guard import Guard
-from langmem_tools.server.mcp_route import McpRoute
-from langmem_tools.server.problems import HANDLERS
+from langmem_tools.mcp.server import build_server
+from langmem_tools.server.errors import HANDLERS
+from langmem_tools.server.middleware import Fairness, Guard
 from langmem_tools.server.routes import open_routes, routes
+from langmem_tools.server.tokens import Grant, Tokens
+from langmem_tools.tools import TOOL_NAMES, Toolbox
 
 _PAGE = Path(__file__).parent / "page"
 # Spelt out, because some systems' own tables call a script plain text, which browsers refuse.
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _SHUTDOWN_SECONDS = 5
+
+
+_CACHED_CALLERS = 256
 
 
 def create_app(
@@ -66,6 +78,33 @@ def create_app(
     app.add_middleware(Fairness)
     app.add_middleware(Guard, engine, tokens, check_strings("allowed_hosts", allowed_hosts))
     return app
+
+
+class McpRoute:
+    """An ASGI app for requests that have passed the guard. `sessions.run()` must be entered."""
+
+    def __init__(self, engine: MemoryEngine, tools: Iterable[str] | None) -> None:
+        offered = Toolbox(engine, tools=TOOL_NAMES if tools is None else tools).tools
+        names = [tool.name for tool in offered]
+
+        # Building the tools' schemas takes longer than most calls do.
+        @functools.lru_cache(_CACHED_CALLERS)
+        def toolbox_of(grant: Grant, zone: tzinfo | None) -> Toolbox:
+            view = engine.restricted(ids=asdict(grant.identity) | {"timezone": zone})
+            return Toolbox(view, tools=names, writable_scopes=grant.writable_scopes)
+
+        def toolbox_for(request: Request) -> Toolbox:
+            return toolbox_of(request.state.grant, request.state.zone)
+
+        server = build_server(names, lambda context: toolbox_for(cast(Request, context.request)))
+        # Before protocol 2026-07-28 a client gives its name only once, so it needs a session.
+        self.sessions = StreamableHTTPSessionManager(server, json_response=True)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # With a `user`, the SDK lets only the token that opened a session go on with it.
+        bearer = AccessToken(token="", client_id=scope["state"]["grant"].id, scopes=[])
+        scope["user"] = AuthenticatedUser(bearer)
+        await self.sessions.handle_request(scope, receive, send)
 
 
 def listen(host: str, port: int) -> socket.socket:

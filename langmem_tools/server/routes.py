@@ -1,21 +1,30 @@
 """The API's routes. Each docstring is that route's description in the OpenAPI spec."""
 
 import io
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
+from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
 
+from langmem_tools.domain.block import split_recalled
+from langmem_tools.domain.entry import fold_topic
+from langmem_tools.domain.validation import Checker
 from langmem_tools.engine import MemoryEngine
-from langmem_tools.models import ContextBlock, Forgotten, Match, MemoryRecord, Saved
-from langmem_tools.server import etags, preferences, schemas
-from langmem_tools.server.problems import check_bound, documented, writable_scopes
+from langmem_tools.errors import ConflictError, InvalidInputError
+from langmem_tools.models import SCOPES, ContextBlock, Forgotten, Match, MemoryRecord, Saved, Scope
+from langmem_tools.server import schemas
+from langmem_tools.server.errors import check_bound, documented, writable_scopes
 from langmem_tools.transfer import export_lines, export_user
 
 
-async def _bearers_view(request: Request) -> MemoryEngine:
+async def _engine_of_token(request: Request) -> MemoryEngine:
     engine: MemoryEngine = request.state.engine
     return engine
 
@@ -28,7 +37,7 @@ async def _refuse_parameters(request: Request) -> None:
         )
 
 
-Memory = Annotated[MemoryEngine, Depends(_bearers_view)]
+Memory = Annotated[MemoryEngine, Depends(_engine_of_token)]
 IfMatch = Annotated[str | None, Header(description="The `ETag` that the memory must still have.")]
 
 _NO_PARAMETERS = [Depends(_refuse_parameters)]
@@ -76,11 +85,11 @@ def list_memories(
     | {200: {"model": Saved, "description": "A memory was confirmed or replaced."}}
     | {201: {"links": _LINKS_TO_SAVED}},
 )
-def save(memory: Memory, body: schemas.NewMemory, response: Response) -> Saved:
+def save(memory: Memory, body: schemas.SaveRequest, response: Response) -> Saved:
     """Remember one statement."""
     check_bound(memory, body.scope)
     saved = memory.save(**body.given())
-    etags.tagged(saved.memory, response)
+    _with_etag(saved.memory, response)
     if saved.status != "created":
         response.status_code = 200
     return saved
@@ -89,25 +98,29 @@ def save(memory: Memory, body: schemas.NewMemory, response: Response) -> Saved:
 @routes.get("/memory/{id}", dependencies=_NO_PARAMETERS, responses=documented(404))
 def get(memory: Memory, id: str, response: Response) -> MemoryRecord:
     """One memory, with its `ETag`."""
-    return etags.tagged(memory.get(id), response)
+    return _with_etag(memory.get(id), response)
 
 
 @routes.put(
     "/memory/{id}", dependencies=_NO_PARAMETERS, responses=documented(404, 412, *_WITH_BODY)
 )
 def update(
-    memory: Memory, id: str, body: schemas.Changes, response: Response, if_match: IfMatch = None
+    memory: Memory,
+    id: str,
+    body: schemas.UpdateRequest,
+    response: Response,
+    if_match: IfMatch = None,
 ) -> MemoryRecord:
     """Change the fields given, and leave the others."""
     check_bound(memory, body.scope)
-    with etags.matching(memory, id, if_match) as seen:
-        return etags.tagged(memory.update(id, if_unchanged_since=seen, **body.given()), response)
+    with _if_match(memory, id, if_match) as seen:
+        return _with_etag(memory.update(id, if_unchanged_since=seen, **body.given()), response)
 
 
 @routes.delete("/memory/{id}", dependencies=_NO_PARAMETERS, responses=documented(404, 412))
 def delete(memory: Memory, id: str, if_match: IfMatch = None) -> MemoryRecord:
     """Erase one memory with its history, pinned or not, and return it."""
-    with etags.matching(memory, id, if_match) as seen:
+    with _if_match(memory, id, if_match) as seen:
         return memory.delete_many([id], if_unchanged_since={id: seen} if seen else None)[0]
 
 
@@ -178,7 +191,7 @@ def restore(memory: Memory, body: schemas.RestoreRequest) -> list[MemoryRecord]:
 @routes.get("/preferences", dependencies=_NO_PARAMETERS)
 def get_preferences(memory: Memory) -> dict[str, str]:
     """The text of each pinned preference, by topic."""
-    return preferences.read(memory)
+    return _read_preferences(memory)
 
 
 @routes.put("/preferences", responses=documented(*_WITH_BODY))
@@ -192,8 +205,8 @@ def set_preferences(
 ) -> dict[str, str]:
     """Set the topics given, erase those that are null, leave the others, and return them all."""
     check_bound(memory, parameters.scope)
-    preferences.write(memory, body, parameters.scope)
-    return preferences.read(memory)
+    _write_preferences(memory, body, parameters.scope)
+    return _read_preferences(memory)
 
 
 @routes.get(
@@ -239,3 +252,99 @@ def export_user_data(memory: Memory) -> Response:
 def erase_user(memory: Memory) -> schemas.Erased:
     """Erase all that the token's user wrote, and what its writable scopes say about them."""
     return schemas.Erased(erased=memory.erase_user())
+
+
+# ETags. A memory's tag is its `updated_at`, as its JSON spells it, in quotes.
+
+
+_STALE = "If-Match: This memory has changed since it was read, so nothing was done. Read it again."
+
+
+def _with_etag(record: MemoryRecord, response: Response) -> MemoryRecord:
+    response.headers["ETag"] = _etag(record)
+    return record
+
+
+@contextmanager
+def _if_match(memory: MemoryEngine, id: str, if_match: str | None) -> Iterator[datetime | None]:
+    """The `updated_at` that a write must still find, if the request asks for one."""
+    if if_match is None or if_match == "*":
+        yield None
+        return
+    record = memory.get(id)
+    # A proxy that compresses a response marks its tag as weak.
+    if _etag(record) not in (tag.strip().removeprefix("W/") for tag in if_match.split(",")):
+        raise HTTPException(412, _STALE)
+    try:
+        yield record.updated_at
+    except ConflictError:
+        raise HTTPException(412, _STALE) from None
+
+
+def _etag(record: MemoryRecord) -> str:
+    return to_json(record.updated_at).decode()
+
+
+# Preferences: pinned memories of this type, one for each topic.
+
+
+_PREFERENCE = "preference"
+
+
+def _read_preferences(memory: MemoryEngine) -> dict[str, str]:
+    """Each topic's setting. Where two scopes have one, the narrower wins."""
+    winners: dict[str, MemoryRecord] = {}
+    for scope in reversed(SCOPES):
+        winners |= _preferences_in(memory, scope)
+    return {record.topic or key: record.content for key, record in sorted(winners.items())}
+
+
+def _write_preferences(
+    memory: MemoryEngine, changes: Mapping[str, str | None], scope: Scope | None
+) -> None:
+    """Set these topics and erase those that are None. All are checked before any is written."""
+    scope = scope or memory.identity.default_scope
+    memory.check_writable(scope)
+    checked = dict(_checked_preference(memory.checker, *change) for change in changes.items())
+    if len({fold_topic(topic) for topic in checked}) < len(changes):
+        raise InvalidInputError("Two topics differ only in case or spacing. Send one of them.")
+
+    wanted = {topic: content for topic, content in checked.items() if content is not None}
+    results = memory.save_many(
+        {"content": content, "topic": topic, "type": _PREFERENCE, "scope": scope, "pinned": True}
+        for topic, content in wanted.items()
+    )
+    for content, saved in zip(wanted.values(), results, strict=True):
+        # A restatement keeps the old wording and type, but a setting must read back as it was set.
+        if (saved.memory.content, saved.memory.type) != (content, _PREFERENCE):
+            memory.update(saved.memory.id, content, type=_PREFERENCE)
+
+    unwanted = {fold_topic(topic) for topic in checked.keys() - wanted.keys()}
+    if ids := [
+        record.id for key, record in _preferences_in(memory, scope).items() if key in unwanted
+    ]:
+        memory.delete_many(ids)
+
+
+def _preferences_in(memory: MemoryEngine, scope: Scope) -> dict[str, MemoryRecord]:
+    records = memory.list_memories(limit=None, types=[_PREFERENCE], scopes=[scope])
+    return {
+        fold_topic(r.topic): r for r in reversed(records) if r.pinned and r.topic and not r.subject
+    }
+
+
+def _checked_preference(
+    checker: Checker, given: str, content: str | None
+) -> tuple[str, str | None]:
+    topic = checker.label("topic", given)
+    if topic is None:
+        raise InvalidInputError("A topic is empty. Name each setting.")
+    if content is None:
+        return topic, None
+    try:
+        content = checker.content(content)
+        if split_recalled(content)[1]:
+            raise InvalidInputError("content is recalled context. Use your own words.")
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{topic}: {error}") from None
+    return topic, content

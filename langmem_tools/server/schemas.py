@@ -66,7 +66,7 @@ class _Details(_Body):
         return fields
 
 
-class NewMemory(_Details):
+class SaveRequest(_Details):
     """The same `topic`, or `replaces`, replaces a memory and keeps its id and its old version."""
 
     content: Content
@@ -79,19 +79,19 @@ class NewMemory(_Details):
     supersede: bool | None = Field(None, description="False ends nothing that this outdates.")
 
 
-def _left_alone() -> Any:
+def _optional() -> Any:
     """The default of a field that may be left out but cannot be null."""
     return Field(default_factory=lambda: None)
 
 
-class Changes(_Details):
+class UpdateRequest(_Details):
     """Only the fields given change. Null clears one."""
 
-    content: Content = _left_alone()
-    type: Type = _left_alone()
-    scope: Scope = _left_alone()
-    pinned: bool = _left_alone()
-    valid_from: Time = _left_alone()
+    content: Content = _optional()
+    type: Type = _optional()
+    scope: Scope = _optional()
+    pinned: bool = _optional()
+    valid_from: Time = _optional()
     keep_history: bool = Field(True, description="False erases every earlier version.")
 
 
@@ -112,7 +112,7 @@ class ConfidenceWeights(_Body):
     similarity: float = Field(ge=0)
     recency: float = Field(ge=0)
     frequency: float = Field(ge=0)
-    half_life: Annotated[float, Field(ge=0.001, description="In seconds.")] = _left_alone()
+    half_life: Annotated[float, Field(ge=0.001, description="In seconds.")] = _optional()
 
 
 class SearchRequest(_Filtered):
@@ -144,7 +144,7 @@ class ForgetRequest(_Filtered):
     dry_run: bool = Field(False, description="Report what would be erased, and erase nothing.")
 
 
-class Shown(BaseModel):
+class ShownMemory(BaseModel):
     """A memory as it was shown. A whole record will do."""
 
     id: str
@@ -152,7 +152,7 @@ class Shown(BaseModel):
 
 
 class EraseRequest(_Body):
-    memories: list[Shown] = Field(min_length=1, max_length=MAX_LIMIT)
+    memories: list[ShownMemory] = Field(min_length=1, max_length=MAX_LIMIT)
 
 
 class RestoreRequest(BaseModel):
@@ -171,11 +171,11 @@ class ListParameters(_Parameters):
     offset: int = Field(0, ge=0)
     types: list[str] = []
     scopes: list[Scope] = []
-    subject: str = _left_alone()
+    subject: str = _optional()
     tags: list[str] = []
-    since: Time = _left_alone()
-    until: Time = _left_alone()
-    as_of: Time = _left_alone()
+    since: Time = _optional()
+    until: Time = _optional()
+    as_of: Time = _optional()
     where: str = Field("{}", description="A test of metadata, as JSON.")
 
     @field_validator("where")
@@ -198,12 +198,12 @@ class ProfileParameters(_Parameters):
 
 class TopicParameters(_Parameters):
     topic: Topic
-    subject: str = _left_alone()
-    scope: Scope = _left_alone()
+    subject: str = _optional()
+    scope: Scope = _optional()
 
 
 class PreferenceParameters(_Parameters):
-    scope: Scope = _left_alone()
+    scope: Scope = _optional()
 
 
 class MemoryPage(BaseModel):

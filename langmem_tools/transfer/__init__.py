@@ -1,9 +1,9 @@
-"""Memories as files: JSON Lines and the Markdown folder, in and out."""
+"""Memories as files: export, and import from our own formats and other tools'."""
 
 from langmem_tools.agent.index import memory_index
-from langmem_tools.engine.archive import Imported
-from langmem_tools.transfer.api import export_lines, export_memories, import_json, import_memories
-from langmem_tools.transfer.user_export import export_user
+from langmem_tools.transfer.exporting import export_lines, export_memories, export_user
+from langmem_tools.transfer.importing import import_json, import_memories
+from langmem_tools.transfer.writing import Imported
 
 __all__ = [
     "Imported",

@@ -1,27 +1,37 @@
-"""From the fields that a file gives a memory, under any of their names, to a checked one."""
+"""How files spell a memory's fields: the names of keys, dates and titles.
 
+Every format goes through this, so `createdAt`, `Created at` and `created_at` are one field wherever
+they stand, and a date is read in the same way in JSON, CSV and front matter.
+"""
+
+import hashlib
 import logging
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any
 
-from langmem_tools.domain.entry import Links
-from langmem_tools.domain.identity import ID_NAMES, clean_id
-from langmem_tools.domain.place import Place
-from langmem_tools.domain.secrets import find_secrets
-from langmem_tools.domain.sharing import labels_of
-from langmem_tools.domain.validation import Checker, check_count, check_expiry, check_scope
-from langmem_tools.engine import MemoryEngine
-from langmem_tools.engine.archive import FORMAT, FORMAT_KEY, Incoming, Portable, PortableTurn
-from langmem_tools.errors import ConfigurationError, InvalidInputError
+from dateutil import parser
+
+from langmem_tools.domain.identity import ID_NAMES
+from langmem_tools.domain.validation import (
+    MAX_CHARS,
+    check_time,
+)
+from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import MemoryRecord
-from langmem_tools.transfer.dates import read_date
+from langmem_tools.transfer.files import Place
 
 logger = logging.getLogger("langmem_tools")
 
-_FIELDS = (*MemoryRecord.model_fields, *ID_NAMES, "history", "turn", "ttl", FORMAT_KEY)
+FORMAT = 2
+# Every exported memory carries the format's version, so that exports can be split and joined.
+FORMAT_KEY = "langmem_tools"
+
+
+FIELD_NAMES = (*MemoryRecord.model_fields, *ID_NAMES, "history", "turn", "ttl", FORMAT_KEY)
 _SYNONYMS = {
     "name": "topic",
     "created": "created_at",
@@ -29,7 +39,7 @@ _SYNONYMS = {
     "modified": "updated_at",
     "expires": "expires_at",
 }
-_NAMES = {name.replace("_", ""): name for name in _FIELDS} | _SYNONYMS
+_NAMES = {name.replace("_", ""): name for name in FIELD_NAMES} | _SYNONYMS
 TIMES = (
     "created_at",
     "updated_at",
@@ -40,41 +50,42 @@ TIMES = (
     "valid_until",
     "due_at",
 )
-# Format 1 has none of these, and other tools use their names for other things.
-_VALIDITY = ("valid_from", "valid_until", "superseded_by", "due_at")
-_FLAGS = dict.fromkeys(["true", "yes", "y", "on", "1"], True)
-_FLAGS |= dict.fromkeys(["false", "no", "n", "off", "0"], False)
-_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
-# Two unrelated files may both hold an id of 1, but not the same UUID.
-_UNIQUE_ID_CHARS = 16
-_MAX_COUNT = 2**53
 
 
-class Raw(NamedTuple):
-    """A memory as a reader found it. `fields` have been through `rename`."""
+# As `plain_key` spells them, the most telling first.
+DATE_KEYS = {
+    "created_at": (
+        *("createdat", "created", "datecreated", "createddate", "creationdate", "createdon"),
+        *("createdtime", "date", "timestamp"),
+    ),
+    "updated_at": (
+        *("updatedat", "updated", "modified", "datemodified", "dateupdated", "modifiedat"),
+        *("lastmodified", "lastupdated", "lastmod"),
+    ),
+}
 
-    place: Place
-    fields: dict[str, Any]
-    # Whether a person is known to have written or changed it since it was exported.
-    by_hand: bool = False
-    # What tells it from others if it has no id, such as its file's path.
-    origin: str | None = None
-    # A note is skipped if it is faulty, and split if it is long. A row of JSON is neither.
-    is_note: bool = False
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# Seconds since 1973, or milliseconds or microseconds: eight digits are a date, as in 20250314.
+_TIMESTAMP = re.compile(r"([0-9]{9,11}?)([0-9]{3}|[0-9]{6})?(\.[0-9]+)?")
+_YEAR_FIRST = re.compile(r"\d{4}\D")
+# Other abbreviations, such as CST and IST, each name several zones.
+_ZONES = {"EST": -5, "EDT": -4, "MDT": -6, "PST": -8, "PDT": -7, "CET": 1, "CEST": 2, "JST": 9}
+_MAX_CHARS = 80
 
 
 @lru_cache(maxsize=1024)
-def plain(key: str) -> str:
+def plain_key(key: str) -> str:
     """A key without its case and separators: `createdAt` and `Created at` are `created_at`."""
     return re.sub(r"[\s_-]", "", key.casefold())
 
 
 def field_name(key: str) -> str:
-    return _NAMES.get(plain(key), key)
+    return _NAMES.get(plain_key(key), key)
 
 
 def is_field(key: str) -> bool:
-    return plain(key) in _NAMES
+    return plain_key(key) in _NAMES
 
 
 def rename(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -88,230 +99,85 @@ def rename(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-class Reader:
-    """Holds what is imported to the same limits and secrets policy as what is saved."""
-
-    def __init__(self, engine: MemoryEngine) -> None:
-        checker = engine.checker
-        self._identity, self._checker, self._now = engine.identity, checker, engine.now()
-        self._checks: dict[str, Callable[[Any], Any]] = {
-            "content": checker.content,
-            "type": lambda value: checker.type(_text(value)),
-            "scope": lambda value: check_scope(str(value).strip().lower()),
-            "tags": lambda value: checker.tags(_list(value)),
-            "pinned": _flag,
-            "superseded_by": partial(_reference, "superseded_by"),
-            "created_by": partial(_owner_id, "created_by"),
-            "labelled_by": _labellers,
-            **{
-                n: partial(_label, checker, n)
-                for n in ("topic", "description", "subject", "source")
-            },
-            **{name: partial(read_date, name) for name in TIMES},
-            **{name: partial(_count, name) for name in ("access_count", "confirmations")},
-        }
-
-    @property
-    def max_chars(self) -> int:
-        return self._checker.max_chars
-
-    def screen(self, place: Place, text: str) -> str:
-        """A text of any length, after the secrets policy."""
-        try:
-            return replace(self._checker, max_chars=len(text)).content(text)
-        except InvalidInputError as error:
-            raise _fault(place, "content", text, error) from None
-
-    def read(self, raw: Raw, skippable: bool = False) -> Incoming:
-        place, fields = raw.place, raw.fields
-
-        def checked(name: str, check: Callable[[Any], Any]) -> Any:
+def add_dates(fields: dict[str, Any], given: dict[str, Any], place: Place) -> None:
+    """Date a memory by keys such as `date`. They stay in its metadata, readable or not."""
+    keys = {plain_key(key): key for key, value in given.items() if value}
+    for name, aliases in DATE_KEYS.items():
+        key = next((keys[alias] for alias in aliases if alias in keys), None)
+        if key and not fields.get(name):
             try:
-                return None if _is_blank(fields.get(name)) else check(fields[name])
+                fields[name] = read_date(key, given[key]).isoformat()
             except InvalidInputError as error:
-                raise place.error(error, name) from None
-
-        format = checked(FORMAT_KEY, _format) or 0
-        is_export, links, lapses_at = format > 0, Links(), None
-        if format > 1:
-            links = checked("links", _links) or links
-            lapses_at = checked("lapses_at", partial(read_date, "lapses_at"))
-            fields = {key: fields[key] for key in fields if key not in ("links", "lapses_at")}
-        else:
-            fields = self._without_unreadable(place, fields)
-        id = checked("id", _memory_id) or ""
-        record, given = self._record(place, fields, id if _ID.fullmatch(id) else "")
-        ids = {
-            name: value for name in ID_NAMES if (value := checked(name, partial(_owner_id, name)))
-        }
-        history = [
-            self._record(place, version, record.id, "in its history, ")[0]
-            for version in checked("history", _versions) or ()
-        ]
-        if format < 2 and history and "valid_from" not in given:
-            # A text that replaced another has held since it did.
-            *history[1:], record = (
-                one.model_copy(update={"valid_from": one.updated_at})
-                for one in (*history[1:], record)
-            )
-        is_unique = bool(id) and (is_export or len(id) >= _UNIQUE_ID_CHARS)
-        return Incoming(
-            place,
-            Portable(record, ids, history, checked("turn", _turn), links, lapses_at),
-            # An export lists every field that its format has, so one that is missing was removed.
-            given.union(_VALIDITY) if format > 1 else given,
-            is_export,
-            by_hand=raw.by_hand or "updated_at" not in given,
-            origin=id if is_unique else raw.origin,
-            skippable=skippable,
-            has_ties=format > 1,
-        )
-
-    def _without_unreadable(self, place: Place, fields: dict[str, Any]) -> dict[str, Any]:
-        """What only shares its name with a newer field, as `valid_until: Q3`, is metadata."""
-        for name in (*_VALIDITY, "labelled_by"):
-            try:
-                if not _is_blank(fields.get(name)):
-                    self._checks[name](fields[name])
-            except InvalidInputError as error:
-                logger.warning("%s It is kept as metadata.", place.error(error, name))
-                if isinstance(metadata := fields.get("metadata") or {}, dict):
-                    fields = fields | {name: None, "metadata": {name: fields[name]} | metadata}
-        return fields
-
-    def _record(
-        self, place: Place, fields: Mapping[str, Any], id: str, where: str = ""
-    ) -> tuple[MemoryRecord, frozenset[str]]:
-        values, name = {}, "content"
-        try:
-            if _is_blank(fields.get("content")):
-                raise InvalidInputError('the memory has no text. Give it "content", or remove it.')
-            for name, check in self._checks.items():
-                if not _is_blank(fields.get(name)):
-                    values[name] = check(fields[name])
-            if fields.get(name := "ttl") is not None:
-                values.setdefault("expires_at", check_expiry(fields[name], self._now))
-            name = "metadata"
-            if metadata := self._checker.metadata(_with_unknown(fields)):
-                values[name] = metadata
-        except InvalidInputError as error:
-            raise _fault(place, name, fields.get(name), f"{where}{error}") from None
-        created = values.get("created_at") or values.get("updated_at") or self._now
-        defaults: dict[str, Any] = {
-            "scope": self._identity.default_scope,
-            "created_by": self._identity.user,
-            "created_at": created,
-            "updated_at": created,
-            "valid_from": min(created, values.get("valid_until", created)),
-        }
-        record = MemoryRecord(id=id, **defaults | values)
-        if record.labelled_by:
-            known = {n: user for n, user in record.labelled_by.items() if n in labels_of(record)}
-            record = record.model_copy(update={"labelled_by": known})
-        return record, frozenset(values)
+                logger.warning("%s It does not date the memory.", place.error(error, key))
 
 
-def _fault(place: Place, name: str, value: object, problem: object) -> InvalidInputError:
-    """A secret in a note's text is named by its own line."""
-    is_body = name == "content" and name in place.lines
-    if is_body and isinstance(value, str) and (secret := next(find_secrets(value), None)):
-        place = Place(place.file, place.lines[name] + value.count("\n", 0, secret.start))
-    return place.error(problem, name)
+def add_title(fields: dict[str, Any]) -> None:
+    """Put a title in the description, where search finds it. A topic would have to be unique."""
+    title = next((value for key, value in fields.items() if plain_key(key) == "title"), None)
+    description = fields.get("description") or ""
+    if isinstance(title, str) and isinstance(description, str) and title not in description:
+        both = f"{title}: {description}" if description else title
+        fields["description"] = shortened_label("description", both)
+        if description and len(both) > MAX_CHARS["description"]:
+            fields["full description"] = description
 
 
-def _with_unknown(fields: Mapping[str, Any]) -> object:
-    """The metadata, with the fields that have no place of their own, so that none is lost."""
-    metadata = {} if _is_blank(fields.get("metadata")) else fields["metadata"]
-    unknown = {name: value for name, value in fields.items() if name not in _FIELDS}
-    return unknown | metadata if isinstance(metadata, dict) else metadata
+def shortened_label(name: str, label: str) -> str:
+    if len(label) <= (limit := MAX_CHARS[name]):
+        return label
+    # Two long names that begin alike must remain two topics.
+    end = hashlib.sha256(label.encode()).hexdigest()[:6] if name == "topic" else ""
+    return f"{label[: limit - len(end) - 1]}…{end}"
 
 
-def _is_blank(value: object) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
-
-
-def _text(value: object) -> object:
-    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
-
-
-def _label(checker: Checker, name: str, value: object) -> str | None:
-    return checker.label(name, _text(value))
-
-
-def _list(value: object) -> object:
-    if isinstance(value, str):
-        return value.split(",")
-    return [_text(item) for item in value if item is not None] if type(value) is list else value
-
-
-def _flag(value: object) -> bool:
-    if (word := str(value).strip().lower()) not in _FLAGS:
-        raise InvalidInputError("pinned must be true or false.")
-    return _FLAGS[word]
-
-
-def _count(name: str, value: object) -> int:
-    if isinstance(value, str | float) and re.fullmatch(r" *[0-9]{1,15}(\.0*)? *", str(value)):
-        value = int(float(value))
-    return min(check_count(name, value, 0), _MAX_COUNT)
-
-
-def _format(value: object) -> int:
-    if (version := _count(FORMAT_KEY, value)) > FORMAT:
-        raise InvalidInputError(
-            f"this was exported in format {version}, newer than the {FORMAT} that this "
-            "langmem-tools reads. Upgrade langmem-tools."
-        )
-    return version
-
-
-def _memory_id(value: object) -> str:
-    if not isinstance(id := _text(value), str):
-        raise InvalidInputError("id must be a string.")
-    return id.strip()
-
-
-def _reference(name: str, value: object) -> str:
-    if not isinstance(id := _text(value), str) or not _ID.fullmatch(id):
-        raise InvalidInputError(f"{name} must be the id of a memory.")
-    return id
-
-
-def _links(value: object) -> Links:
-    if not isinstance(value, dict) or not isinstance(ids := value.get("may_outdate") or [], list):
-        raise InvalidInputError("links must be an object, with a list of ids as may_outdate.")
-    twin, ending = value.get("restates"), value.get("ending")
-    if ending not in (None, "guessed", "told"):
-        raise InvalidInputError('The ending in links must be "guessed" or "told".')
-    doubted = tuple(_reference("a link", id) for id in ids)
-    return Links(doubted, _reference("a link", twin) if twin else None, ending)
-
-
-def _owner_id(name: str, value: object) -> str:
+def read_date(name: str, value: object) -> datetime:
+    """A time in UTC. One without a zone is taken as UTC."""
+    text = str(value).strip() if isinstance(value, str | int | float) else ""
+    if not text or len(text) > _MAX_CHARS:
+        raise _unreadable(name)
+    if stamp := _TIMESTAMP.fullmatch(text):
+        return _EPOCH + timedelta(seconds=float(text) / 10 ** len(stamp[2] or ""))
+    with suppress(ValueError):
+        return check_time(name, datetime.fromisoformat(text))
     try:
-        return clean_id(name, value)
-    except ConfigurationError as error:
-        raise InvalidInputError(str(error)) from None
+        readings = _readings(text)
+    except (ValueError, ArithmeticError):
+        raise _unreadable(name) from None
+    if len(readings) > 1:
+        raise InvalidInputError(
+            f"{name} is ambiguous: {text!r} can mean more than one day. "
+            "Write it as year-month-day, such as 2025-03-14."
+        )
+    return readings.pop()
 
 
-def _labellers(value: object) -> dict[str, str]:
-    if not isinstance(value, dict):
-        raise InvalidInputError("labelled_by must be an object, from labels' names to users' ids.")
-    return {str(name): _owner_id("labelled_by", user) for name, user in value.items()}
+def _readings(text: str) -> set[datetime]:
+    """Every time that a text can mean, trying each order of day, month and year that fits it."""
+    # dateutil reads GMT+2 as POSIX does, two hours behind, which is not what people mean.
+    text = re.sub(r"\s*\b(?:GMT|UTC)\s*(?=[+-]\d)", " ", text)
+    text = re.sub(r"^(\d{4})\s*[年년]\s*(\d+)\s*[月월]\s*(\d+)\s*[日일]", r"\1-\2-\3 ", text)
+    # Each is whether the day comes first, and whether the year does.
+    orders = [(False, True)]
+    if not _YEAR_FIRST.match(text):
+        orders += [(False, False), (True, False)]
+        if re.search(r"\d{4}|[A-Za-z]{3}", text):
+            del orders[0]
+    # Two defaults, so that a missing year, month or day shows as two readings.
+    defaults = (datetime(2000, 1, 1, tzinfo=UTC), datetime(2004, 3, 3, tzinfo=UTC))
+    return {
+        check_time("", parser.parse(text, dayfirst=d, yearfirst=y, default=default, tzinfos=_zone))
+        for d, y in orders
+        for default in defaults
+    }
 
 
-def _versions(value: object) -> list[dict[str, Any]]:
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise InvalidInputError("history must be a list of earlier versions, each an object.")
-    return [rename(version.items()) for version in value]
+def _zone(name: str | None, offset: int | None) -> int:
+    if offset is None and name is not None and name not in _ZONES:
+        raise ValueError("unknown time zone")
+    return _ZONES.get(name or "", 0) * 3600 if offset is None else offset
 
 
-def _turn(value: object) -> PortableTurn:
-    if not isinstance(value, dict):
-        raise InvalidInputError("turn must be an object with a conversation and a position.")
-    parts = {plain(key): part for key, part in value.items()}
-    return PortableTurn(
-        _owner_id("turn's conversation", parts.get("conversation")),
-        _count("turn's position", parts.get("position")),
-        _FLAGS.get(str(parts.get("dated")).lower(), False),
+def _unreadable(name: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"{name} is not a date that can be read. Write it as 2025-03-14 or 2025-03-14T09:30+01:00."
     )

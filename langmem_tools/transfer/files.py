@@ -1,18 +1,66 @@
-"""Reads text however it was saved, writes it atomically, and says where a fault is."""
+"""Reading and writing files, and saying where in one a fault is.
+
+Text is read in any Unicode encoding and written atomically. `Place` names a line for a message, and
+`Report` collects what an import passes over.
+"""
 
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from langmem_tools.domain.place import Place
 from langmem_tools.domain.printable import printable
 from langmem_tools.errors import InvalidInputError
 
 MAX_IMPORT_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a memory begins in a file, and the lines of its fields if they are known."""
+
+    file: str
+    line: int = 1
+    lines: Mapping[str, int] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{printable(self.file)}, line {self.line}"
+
+    def error(self, problem: object, field: str = "") -> InvalidInputError:
+        return InvalidInputError(f"{Place(self.file, self.lines.get(field, self.line))}: {problem}")
+
+
+@dataclass
+class Report:
+    # The file or folder.
+    name: str
+    strict: bool = False
+    is_folder: bool = False
+    skipped: list[str] = field(default_factory=list)
+    # Those of the skips that a strict import would have stopped at.
+    faults: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def skipping(self, allowed: bool = True) -> Iterator[None]:
+        """A fault in this block costs one note, not the import."""
+        try:
+            yield
+        except InvalidInputError as error:
+            if self.strict or not allowed:
+                raise
+            self.skipped.append(str(error))
+            self.faults.append(str(error))
+
+    def explain_nothing(self) -> None:
+        """For an import that found nothing to take, which must not pass for a success."""
+        if self.faults and not self.is_folder:
+            raise InvalidInputError(self.faults[0])
+        if not self.skipped:
+            self.skipped.append(f"{printable(self.name)}: this holds no memories.")
 
 
 def check_path(path: object) -> Path:

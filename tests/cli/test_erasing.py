@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from langmem_tools.cli import erasing, writing
+from langmem_tools.cli import erasing, memories
 from tests.support import contents, files_holding
 
 TEA = "Likes green tea"
@@ -32,7 +32,7 @@ def command(request, id):
 
 def while_asked(monkeypatch, action):
     """Stands in for a person who says yes, after an agent has done something."""
-    for module in (erasing, writing):
+    for module in (erasing, memories):
         monkeypatch.setattr(module, "confirm", lambda question: action())
 
 

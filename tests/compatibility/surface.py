@@ -25,7 +25,7 @@ MODULES = ("", ".admin", ".langchain", ".llamaindex", ".mcp", ".server", ".tools
 PRIVATE = re.compile(
     r"_.*|model_(config|post_init)|caller|state_schema|a?(before|after|wrap)_.*"
     r"|batch_size|calibration|embed_memories|encode|matches|signature|embed_stored"
-    r"|archive|check_writable|checker|conversations|count_tokens|delete_many|get_many|identity"
+    r"|check_writable|checker|conversations|count_tokens|delete_many|get_many|identity"
     r"|info|items|local_now|now|registry|restricted|shared|topic_holder|touch|weights"
     r"|writable_scopes"
 )

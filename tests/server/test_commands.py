@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from langmem_tools import MemoryEngine
 from langmem_tools.cli import main
 from langmem_tools.server import Tokens
-from langmem_tools.server.access import default_folder
+from langmem_tools.server.tokens import default_folder
 from tests.server.support import client, serve_command, url_in
 from tests.support import ROOT, cheap_embedder, files_holding
 

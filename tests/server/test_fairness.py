@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from langmem_tools import MemoryEngine
 from langmem_tools.server import Tokens, create_app
-from langmem_tools.server.fairness import AT_ONCE
+from langmem_tools.server.middleware import AT_ONCE
 from tests.server.support import client, serving
 from tests.support import cheap_embedder
 

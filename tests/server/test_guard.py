@@ -4,7 +4,7 @@ import pytest
 
 from langmem_tools import ConfigurationError, MemoryEngine
 from langmem_tools.server import Tokens, create_app
-from langmem_tools.server.problems import MAX_BODY_BYTES
+from langmem_tools.server.errors import MAX_BODY_BYTES
 from tests.server.support import client, serving
 from tests.support import cheap_embedder
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from langmem_tools import InvalidInputError, export_memories, import_memories, memory_index
-from langmem_tools.transfer import folder_export, manifest
+from langmem_tools.transfer.formats import folder as notes
 from tests.support import contents, files_holding
 
 
@@ -167,7 +167,7 @@ def test_files_that_are_not_ours_are_left_alone(ann, home, tmp_path, write):
     before = {path: path.read_text() for path in [*theirs.values(), outside]}
     for _ in range(2):
         export_memories(ann, folder)
-    assert links((folder / manifest.SPARE_INDEX).read_text("utf-8")) == [f"{ours.stem}-3.md"]
+    assert links((folder / notes.SPARE_INDEX).read_text("utf-8")) == [f"{ours.stem}-3.md"]
     ann.delete(id)
     export_memories(ann, folder)
     assert {path: path.read_text() for path in before} == before
@@ -183,15 +183,15 @@ def test_a_file_that_a_person_has_taken_over_is_theirs(ann, folder, home):
 
 
 def test_a_manifest_cannot_point_outside_the_folder(ann, folder, home, write):
-    outside, listed = write("outside.md", "Outside"), manifest.Manifest.load(folder)
-    listed.files["../outside.md"] = manifest.Written(id="x", digests=[manifest.digest("Outside")])
+    outside, listed = write("outside.md", "Outside"), notes.FolderManifest.load(folder)
+    listed.files["../outside.md"] = notes.WrittenFile(id="x", digests=[notes.digest("Outside")])
     listed.save(folder)
     export_memories(ann, folder)
     assert outside.exists()
 
 
 def test_a_folder_that_lost_its_manifest_is_not_doubled(ann, folder, home):
-    (folder / manifest.NAME).unlink()
+    (folder / notes.MANIFEST).unlink()
     export_memories(ann, folder)
     assert {path.name for path in folder.glob("*.md")} == {"MEMORY.md", home[1].name}
 
@@ -208,14 +208,15 @@ def test_the_wrong_store_or_user_does_not_empty_the_folder(ann, new_engine, fold
 
 def test_an_interrupted_export_leaves_no_orphans(ann, folder, monkeypatch):
     ann.save_many(["Secret one", "Secret two"])
-    write = folder_export.write_atomically
+    write = notes.write_atomically
 
-    def write_one(*arguments, **options):
-        write(*arguments, **options)
-        raise KeyboardInterrupt
+    def write_one(path, *arguments, **options):
+        write(path, *arguments, **options)
+        if path.suffix == ".md":
+            raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(folder_export, "write_atomically", write_one)
+        patch.setattr(notes, "write_atomically", write_one)
         export_memories(ann, folder)
     assert len(files_holding(folder, "Secret")) == 1
     ann.clear("user")

@@ -8,7 +8,7 @@ import pytest
 
 from langmem_tools import InvalidInputError, import_memories
 from langmem_tools.transfer import files
-from langmem_tools.transfer.dates import read_date
+from langmem_tools.transfer.fields import read_date
 from tests.support import contents
 
 ROW = '{"content": "Café at 8", "topic": "coffee", "tags": ["a", "b"], "created_at": "2024-03-14"}'

@@ -11,9 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from langmem_tools import InvalidInputError, StoreError, export_memories, import_memories
-from langmem_tools.engine.archive import archive
 from langmem_tools.engine.transaction import Transaction
-from langmem_tools.transfer import api, export_lines
+from langmem_tools.transfer import export_lines, exporting, writing
 from tests.support import contents
 
 FORMATS = ["all.jsonl", "all.json", "folder"]
@@ -207,7 +206,7 @@ def test_an_import_that_the_store_cut_short_can_be_finished(ann, write, monkeypa
         raise StoreError("The disk is full.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "_CHUNK", 2)
+        patch.setattr(writing, "_CHUNK", 2)
         patch.setattr(Transaction, "commit", commit_once)
         with pytest.raises(StoreError, match="Run the import again"):
             import_memories(ann, path)
@@ -222,7 +221,7 @@ def test_a_failed_export_leaves_the_last_one(ann, write, monkeypatch):
     def full_disk(memory):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(api, "to_line", full_disk)
+    monkeypatch.setattr(exporting, "to_line", full_disk)
     with pytest.raises(InvalidInputError, match="No space left"):
         export_memories(ann, path)
     assert [file.read_text() for file in path.parent.iterdir()] == ["the last export"]

@@ -1,9 +1,16 @@
-"""What every request passes before it is read: its host, its origin, its token and its size."""
+"""What every request passes before it reaches a route.
 
+`Guard` checks its host, origin, token and size. `Fairness` then shares the server between users.
+Python runs one thread at a time, so a costly request slows whatever runs beside it, and a limit on
+threads is not enough. While others are being served, that request's user waits afterwards.
+"""
+
+import asyncio
 import logging
 import time
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Hashable, Iterable
+from contextlib import AsyncExitStack
+from dataclasses import asdict, dataclass, field
 from datetime import tzinfo
 
 from starlette.concurrency import run_in_threadpool
@@ -15,8 +22,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from langmem_tools.domain.times import check_zone
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import ConfigurationError, StoreError
-from langmem_tools.server.access import Grant, Tokens
-from langmem_tools.server.problems import MAX_BODY_BYTES, explain
+from langmem_tools.server.errors import MAX_BODY_BYTES, explain
+from langmem_tools.server.tokens import Grant, Tokens
 
 logger = logging.getLogger("langmem_tools.server")
 
@@ -33,6 +40,16 @@ _RESPONSE_HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+# How many of one user's requests run at once. The others queue, unread.
+AT_ONCE = 2
+# Seconds of processor time that a request may take, when sent alone, with no wait after it.
+_FREE_SECONDS = 0.025
+# The wait, for each second of processor time.
+_WAIT_FACTOR = 3
+# How long after a request its user still counts as being served.
+_PRESENT_SECONDS = 2
 
 
 class Guard:
@@ -86,7 +103,7 @@ class Guard:
 
     def _check_host_and_origin(self, headers: Headers, scope: Scope) -> None:
         host = headers.get("host", "").lower()
-        # The address that was dialled is safe to answer to: only a name can be rebound.
+        # Our own IP address is always allowed, since DNS rebinding needs a name.
         own_address, _ = scope.get("server") or (None, None)
         if _host_name(host) not in (*self._hosts, own_address):
             raise HTTPException(403, "Host: Not this server's name. Add it with --allow-host.")
@@ -127,3 +144,97 @@ def _log(scope: Scope, status: int, seconds: float) -> None:
     logger.info(
         "%s %s %s %.0f ms %s", method, route, status, seconds * 1e3, grant.id if grant else "-"
     )
+
+
+@dataclass
+class _UserQueue:
+    slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(AT_ONCE))
+    # Requests that are running or queued.
+    pending: int = 0
+    last_seen: float = 0
+    waits_until: float = 0
+
+    def leave(self) -> None:
+        self.pending -= 1
+        self.last_seen = time.monotonic()
+
+
+class _CpuMeter:
+    """Divides the process's processor time evenly between the requests that are running."""
+
+    def __init__(self) -> None:
+        # The seconds that a request which had always been running would have been charged.
+        self._share = 0.0
+        self._read_at = 0.0
+        # The meter's reading when each running request started, oldest first.
+        self._starts: list[float] = []
+
+    def start(self) -> float:
+        self._starts.append(self._read())
+        return self._share
+
+    def stop(self, started: float) -> tuple[float, bool]:
+        """A request's cost, and whether it had run for longer than any other."""
+        cost, was_oldest = self._read() - started, started == self._starts[0]
+        self._starts.remove(started)
+        return cost, was_oldest
+
+    def _read(self) -> float:
+        now = time.process_time()
+        if self._starts:
+            self._share += (now - self._read_at) / len(self._starts)
+        self._read_at = now
+        return self._share
+
+
+class Fairness:
+    """ASGI middleware for requests that have passed the guard."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._meter = _CpuMeter()
+        # Those being served, the longest unseen first.
+        self._users: dict[Hashable, _UserQueue] = {}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        grant = scope.get("state", {}).get("grant")
+        if grant is None:
+            await self._app(scope, receive, send)
+            return
+        # By user, since one person can hold many tokens.
+        key = grant.identity.tenant, grant.identity.user
+        user = self._users[key] = self._users.pop(key, _UserQueue())
+        user.pending += 1
+        # The turn ends when the reply starts, not when it ends: an MCP stream stays open.
+        async with AsyncExitStack() as turn:
+            turn.callback(user.leave)
+            await turn.enter_async_context(user.slots)
+            while (wait := user.waits_until - time.monotonic()) > 0 and self._are_others_served(
+                user
+            ):
+                await asyncio.sleep(min(wait, _PRESENT_SECONDS))
+            turn.callback(self._charge, user, self._meter.start())
+
+            async def end_turn_and_send(message: Message) -> None:
+                await turn.aclose()
+                await send(message)
+
+            await self._app(scope, receive, end_turn_and_send)
+
+    def _charge(self, user: _UserQueue, started: float) -> None:
+        """Make a user wait after a costly request, or after several at once."""
+        cost, was_oldest = self._meter.stop(started)
+        # A request that ran beside a longer one may only have been slowed by it.
+        is_heavy = (cost > _FREE_SECONDS and was_oldest) or user.pending > 1
+        if self._are_others_served(user) and is_heavy:
+            user.waits_until = max(user.waits_until, time.monotonic()) + _WAIT_FACTOR * cost
+
+    def _are_others_served(self, user: _UserQueue) -> bool:
+        """Whether anyone else has a request now, or had one just now."""
+        since = time.monotonic() - _PRESENT_SECONDS
+        while key := next((key for key, other in self._users.items() if other is not user), None):
+            if self._users[key].pending or self._users[key].last_seen > since:
+                return True
+            # This user has left.
+            del self._users[key]
+        return False

@@ -1,29 +1,28 @@
-"""Writes JSON Lines, and reads it along with JSON arrays and mem0's pages of results."""
+"""JSON Lines and JSON arrays: our own exports, and other tools' rows in either."""
 
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from langmem_tools.domain.place import Place
 from langmem_tools.domain.printable import printable
-from langmem_tools.engine.archive import FORMAT_KEY, Portable
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.transfer import foreign, graph, mem0
-from langmem_tools.transfer.fields import Raw, plain, rename
-from langmem_tools.transfer.report import Report
+from langmem_tools.transfer.fields import FORMAT_KEY, add_dates, add_title, plain_key, rename
+from langmem_tools.transfer.files import Place, Report
+from langmem_tools.transfer.formats import mcp_memory, mem0
+from langmem_tools.transfer.rows import PortableMemory, RawRow
 
 # Between rows: commas, comments, a chat's code fences, and the byte-order marks of joined files.
 _ROW_START = re.compile(r"(?:[\s,\ufeff\x1e]++|(?://|#|```).*)*+(?=.)")
 _OPENING = re.compile(r'\{\s*["\'}]|\[\s*(?:["{\]]|//|#)')
 _LISTS = ("results", "memories")
 _LIST_KEY = re.compile(rf'"(?:{"|".join(_LISTS)})"\s*:\s*(?=\[)', re.IGNORECASE)
-# Each costs far more memory than its two characters.
+# A parsed list or object takes far more memory than its two brackets.
 _MAX_CONTAINERS = 5_000_000
 _NOT_A_MEMORY = 'expected a JSON object, such as {"content": "Likes tea"}.'
 
 
-def to_line(memory: Portable) -> str:
+def to_line(memory: PortableMemory) -> str:
     return printable(json.dumps(memory.to_json(), ensure_ascii=False)) + "\n"
 
 
@@ -32,7 +31,7 @@ def is_json(text: str) -> bool:
     return bool(start and _OPENING.match(text, start.end()))
 
 
-def read_json(text: str, name: str, report: Report) -> Iterator[Raw]:
+def read_json(text: str, name: str, report: Report) -> Iterator[RawRow]:
     if text.count("[") + text.count("{") > _MAX_CONTAINERS:
         raise Place(name).error("the file has too many lists and objects. Split it.")
     last_page, paged = None, 0
@@ -43,15 +42,15 @@ def read_json(text: str, name: str, report: Report) -> Iterator[Raw]:
             for spot, item, _ in _rows(items, name, place.line + source.count("\n", 0, key.end())):
                 paged += 1
                 yield _memory(item, spot)
-        elif isinstance(value, dict) and graph.is_graph(value):
-            yield from graph.read_graph(value, place, report)
+        elif isinstance(value, dict) and mcp_memory.is_graph(value):
+            yield from mcp_memory.read_graph(value, place, report)
         else:
             yield _memory(value, place)
     if last_page:
         mem0.check_whole(*last_page, paged, report)
 
 
-def _memory(value: object, place: Place) -> Raw:
+def _memory(value: object, place: Place) -> RawRow:
     row = {"content": value} if isinstance(value, str) else value
     if not isinstance(row, dict):
         raise place.error(_NOT_A_MEMORY)
@@ -60,9 +59,9 @@ def _memory(value: object, place: Place) -> Raw:
     except InvalidInputError as error:
         raise place.error(error) from None
     if FORMAT_KEY not in fields:
-        foreign.add_dates(fields, fields, place)
-        foreign.add_title(fields)
-    return Raw(place, fields)
+        add_dates(fields, fields, place)
+        add_title(fields)
+    return RawRow(place, fields)
 
 
 def _rows(text: str, name: str, line: int = 1) -> Iterator[tuple[Place, Any, str]]:
@@ -102,7 +101,7 @@ def _decode(text: str, at: int, place: Place) -> tuple[Any, int]:
 
 
 def _is_page(value: object) -> bool:
-    keys = {plain(key): part for key, part in value.items()} if isinstance(value, dict) else {}
+    keys = {plain_key(key): part for key, part in value.items()} if isinstance(value, dict) else {}
     has_list = any(isinstance(keys.get(name), list) for name in _LISTS)
     return has_list and not keys.keys() & {"content", "memory"}
 

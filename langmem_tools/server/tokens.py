@@ -56,14 +56,16 @@ class Tokens:
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.folder = None if folder is None else Path(folder).expanduser().resolve()
-        self._kept: _Folder | Registry | None = _Folder(self.folder) if self.folder else None
+        self._stored: _TokenFolder | Registry | None = (
+            _TokenFolder(self.folder) if self.folder else None
+        )
         self._temporary: dict[str, Grant] = {}
 
     @classmethod
     def in_store(cls, engine: MemoryEngine) -> Self:
         """Tokens kept in an engine's store, and so shared by every server on it."""
         tokens = cls()
-        tokens._kept = engine.registry("token")
+        tokens._stored = engine.registry("token")
         return tokens
 
     def create(
@@ -95,10 +97,10 @@ class Tokens:
             created_at=now,
             expires_at=None if ttl is None else check_expiry(ttl, now),
         )
-        if temporary or self._kept is None:
+        if temporary or self._stored is None:
             self._temporary[digest] = grant
         else:
-            self._kept.put(digest, _fields(grant))
+            self._stored.put(digest, _fields(grant))
         return token
 
     def find(self, token: str) -> Grant | None:
@@ -109,24 +111,24 @@ class Tokens:
 
     def grants(self) -> list[Grant]:
         """What every token grants, oldest first, expired ones included."""
-        stored = filter(None, map(self._read, self._kept.keys() if self._kept else ()))
+        stored = filter(None, map(self._read, self._stored.keys() if self._stored else ()))
         return sorted([*stored, *self._temporary.values()], key=lambda grant: grant.created_at)
 
     def revoke(self, token_or_id: str) -> str:
         """End a token, given it or its id, and return the id."""
         id = _digest(token_or_id)[:_ID_CHARS] if token_or_id.startswith(_PREFIX) else token_or_id
-        digests = [*self._temporary, *(self._kept.keys() if self._kept else ())]
+        digests = [*self._temporary, *(self._stored.keys() if self._stored else ())]
         if not (named := [digest for digest in digests if digest[:_ID_CHARS] == id]):
             raise NotFoundError("There is no such token. `langmem-tools token list` shows the ids.")
         for digest in named:
-            if not self._temporary.pop(digest, None) and self._kept:
-                self._kept.delete(digest)
+            if not self._temporary.pop(digest, None) and self._stored:
+                self._stored.delete(digest)
         return id
 
     def _read(self, digest: str) -> Grant | None:
         id = digest[:_ID_CHARS]
         try:
-            if self._kept is None or (fields := self._kept.get(digest)) is None:
+            if self._stored is None or (fields := self._stored.get(digest)) is None:
                 return None
             if fields["format"] > FORMAT:
                 raise StoreError(
@@ -140,8 +142,8 @@ class Tokens:
         raise StoreError(f"The file of token {id} is damaged. Revoke that token and make another.")
 
 
-class _Folder:
-    """JSON files, which answer as a `Registry` does."""
+class _TokenFolder:
+    """Tokens as JSON files, with the same methods as the store's `Registry`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -1,4 +1,4 @@
-"""YAML front matter: written strictly, and read as its writer meant it."""
+"""The YAML at the top of a Markdown note: written strictly, and read as its writer meant it."""
 
 import json
 import re
@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from langmem_tools.domain.place import Place
 from langmem_tools.domain.printable import printable
-from langmem_tools.engine.archive import FORMAT_KEY
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.transfer.fields import field_name, is_field, plain
+from langmem_tools.transfer.fields import FORMAT_KEY, field_name, is_field, plain_key
+from langmem_tools.transfer.files import Place
 
 # libyaml is about ten times faster, where PyYAML was built with it.
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -27,13 +26,13 @@ _ENTRY = re.compile(r"^(\w[\w -]{0,60}):(.*(?:\n[ \t]+\S.*)*)", re.MULTILINE)
 _QUOTED = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^']|'')*+')(?:\s+#.*)?""", re.DOTALL)
 _BLOCK_OR_NULL = re.compile(r"[|>][-+\d]{0,2}[ \t]*(?:\n|#\s|\Z)|(?:~|null|Null|NULL)\Z")
 _PROSE = ("topic", "description", "subject", "source", "title")
-# Where `007` or `no` is not a number or a flag.
+# The keys whose values are always text, even `007` or `no`.
 _TEXT = (*_PROSE, "id", "type", "tags", "created_by", "verbatim")
 # Keys that, like our own fields, show a block to be front matter.
-_TELLING = ("title", "date", "aliases")
+_USUAL_KEYS = ("title", "date", "aliases")
 
 
-class Document(NamedTuple):
+class Note(NamedTuple):
     # Each key, its value and its line.
     entries: list[tuple[str, Any, int]]
     body: str
@@ -57,14 +56,15 @@ def write(fields: dict[str, Any], body: str) -> str:
     return f"---\n{printable(matter)}---\n\n{body}\n"
 
 
-def read(text: str, name: str) -> Document:
+def read(text: str, name: str) -> Note:
     first = _read_block(text, name)
     if not first.entries or any(field_name(key) == FORMAT_KEY for key, _, _ in first.entries):
         return first
-    # A tool that adds front matter may not see that a note has some. Or this is a ruled-off text.
+    # Some tools add front matter above a note's own. A second block counts only if it has keys
+    # that we know, since it may be plain text between two rules.
     with suppress(InvalidInputError):
         second = _read_block("\n" * (first.body_line - 1) + first.body, name)
-        if any(is_field(key) or plain(key) in _TELLING for key, _, _ in second.entries):
+        if any(is_field(key) or plain_key(key) in _USUAL_KEYS for key, _, _ in second.entries):
             return second._replace(entries=_merged(first.entries + second.entries))
     return first
 
@@ -85,10 +85,10 @@ def _merged(entries: list[tuple[str, Any, int]]) -> list[tuple[str, Any, int]]:
     return list(merged.values())
 
 
-def _read_block(text: str, name: str) -> Document:
+def _read_block(text: str, name: str) -> Note:
     opening = _OPENING.match(text)
     if opening is None:
-        return Document([], text, 1)
+        return Note([], text, 1)
     first_line = opening[0].count("\n") + 1
     closing = _CLOSING.search(text, opening.end())
     start = Place(name, max(first_line - 1, 1))
@@ -97,8 +97,8 @@ def _read_block(text: str, name: str) -> Document:
     matter = text[opening.end() : closing.start()]
     if len(matter) > _MAX_CHARS:
         raise start.error(f"the front matter is over {_MAX_CHARS:,} characters. Shorten it.")
-    entries = _Parser(name, first_line).entries(_ENTRY.sub(_quote_prose, _untab(matter)))
-    return Document(entries, text[closing.end() :], text.count("\n", 0, closing.end()) + 1)
+    entries = _YamlReader(name, first_line).entries(_ENTRY.sub(_quote_prose, _untab(matter)))
+    return Note(entries, text[closing.end() :], text.count("\n", 0, closing.end()) + 1)
 
 
 def _untab(matter: str) -> str:
@@ -120,7 +120,7 @@ def _quote_prose(entry: re.Match[str]) -> str:
     return "{}: '{}'{}".format(key, words.replace("'", "''"), "\n" * rest.count("\n"))
 
 
-class _Parser:
+class _YamlReader:
     """Builds JSON values from YAML's nodes, and so never runs a constructor or follows an alias."""
 
     def __init__(self, name: str, first_line: int) -> None:
@@ -128,7 +128,7 @@ class _Parser:
 
     def entries(self, matter: str) -> list[tuple[str, Any, int]]:
         try:
-            self._screen(matter)
+            self._refuse_unsafe(matter)
             root = yaml.compose(matter, _Loader)
         except yaml.MarkedYAMLError as error:
             # An unclosed quote or a line without a colon is at fault where it began.
@@ -146,7 +146,7 @@ class _Parser:
             for key, node, mark in self._pairs(root)
         ]
 
-    def _screen(self, matter: str) -> None:
+    def _refuse_unsafe(self, matter: str) -> None:
         depth = 0
         for event in yaml.parse(matter, _Loader):
             depth += isinstance(event, yaml.CollectionStartEvent)

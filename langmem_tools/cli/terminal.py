@@ -1,18 +1,31 @@
-"""All that commands print goes through here, where stored text is made inert."""
+"""Talking to whoever runs a command: results, questions and errors.
 
+All that a command prints goes through `say`, which escapes any control codes in stored text.
+"""
+
+import errno
 import io
 import json
 import sys
+import warnings
 from collections.abc import Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from langmem_tools.domain.printable import printable
+from langmem_tools.errors import ConfigurationError, InvalidInputError, LangmemToolsError
 
 if TYPE_CHECKING:
     from langmem_tools.models import MemoryRecord
+
+
+FAILED = 1
+# The code that click gives to a wrong option.
+REFUSED = 2
+INTERRUPTED = 130
+
 
 _CELL_CHARS = 300
 # rich lays out a few thousand cells a second.
@@ -96,3 +109,52 @@ def _summary(record: "MemoryRecord") -> str:
     if len(text) > _CELL_CHARS:
         text = text[: _CELL_CHARS - 3] + "..."
     return f"{text} ({'; '.join(note for note in notes if note)})" if any(notes) else text
+
+
+def confirm(action: str) -> None:
+    """Return only if a person at a terminal says yes."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise Failure(f"{action}? There is no terminal to ask at. Pass --yes. Nothing was erased.")
+    if not click.confirm(f"{action}? This cannot be undone.", err=True):
+        raise Failure("Nothing was erased.")
+
+
+def check_unchanged(shown: Sequence["MemoryRecord"], now: Sequence["MemoryRecord"]) -> None:
+    """Fail if the memories are no longer those that were shown: agents write while we ask."""
+    if _what_was_shown(shown) != _what_was_shown(now):
+        raise Failure("The memories changed while you were asked. Nothing was erased. Try again.")
+
+
+def _what_was_shown(records: Sequence["MemoryRecord"]) -> set[tuple[object, ...]]:
+    return {(record.id, record.scope, record.content, record.pinned) for record in records}
+
+
+class Failure(click.ClickException):
+    """Ends a command with `Error: message` on stderr."""
+
+    def __init__(self, message: str, exit_code: int = FAILED) -> None:
+        super().__init__(printable(message))
+        self.exit_code = exit_code  # type: ignore[misc]
+
+
+class ReportingGroup(click.Group):
+    """Turns every error of a command into a message and an exit code."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: say(
+                    f"Warning: {message}", err=True
+                )
+                return super().invoke(ctx)
+        except (InvalidInputError, ConfigurationError) as error:
+            raise Failure(str(error), REFUSED) from error
+        except (LangmemToolsError, ModuleNotFoundError) as error:
+            raise Failure(str(error)) from error
+        except OSError as error:
+            # click ends quietly when a reader such as `head` has had enough.
+            if error.errno == errno.EPIPE:
+                raise
+            raise Failure(str(error)) from error
+        except KeyboardInterrupt:
+            raise Failure("Interrupted.", INTERRUPTED) from None

@@ -54,7 +54,7 @@ def writable_scopes(memory: MemoryEngine) -> list[Scope]:
 
 
 def check_bound(memory: MemoryEngine, scope: Scope | None) -> None:
-    """The engine's advice for such a scope, to bind an id, is of no use to a token's bearer."""
+    """Refuse a scope that the token has no id for. The engine's own error says to call `bind`."""
     if scope in memory.writable_scopes and scope not in memory.identity.owners:
         usable = ", ".join(writable_scopes(memory)) or "none"
         raise InvalidInputError(f"scope: This token has no {scope}. It can write to: {usable}.")

@@ -1,4 +1,4 @@
-"""Reads CSV as spreadsheets save it: a memory to a row, and a field to a column."""
+"""CSV as spreadsheets save it: a memory to a row, and a field to a column."""
 
 import ast
 import csv
@@ -10,11 +10,10 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from langmem_tools.domain.place import Place
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.transfer.fields import TIMES, Raw, field_name, plain, rename
-from langmem_tools.transfer.foreign import DATE_KEYS
-from langmem_tools.transfer.report import Report
+from langmem_tools.transfer.fields import DATE_KEYS, TIMES, field_name, plain_key, rename
+from langmem_tools.transfer.files import Place, Report
+from langmem_tools.transfer.rows import RawRow
 
 _TEXT_COLUMNS = ("content", "memory", "text")
 _SEPARATORS = ",;\t|"
@@ -24,7 +23,7 @@ _NESTED = ("metadata", "tags", "history", "turn", "links")
 _YEAR_LAST = re.compile(r"(\d\d?)[./-](\d\d?)[./-](\d{4})\b")
 
 
-def read_csv(text: str, name: str, report: Report) -> Iterator[Raw]:
+def read_csv(text: str, name: str, report: Report) -> Iterator[RawRow]:
     # Files that were joined have byte-order marks in the middle.
     text = text.replace("\n\ufeff", "\n")
     line, separator, header = _header(text, name)
@@ -40,7 +39,7 @@ def read_csv(text: str, name: str, report: Report) -> Iterator[Raw]:
             with report.skipping():
                 # With one column, nobody quotes a comma.
                 cells = [separator.join(cells)] if len(columns) == 1 else cells
-                yield Raw(place, _fields(place, columns, cells), is_note=True)
+                yield RawRow(place, _fields(place, columns, cells), is_note=True)
 
 
 def _header(text: str, name: str) -> tuple[int, str, list[str]]:
@@ -50,7 +49,7 @@ def _header(text: str, name: str) -> tuple[int, str, list[str]]:
         for separator in _SEPARATORS:
             with suppress(csv.Error):
                 cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                if any(plain(cell) in _TEXT_COLUMNS for cell in cells):
+                if any(plain_key(cell) in _TEXT_COLUMNS for cell in cells):
                     found.append((number, separator, cells))
     if not found:
         raise Place(name).error("no column is headed content, memory or text. Add such a header.")
@@ -59,7 +58,7 @@ def _header(text: str, name: str) -> tuple[int, str, list[str]]:
 
 
 def _columns(header: list[str]) -> list[str]:
-    keys = [plain(cell) for cell in header]
+    keys = [plain_key(cell) for cell in header]
     columns = [field_name(cell.strip()) for cell in header]
     columns[next(keys.index(name) for name in _TEXT_COLUMNS if name in keys)] = "content"
     for field, aliases in DATE_KEYS.items():

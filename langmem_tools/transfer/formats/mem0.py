@@ -1,13 +1,11 @@
-"""Translates the results of mem0's `get_all`, from its library or its hosted platform."""
+"""The results of mem0's `get_all`, from its library or its hosted platform."""
 
 import logging
 from datetime import datetime, time
 from typing import Any
 
-from langmem_tools.domain.place import Place
-from langmem_tools.transfer.dates import read_date
-from langmem_tools.transfer.fields import plain
-from langmem_tools.transfer.report import Report
+from langmem_tools.transfer.fields import plain_key, read_date
+from langmem_tools.transfer.files import Place, Report
 
 logger = logging.getLogger("langmem_tools")
 
@@ -18,21 +16,22 @@ _RENAMED = {
     "expirationdate": "expires_at",
     "immutable": "pinned",
 }
-# mem0 narrows one user's memories by these, where our ids of the same names widen to other users.
+# In mem0 these divide one user's memories. Our `agent_id` shares them with other users, so they
+# become part of `source` instead.
 _PROVENANCE = {"agentid": "agent", "appid": "app", "runid": "run", "role": "role"}
 _DERIVED = ("hash", "score", "structuredattributes")
 _DEFAULT_TOP_K = 20
 
 
 def is_mem0(row: dict[str, Any]) -> bool:
-    keys = set(map(plain, row))
+    keys = set(map(plain_key, row))
     return "memory" in keys and "content" not in keys
 
 
 def translate(row: dict[str, Any]) -> list[tuple[str, Any]]:
     pairs, notes = [], []
     for key, value in row.items():
-        name = plain(key)
+        name = plain_key(key)
         if value is None or name in _DERIVED:
             continue
         if (
@@ -47,7 +46,7 @@ def translate(row: dict[str, Any]) -> list[tuple[str, Any]]:
             notes.append(f"{_PROVENANCE[name]} {value}")
         else:
             pairs.append((_RENAMED.get(name, key), value))
-    if "source" not in map(plain, row):
+    if "source" not in map(plain_key, row):
         pairs.append(("source", ", ".join(["mem0", *sorted(notes)])))
     return pairs
 

@@ -1,8 +1,14 @@
-"""Works out what an import would change, without changing anything."""
+"""Works out what an import would change, without changing anything.
+
+`assign_owner` decides whose each row becomes. `ImportPlan` then matches it with the stored
+memories, by id, by topic or by its words, and finds it new, newer, unchanged or to be skipped.
+`writing.py` carries the plan out.
+"""
 
 from collections import Counter
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from typing import Literal
@@ -11,21 +17,88 @@ from langmem_tools.domain.entry import Entry, Owner, topic_key
 from langmem_tools.domain.filters import Filter, same_json
 from langmem_tools.domain.identity import Identity
 from langmem_tools.domain.validation import fold
+from langmem_tools.engine import MemoryEngine
 from langmem_tools.engine.actor import Actor
-from langmem_tools.engine.archive.portable import Incoming
-from langmem_tools.engine.archive.timing import TIMES, times_set
-from langmem_tools.engine.archive.turns import Ledgers, PortableTurn
+from langmem_tools.engine.ledgers import ledger_key
 from langmem_tools.engine.new_memory import new_id, with_lifetime
 from langmem_tools.engine.transaction import Transaction
+from langmem_tools.engine.view import actor_of
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.language.spelling import restatement_key
-from langmem_tools.models import MemoryRecord
+from langmem_tools.models import PRIVATE_SCOPES, MemoryRecord
 from langmem_tools.storage import Store
+from langmem_tools.transfer.rows import CheckedRow, PortableTurn
 
 _LABELS = ("type", "scope", "topic", "description", "subject", "source")
 _EDITABLE = ("content", *_LABELS, "tags", "metadata", "pinned", "created_at", "expires_at")
 
+
+_TIMES = ("valid_from", "valid_until", "due_at")
+
+
+_KEEP = "Pass keep_owners=True (--keep-owners) to keep them apart, or split the file."
+
+
 Outcome = Literal["created", "updated", "unchanged", "skipped"]
+
+
+def check_not_pooled(actor: Actor, rows: Sequence[CheckedRow], *, keep_owners: bool) -> None:
+    """Refuse a file in which several users, tenants or teams would become one."""
+    first: dict[str, tuple[str, CheckedRow]] = {}
+    for row in rows:
+        for name, id in _ids(row).items():
+            becomes_callers = name == "user_id" or getattr(actor.identity, name)
+            if name != "tenant_id" and (keep_owners or not becomes_callers):
+                continue
+            other_id, other = first.setdefault(name, (id, row))
+            if id != other_id:
+                fix = "Split the file." if name == "tenant_id" else _KEEP
+                raise row.place.error(
+                    f"this holds the memories of several {name.removesuffix('_id')}s: {id!r:.60} "
+                    f"here, and {other_id!r:.60} at {other.place}. {fix}"
+                )
+
+
+def assign_owner(
+    actor: Actor, row: CheckedRow, *, keep_owners: bool
+) -> tuple[Owner, Identity, CheckedRow]:
+    """The row's owner, who it is imported as, and the row with its authors set."""
+    identity, memory = actor.identity, row.memory
+    ids = {name: id for name, id in _ids(row).items() if name != "tenant_id"}
+    if not keep_owners:
+        # A file may name a workspace or a session of the caller's, but cannot add them to a team.
+        private = ("workspace_id", "session_id")
+        ids = {name: id for name, id in ids.items() if name in private}
+        ids = {name: id for name, id in ids.items() if not getattr(identity, name)}
+    identity = replace(identity, **ids) if ids else identity
+    scope = memory.record.scope
+    if "scope" not in row.given:
+        # Another user's memory does not belong in this caller's workspace.
+        scope = identity.default_scope if identity.user == actor.identity.user else "user"
+    try:
+        actor.check_writable(scope)
+        owner = identity.owner(scope)
+    except InvalidInputError as error:
+        raise row.place.error(error, "scope") from None
+
+    def signed(record: MemoryRecord, **changes: object) -> MemoryRecord:
+        if not keep_owners:
+            changes["labelled_by"] = {}
+        if not keep_owners or scope in PRIVATE_SCOPES or "created_by" not in row.given:
+            changes["created_by"] = identity.user
+        return record.model_copy(update=changes)
+
+    history = [signed(version) for version in memory.history]
+    memory = replace(memory, record=signed(memory.record, scope=scope), history=history)
+    return owner, identity, replace(row, memory=memory)
+
+
+def _ids(row: CheckedRow) -> dict[str, str]:
+    """The owner's ids that a row names. The author of a private memory is its user."""
+    record = row.memory.record
+    if "created_by" in row.given and record.scope in PRIVATE_SCOPES:
+        return {"user_id": record.created_by} | row.memory.ids
+    return row.memory.ids
 
 
 class _Skip(Exception):
@@ -33,7 +106,7 @@ class _Skip(Exception):
 
 
 @dataclass(eq=False)
-class Planned:
+class PlannedMemory:
     """A memory as it will be after the import."""
 
     owner: Owner
@@ -43,32 +116,32 @@ class Planned:
     new_versions: list[MemoryRecord] = field(default_factory=list)
     turn: PortableTurn | None = None
     # The last row that was about this memory.
-    row: Incoming | None = None
+    row: CheckedRow | None = None
 
 
-class _Holdings:
-    """One owner's memories, by each of the things that can make a row one of them."""
+class _MemoryIndex:
+    """One owner's memories as planned so far, by id, by topic and by their words."""
 
     def __init__(self, store: Store, owner: Owner, now: datetime) -> None:
-        self.by_id: dict[str, Planned] = {}
-        self.by_topic: dict[Hashable, Planned] = {}
-        self.by_words: dict[Hashable, list[Planned]] = {}
+        self.by_id: dict[str, PlannedMemory] = {}
+        self.by_topic: dict[Hashable, PlannedMemory] = {}
+        self.by_words: dict[Hashable, list[PlannedMemory]] = {}
         entries = store.select([owner], Filter())
         self.stored = {entry.address for entry in entries}
         for entry in reversed(entries):
-            planned = Planned(owner, entry.record, entry)
+            planned = PlannedMemory(owner, entry.record, entry)
             self.by_id[entry.record.id] = planned
             if not entry.has_expired(now):
                 self.add(planned)
 
-    def add(self, planned: Planned) -> None:
+    def add(self, planned: PlannedMemory) -> None:
         record = planned.record
         self.by_id[record.id] = planned
         self.by_words.setdefault(_words(record), []).append(planned)
         if record.topic:
             self.by_topic[topic_key(record)] = planned
 
-    def remove(self, planned: Planned) -> None:
+    def remove(self, planned: PlannedMemory) -> None:
         record = planned.record
         del self.by_id[record.id]
         if planned in (same_words := self.by_words.get(_words(record), [])):
@@ -77,20 +150,21 @@ class _Holdings:
             del self.by_topic[topic_key(record)]
 
 
-class Plan:
+class ImportPlan:
+    """The changes that the rows added so far would make."""
+
     def __init__(self, actor: Actor, transaction: Transaction) -> None:
         self._actor, self._store, self._now = actor, transaction.store, transaction.now
-        self._holdings: dict[Owner, _Holdings] = {}
-        self.ledgers = Ledgers(transaction)
+        self._indexes: dict[Owner, _MemoryIndex] = {}
         self.has_written = False
-        # In the order of the file, and each once, with the last row that changed it.
-        self.changes: dict[Planned, Incoming] = {}
+        # The memories to write, in the order of the file, each with the last row that changed it.
+        self.changes: dict[PlannedMemory, CheckedRow] = {}
         self.counts: Counter[Outcome] = Counter()
         self.skipped: list[str] = []
         # The id that each memory has here, by its owner and its id in the file.
         self._ids: dict[tuple[Owner, str], str] = {}
 
-    def add(self, owner: Owner, identity: Identity, row: Incoming) -> Outcome:
+    def add(self, owner: Owner, identity: Identity, row: CheckedRow) -> Outcome:
         try:
             outcome = self._place(owner, identity, row)
         except _Skip as reason:
@@ -105,61 +179,68 @@ class Plan:
         return outcome
 
     def id_here(self, owner: Owner, id: str) -> str:
-        """The id that a memory of the file has here. Any other is kept: exports can be split."""
+        """The store's id for an id in the file. An unknown id stays: exports can be split."""
         return self._ids.get((owner, id), id)
 
     def knows(self, entry: Entry) -> bool:
         """Whether the plan was made with this memory in view."""
-        planned = self._of(entry.owner).by_id.get(entry.record.id)
-        return entry.address in self._of(entry.owner).stored or (self.has_written and bool(planned))
+        planned = self._index_of(entry.owner).by_id.get(entry.record.id)
+        return entry.address in self._index_of(entry.owner).stored or (
+            self.has_written and bool(planned)
+        )
 
-    def _place(self, owner: Owner, identity: Identity, row: Incoming) -> Outcome:
+    def _place(self, owner: Owner, identity: Identity, row: CheckedRow) -> Outcome:
+        """Find the memory that a row is, by id, then topic, then words, or else plan a new one."""
         record = with_lifetime(row.memory.record, self._now)
         if record.expires_at and record.expires_at <= self._now:
             raise _Skip("this memory has expired.")
         derived = self._derive_id(row.origin or [*_words(record), record.topic, record.metadata])
-        holdings = self._of(owner)
+        index = self._index_of(owner)
         target = self._same_memory(owner, identity, row, record.id or derived, derived)
-        if target := target or holdings.by_topic.get(topic_key(record)):
+        if target := target or index.by_topic.get(topic_key(record)):
             self._ids[owner, record.id] = target.record.id
             return self._revise(target, owner, row)
-        for other in holdings.by_words.get(_words(record), ()):
-            if self._is_twin(other, row):
+        for other in index.by_words.get(_words(record), ()):
+            if self._is_same_by_words(other, row):
                 self._ids[owner, record.id] = other.record.id
                 return "unchanged"
+        # It keeps its id, unless a memory in any of the caller's scopes has that already.
         ids = (record.id or derived, derived, new_id())
-        seen = [self._of(one).by_id for one in identity.owners.values()]
+        seen = [self._index_of(one).by_id for one in identity.owners.values()]
         id = next(id for id in ids if not any(id in by_id for by_id in seen))
         self._ids[owner, record.id] = id
         record = record.model_copy(update={"id": id})
-        new = Planned(owner, record, None, list(row.memory.history), row.memory.turn, row)
-        holdings.add(new)
+        new = PlannedMemory(owner, record, None, list(row.memory.history), row.memory.turn, row)
+        index.add(new)
         self.changes[new] = row
         return "created"
 
     def _same_memory(
-        self, owner: Owner, identity: Identity, row: Incoming, *ids: str
-    ) -> Planned | None:
+        self, owner: Owner, identity: Identity, row: CheckedRow, *ids: str
+    ) -> PlannedMemory | None:
         """The memory that has this row's id, in its scope or in one that it was moved to."""
         for seen in (owner, *identity.owners.values()) if row.origin else (owner,):
             for id in ids:
-                found = self._of(seen).by_id.get(id)
+                found = self._index_of(seen).by_id.get(id)
                 if found and (row.origin or self._has_said(found, row.memory.record)):
                     return found
         return None
 
-    def _has_said(self, planned: Planned, record: MemoryRecord) -> bool:
+    def _has_said(self, planned: PlannedMemory, record: MemoryRecord) -> bool:
+        """Whether a memory has the record's words, now or in its history."""
         return _words(planned.record) == _words(record) or self._is_outdated(planned, record)
 
-    def _is_twin(self, other: Planned, row: Incoming) -> bool:
+    def _is_same_by_words(self, other: PlannedMemory, row: CheckedRow) -> bool:
         """Whether a memory with the row's words is the row under another id."""
         memory, turn = row.memory, other.stored.turn if other.stored else None
         if memory.turn:
             name, position, _ = memory.turn
             if turn is None or turn.position != position:
                 return False
-            return turn.conversation == self.ledgers.key(other.owner, memory.record, name)
-        # What an export lists twice, its store held twice.
+            return turn.conversation == ledger_key(
+                self._store, other.owner, memory.record.created_by, name
+            )
+        # Two rows of one export were two memories in their store, and stay two.
         is_apart = (row.is_export and other.stored is None) or turn or other.turn
         if is_apart or memory.record.topic:
             return False
@@ -167,7 +248,8 @@ class Plan:
             return False
         return same_json(other.record.metadata, memory.record.metadata)
 
-    def _revise(self, target: Planned, owner: Owner, row: Incoming) -> Outcome:
+    def _revise(self, target: PlannedMemory, owner: Owner, row: CheckedRow) -> Outcome:
+        """Plan what a row changes in an existing memory."""
         old, incoming = target.record, row.memory.record
         # An export lists every field, so one that is missing was removed.
         fields = {n: getattr(incoming, n) for n in _EDITABLE if row.is_export or n in row.given}
@@ -175,10 +257,10 @@ class Plan:
             fields["created_at"] = old.created_at
         if "scope" not in row.given:
             owner, fields["scope"] = target.owner, old.scope
-        fields |= times_set(row, old, partial(self._history, target))
+        fields |= _times_changed(row, old, partial(self._history, target))
         new = with_lifetime(old.model_copy(update=fields), self._now)
         earlier, target.row = target.row, row
-        if all(same_json(getattr(new, name), getattr(old, name)) for name in _EDITABLE + TIMES):
+        if all(same_json(getattr(new, name), getattr(old, name)) for name in _EDITABLE + _TIMES):
             return "unchanged"
         if earlier and not row.origin and _words(earlier.memory.record) == _words(incoming):
             raise _Skip(f"this restates {earlier.place}.")
@@ -192,14 +274,15 @@ class Plan:
         if not self._supersedes(row, target):
             raise _Skip(f"the store has a newer version, as memory {old.id}.")
         self._check_change(target, owner, new, row)
-        self._of(target.owner).remove(target)
+        self._index_of(target.owner).remove(target)
         target.new_versions += self._versions_to_add(target, row, new)
         target.owner, target.record = owner, self._restamped(new, old, row)
-        self._of(owner).add(target)
+        self._index_of(owner).add(target)
         self.changes[target] = row
         return "updated"
 
-    def _supersedes(self, row: Incoming, target: Planned) -> bool:
+    def _supersedes(self, row: CheckedRow, target: PlannedMemory) -> bool:
+        """Whether the row is newer than the memory, or was edited by a person."""
         incoming, old = row.memory.record, target.record
         is_dated = "updated_at" in row.given
         if is_dated and incoming.updated_at > old.updated_at:
@@ -210,25 +293,26 @@ class Plan:
             return is_current and row.by_hand and row.is_export
         return is_current or row.by_hand
 
-    def _is_outdated(self, planned: Planned, record: MemoryRecord) -> bool:
+    def _is_outdated(self, planned: PlannedMemory, record: MemoryRecord) -> bool:
+        """Whether the record's text is an earlier version of this memory."""
         texts = (version.content for version in self._history(planned))
         return record.content != planned.record.content and record.content in texts
 
     def _check_change(
-        self, target: Planned, owner: Owner, new: MemoryRecord, row: Incoming
+        self, target: PlannedMemory, owner: Owner, new: MemoryRecord, row: CheckedRow
     ) -> None:
         try:
             self._actor.check_changeable(target.record)
         except InvalidInputError as error:
             raise row.place.error(error) from None
-        holdings = self._of(owner)
-        for rival in (holdings.by_topic.get(topic_key(new)), holdings.by_id.get(new.id)):
+        index = self._index_of(owner)
+        for rival in (index.by_topic.get(topic_key(new)), index.by_id.get(new.id)):
             if rival and rival is not target:
                 problem = f"memory {rival.record.id} already has this topic (name) or id."
                 raise row.place.error(f"{problem} Choose another, or delete that one.", "topic")
 
     def _versions_to_add(
-        self, target: Planned, row: Incoming, new: MemoryRecord
+        self, target: PlannedMemory, row: CheckedRow, new: MemoryRecord
     ) -> list[MemoryRecord]:
         known = {(version.content, version.updated_at) for version in self._history(target)}
         versions = [v for v in row.memory.history if (v.content, v.updated_at) not in known]
@@ -237,11 +321,12 @@ class Plan:
             versions.append(old)
         return sorted(versions, key=lambda version: version.updated_at)
 
-    def _restamped(self, new: MemoryRecord, old: MemoryRecord, row: Incoming) -> MemoryRecord:
+    def _restamped(self, new: MemoryRecord, old: MemoryRecord, row: CheckedRow) -> MemoryRecord:
+        """`new` with the `updated_at` and the confirmations that it should have."""
         incoming = row.memory.record
         is_ending = new.valid_until and new.model_copy(update={"valid_until": None}) == old
         if is_ending and incoming.updated_at == old.updated_at:
-            # A save that outdates a memory does not restamp it either.
+            # Ending a memory does not change its `updated_at`, here as in a save.
             return new
         if "updated_at" in row.given and incoming.updated_at > old.updated_at:
             changes = {"updated_at": incoming.updated_at, "confirmations": incoming.confirmations}
@@ -252,25 +337,57 @@ class Plan:
             }
         return new.model_copy(update=changes)
 
-    def _history(self, planned: Planned) -> list[MemoryRecord]:
+    def _history(self, planned: PlannedMemory) -> list[MemoryRecord]:
         stored = planned.stored
         if not stored or not stored.version:
             return planned.new_versions
         versions = self._store.history(stored.owner, [stored.record.id])
         return [version.record for version in versions] + planned.new_versions
 
-    def _of(self, owner: Owner) -> _Holdings:
-        if owner not in self._holdings:
-            self._holdings[owner] = _Holdings(self._store, owner, self._now)
-        return self._holdings[owner]
+    def _index_of(self, owner: Owner) -> _MemoryIndex:
+        if owner not in self._indexes:
+            self._indexes[owner] = _MemoryIndex(self._store, owner, self._now)
+        return self._indexes[owner]
 
     def _derive_id(self, seed: object) -> str:
         # With the store's key, so that an encrypted store's ids say nothing of the text.
         return self._store.digest("import", seed)[:16]
 
 
-def _contradict(first: Incoming, second: Incoming) -> bool:
-    """Whether two rows about one memory leave it open which of them is to be believed."""
+def _times_changed(
+    row: CheckedRow, old: MemoryRecord, history: Callable[[], Iterable[MemoryRecord]]
+) -> dict[str, datetime | None]:
+    """The times that a row changes in a stored memory."""
+    new = row.memory.record
+    names = {n for n in _TIMES if n in row.given and getattr(new, n) != getattr(old, n)}
+    if row.is_export and new.id != old.id and new.content == old.content:
+        # Two stores learnt the same thing at different times. Ours keeps its own.
+        names.discard("valid_from")
+    is_edit = row.by_hand and new.updated_at == old.updated_at
+    if not new.valid_until and new.updated_at <= old.updated_at and not is_edit:
+        # A copy from before a memory ended does not bring it back.
+        names.discard("valid_until")
+    for version in history() if names and row.by_hand else ():
+        if version.updated_at == new.updated_at:
+            # The file was exported as this version: only what differs from it was edited.
+            names = {name for name in names if getattr(new, name) != getattr(version, name)}
+    return {name: getattr(new, name) for name in names}
+
+
+def rows_that_add_nothing(engine: MemoryEngine, rows: Iterable[CheckedRow]) -> list[CheckedRow]:
+    """The rows from which an import would take nothing, and in which it would find no fault."""
+    actor, found = actor_of(engine), []
+    plan = ImportPlan(actor, Transaction(actor))
+    for row in rows:
+        with suppress(InvalidInputError):
+            outcome = plan.add(*assign_owner(actor, row, keep_owners=False))
+            if outcome in ("unchanged", "skipped"):
+                found.append(row)
+    return found
+
+
+def _contradict(first: CheckedRow, second: CheckedRow) -> bool:
+    """Whether two rows about one memory differ, with nothing to say which is the later."""
     one, other = first.memory.record, second.memory.record
     are_dated = "updated_at" in first.given & second.given
     in_order = are_dated and one.updated_at != other.updated_at

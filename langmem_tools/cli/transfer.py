@@ -1,4 +1,4 @@
-"""`export`, `export-user` and `import`."""
+"""The commands that export and import."""
 
 import sys
 from pathlib import Path
@@ -7,9 +7,8 @@ from typing import Any
 import click
 
 from langmem_tools.cli import options
-from langmem_tools.cli.failures import Failure
-from langmem_tools.cli.output import count, say, say_json
-from langmem_tools.cli.target import Target, pass_target
+from langmem_tools.cli.options import CommandTarget, pass_target
+from langmem_tools.cli.terminal import Failure, count, say, say_json
 
 _MAX_SKIPS_SHOWN = 20
 
@@ -24,7 +23,7 @@ _MAX_SKIPS_SHOWN = 20
 @click.option("--everywhere", is_flag=True, help="Add the user's other workspaces and sessions.")
 @options.as_json
 @pass_target
-def export(target: Target, path: str, format: Any, everywhere: bool, as_json: bool) -> None:
+def export(target: CommandTarget, path: str, format: Any, everywhere: bool, as_json: bool) -> None:
     """Write memories to a .jsonl file, or a Markdown folder.
 
     Without PATH, or with -, JSON Lines go to standard output.
@@ -38,7 +37,7 @@ def export(target: Target, path: str, format: Any, everywhere: bool, as_json: bo
             # As bytes, so that it is UTF-8 whatever the locale.
             click.echo(line.encode(), nl=False)
         return
-    _spare_backup(target, Path(path))
+    _refuse_if_no_store(target, Path(path))
     exported = export_memories(target.open(), path, format=format, everywhere=everywhere)
     if as_json:
         say_json({"exported": exported, "path": path})
@@ -53,7 +52,9 @@ def export(target: Target, path: str, format: Any, everywhere: bool, as_json: bo
 @click.option("--output", "-o", metavar="FILE", help="By default, standard output.")
 @options.aliases
 @pass_target
-def export_user(target: Target, name: str | None, output: str | None, aliases: list[str]) -> None:
+def export_user(
+    target: CommandTarget, name: str | None, output: str | None, aliases: list[str]
+) -> None:
     """Write all that is by or about a user, as one JSON document."""
     from langmem_tools import transfer
 
@@ -71,7 +72,7 @@ def export_user(target: Target, name: str | None, output: str | None, aliases: l
 @options.dry_run
 @options.as_json
 @pass_target
-def import_(target: Target, path: str, as_json: bool, **flags: bool) -> None:
+def import_(target: CommandTarget, path: str, as_json: bool, **flags: bool) -> None:
     """Read JSON, Markdown, CSV or lines of text.
 
     PATH is a file, a folder of Markdown, or - for JSON on standard input.
@@ -99,8 +100,8 @@ def import_(target: Target, path: str, as_json: bool, **flags: bool) -> None:
     )
 
 
-def _spare_backup(target: Target, path: Path) -> None:
-    """A mistyped --store would otherwise put an empty export in a good one's place."""
+def _refuse_if_no_store(target: CommandTarget, path: Path) -> None:
+    """Keep a mistyped --store from replacing a good export with an empty one."""
     from langmem_tools.storage import resolve_location
 
     store = resolve_location(target.settings.location)

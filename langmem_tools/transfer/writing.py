@@ -1,0 +1,259 @@
+"""Writes an import to the store.
+
+All rows are planned before any is written. The plan is then committed in chunks, and made again if
+another writer gets in between. An import that fails halfway is finished by running it again.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime, time, timedelta, tzinfo
+from functools import partial
+
+from pydantic import BaseModel, ConfigDict
+
+from langmem_tools.domain.entry import (
+    Embedding,
+    Entry,
+    Links,
+    Owner,
+    Turn,
+    Version,
+    searchable_text,
+    topic_key,
+)
+from langmem_tools.domain.sharing import credited
+from langmem_tools.engine import MemoryEngine
+from langmem_tools.engine.actor import Actor
+from langmem_tools.engine.ledgers import MARKS_AT_ONCE, Mark, ledger_key, read_ledger, words_mark
+from langmem_tools.engine.transaction import Transaction, transact
+from langmem_tools.engine.validity import due_in, with_due
+from langmem_tools.engine.view import actor_of
+from langmem_tools.errors import InvalidInputError, StoreError
+from langmem_tools.language.due import Due
+from langmem_tools.language.spelling import restatement_key
+from langmem_tools.models import MemoryRecord
+from langmem_tools.progress import progress
+from langmem_tools.storage import StaleReadError
+from langmem_tools.transfer.planning import (
+    ImportPlan,
+    PlannedMemory,
+    assign_owner,
+    check_not_pooled,
+)
+from langmem_tools.transfer.rows import CheckedRow, PortableTurn
+
+logger = logging.getLogger("langmem_tools")
+
+
+_CHUNK = 1000
+
+
+# Erased turns leave gaps, which are kept, but a file cannot ask for a gap of a billion.
+_MAX_GAP = 100
+
+
+class Imported(BaseModel):
+    """What an import did. `skipped` says where each row that it passed over is, and why."""
+
+    model_config = ConfigDict(frozen=True)
+
+    created: int
+    updated: int
+    unchanged: int
+    skipped: list[str]
+
+
+def merge_rows(
+    engine: MemoryEngine, rows: Sequence[CheckedRow], *, keep_owners: bool, dry_run: bool
+) -> Imported:
+    """Check all of the rows against the store, and only then write them."""
+    actor = actor_of(engine)
+    check_not_pooled(actor, rows, keep_owners=keep_owners)
+    owned, skipped = [], []
+    # Exported rows go first: they bring the ids and the history that others are matched with.
+    for row in sorted(rows, key=lambda row: not row.is_export):
+        try:
+            owned.append(assign_owner(actor, row, keep_owners=keep_owners))
+        except InvalidInputError as error:
+            if not row.skippable:
+                raise
+            skipped.append(str(error))
+    embeddings: dict[str, Embedding] = {}
+    plans: list[ImportPlan] = []
+
+    def decide(transaction: Transaction) -> None:
+        plans.append(plan := ImportPlan(actor, transaction))
+        for owner, identity, row in owned:
+            plan.add(owner, identity, row)
+        if not dry_run:
+            _embed(actor, plan, embeddings)
+            _write(actor, transaction, plan, embeddings)
+
+    transact(actor, decide)
+    # A plan made after some rows were written counts those as unchanged, so the earlier one counts.
+    plan = next((plan for plan in plans if plan.has_written), plans[-1])
+    unseen = sum(change.owner not in actor.owners() for change in plan.changes)
+    if unseen and not keep_owners:
+        logger.warning("%d of these are seen only with their own workspace or session.", unseen)
+    counts = {name: plan.counts[name] for name in ("created", "updated", "unchanged")}
+    return Imported(**counts, skipped=skipped + plan.skipped)
+
+
+def _embed(actor: Actor, plan: ImportPlan, known: dict[str, Embedding]) -> None:
+    records = {searchable_text(change.record): change.record for change in plan.changes}
+    missing = {text: record for text, record in records.items() if text not in known}
+    known.update(zip(missing, actor.services.embed(list(missing.values())), strict=True))
+
+
+def _write(
+    actor: Actor, transaction: Transaction, plan: ImportPlan, embeddings: dict[str, Embedding]
+) -> None:
+    """Commit the plan in chunks. The first chunk also carries the conversations' ledgers."""
+    changes = list(plan.changes)
+    said = sorted(((c.turn, c) for c in changes if c.turn), key=lambda pair: pair[0].position)
+    ledgers = _LedgerUpdate(transaction)
+    turns = {change: ledgers.enter(change.owner, change.record, turn) for turn, change in said}
+    ledgers.append()
+    with progress("Saving", len(changes), "memories") as advance:
+        for start in range(0, len(changes), _CHUNK):
+            chunk = changes[start : start + _CHUNK]
+            transaction.prefetch("id", [(c.owner, c.record.id) for c in chunk])
+            transaction.prefetch("topic", [(c.owner, topic_key(c.record)) for c in chunk])
+            for change in chunk:
+                _check_still_planned(transaction, plan, change)
+            for change in chunk:
+                embedding = embeddings[searchable_text(change.record)]
+                entry = _entry(change, embedding, turns.get(change), actor.identity.user)
+                id_here, row = partial(plan.id_here, change.owner), plan.changes[change]
+                _put(
+                    transaction,
+                    change,
+                    _with_links_and_times(entry, change.stored, row, id_here, actor.zone),
+                )
+            try:
+                transaction.commit()
+            except StoreError as error:
+                raise StoreError(f"{error} Run the import again to finish it.") from error
+            plan.has_written, transaction = True, Transaction(actor)
+            advance(len(chunk))
+
+
+def _check_still_planned(transaction: Transaction, plan: ImportPlan, change: PlannedMemory) -> None:
+    """Plan again if someone has taken this memory's id or topic since the plan read its owner."""
+    rivals = transaction.lookup(change.owner, "id", change.record.id)
+    if topic := topic_key(change.record):
+        rivals += transaction.lookup(change.owner, "topic", topic)
+    if not all(map(plan.knows, rivals)):
+        raise StaleReadError
+
+
+def _entry(change: PlannedMemory, embedding: Embedding, turn: Turn | None, user: str) -> Entry:
+    if change.stored:
+        record = credited(change.stored.record, change.record, user)
+        return replace(change.stored, owner=change.owner, record=record, embedding=embedding)
+    return Entry(change.owner, change.record, embedding, turn)
+
+
+def _put(transaction: Transaction, change: PlannedMemory, entry: Entry) -> None:
+    """Write a memory and its new versions, moving it first if its scope has changed."""
+    owner, record, stored = change.owner, change.record, change.stored
+    if stored:
+        transaction.depend_on(stored)
+        if stored.owner != owner:
+            transaction.move_history(stored, owner)
+            transaction.erase([stored])
+    for number, version in enumerate(change.new_versions, entry.version):
+        if stored and version is stored.record:
+            transaction.keep_version(replace(stored, version=number), owner)
+        else:
+            earlier = version.model_copy(update={"id": record.id})
+            transaction.changes.versions.append(Version(owner, earlier, number))
+    transaction.put(replace(entry, version=entry.version + len(change.new_versions)))
+
+
+def _with_links_and_times(
+    entry: Entry, old: Entry | None, row: CheckedRow, id_here: Callable[[str], str], zone: tzinfo
+) -> Entry:
+    """`entry` with its row's successor, links and due time, or else those that a save gives."""
+    record, memory = entry.record, row.memory
+    if "superseded_by" in row.given and record.valid_until == memory.record.valid_until:
+        successor = record.valid_until and memory.record.superseded_by
+        entry = entry.changed(superseded_by=id_here(successor) if successor else None)
+    if old and _is_reworded_by_hand(old.record, row):
+        return _reworded(entry, old.record, row, zone)
+    if row.has_links:
+        twin = memory.links.restates and id_here(memory.links.restates)
+        links = Links(tuple(map(id_here, memory.links.may_outdate)), twin, memory.links.ending)
+        entry = replace(entry, links=links, lapses_at=memory.lapses_at)
+    is_moved = record.due_at != (old and old.record.due_at)
+    if is_moved and entry.lapses_at == (old and old.lapses_at) and (old or not row.has_links):
+        return with_due(entry, _due_at(record.due_at))
+    # A word such as "tomorrow" is resolved only if the row says when it was written.
+    if not (old or row.has_links or entry.turn) and row.given & {"created_at", "updated_at"}:
+        said = record.model_copy(update={"updated_at": record.valid_from})
+        return with_due(entry, due_in(said, zone))
+    return replace(entry, lapses_at=None) if entry.is_protected and old else entry
+
+
+def _is_reworded_by_hand(old: MemoryRecord, row: CheckedRow) -> bool:
+    new = row.memory.record
+    was_reworded_by_engine = row.has_links and (not row.by_hand or new.updated_at > old.updated_at)
+    return not was_reworded_by_engine and restatement_key(new.content) != restatement_key(
+        old.content
+    )
+
+
+def _reworded(entry: Entry, old: MemoryRecord, row: CheckedRow, zone: tzinfo) -> Entry:
+    """As in an update, a new text holds from when it was written, and has no links."""
+    record, stated = entry.record, set() if row.is_export else row.given
+    entry = replace(entry, links=Links())
+    if record.valid_from == old.valid_from and not (record.valid_until or "valid_from" in stated):
+        entry = entry.changed(valid_from=record.updated_at)
+    if record.due_at != old.due_at or "due_at" in stated:
+        return with_due(entry, _due_at(record.due_at))
+    return entry if entry.turn else with_due(entry, due_in(record, zone))
+
+
+def _due_at(at: datetime | None) -> Due | None:
+    """A plan for a whole day passes when that day does."""
+    return Due(at, at + timedelta(days=at.time() == time.min)) if at else None
+
+
+class _LedgerUpdate:
+    """Enters imported turns in their conversations' ledgers.
+
+    A history that is sent again after the import is then recognised, and not recorded twice.
+    """
+
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        self._store = transaction.store
+        self._marks: dict[str, list[Mark]] = {}
+        self._stored: dict[str, int] = {}
+
+    def enter(self, owner: Owner, record: MemoryRecord, turn: PortableTurn) -> Turn:
+        """A turn's place here: the one that it had if that is free, else the next."""
+        key = ledger_key(self._store, owner, record.created_by, turn.conversation)
+        words = words_mark(self._store, key, record, is_dated=turn.dated)
+        if self._holds(key, turn.position, words):
+            return Turn(key, turn.position)
+        marks = self._read(key)
+        marks += [Mark("", "")] * min(turn.position - len(marks), _MAX_GAP)
+        marks.append(Mark("", words))
+        return Turn(key, len(marks) - 1)
+
+    def append(self) -> None:
+        for key, marks in self._marks.items():
+            for start in range(self._stored[key], len(marks), MARKS_AT_ONCE):
+                self._transaction.append(key, marks[start : start + MARKS_AT_ONCE])
+
+    def _holds(self, key: str, position: int, words: str) -> bool:
+        marks = self._read(key)
+        return position < len(marks) and marks[position].words == words
+
+    def _read(self, key: str) -> list[Mark]:
+        if key not in self._marks:
+            self._marks[key] = read_ledger(self._transaction, key)
+            self._stored[key] = len(self._marks[key])
+        return self._marks[key]
