@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from langmem_tools.agent.evaluation import Evaluation, evaluate
+    from langmem_tools.agent.index import memory_index
     from langmem_tools.agent.learning import learn
     from langmem_tools.domain.log_filter import RedactingFilter
     from langmem_tools.embedding import OnnxEmbedder
@@ -25,16 +26,15 @@ if TYPE_CHECKING:
         Forgotten,
         Match,
         MemoryRecord,
+        Results,
         Saved,
         Weights,
     )
-    from langmem_tools.results import Results
     from langmem_tools.transfer import (
         Imported,
         export_memories,
         export_user,
         import_memories,
-        memory_index,
     )
 
 __all__ = [
@@ -67,13 +67,15 @@ __all__ = [
     "memory_index",
 ]
 
-# Searched in order, lightest first. Names load on first use, so that `--help` is instant.
+# A name is imported on first use, so that `--help` is instant. These modules are searched for it
+# in order, the quickest to import first.
 _MODULES = (
     "errors",
     "models",
     "domain.log_filter",
     "embedding",
     "engine",
+    "agent.index",
     "transfer",
     "agent.learning",
     "agent.evaluation",

@@ -1,28 +1,106 @@
-"""The values that the engine takes and returns."""
+"""The values that the engine takes and returns.
+
+Each result shows as a table in Jupyter and has `to_dataframe()`. It says what its rows are, and
+`display` draws them.
+"""
 
 import math
-import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, SupportsIndex, TypeVar, get_args, overload
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from langmem_tools import display
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.results import Results, Tabular
+
+T = TypeVar("T")
 
 Scope = Literal["session", "workspace", "user", "agent", "team", "domain", "tenant"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 PRIVATE_SCOPES: tuple[Scope, ...] = ("session", "workspace", "user")
 
+# The type of a recorded turn of a conversation.
 TURN_TYPE = "message"
 
 
-class _Frozen(BaseModel, Tabular):
+class _Tabular:
+    """Shows `_table()` in Jupyter, and converts it to pandas."""
+
+    __slots__ = ()
+
+    def to_dataframe(self) -> Any:
+        """A pandas DataFrame with a row for each memory and a column for each field and score."""
+        table, fields = self._table(), MemoryRecord.model_fields
+        columns = list(dict.fromkeys(["content", *table.columns, *fields]))
+        times = [name for name in fields if fields[name].annotation in (datetime, datetime | None)]
+        return display.dataframe(table.rows, columns, times)
+
+    def _repr_html_(self) -> str | None:
+        return display.page(display.memory_table(self._table()), *self._below_the_table())
+
+    def _table(self) -> display.MemoryTable:
+        raise NotImplementedError
+
+    def _below_the_table(self) -> list[str]:
+        return []
+
+
+class _Result(BaseModel, _Tabular):
     model_config = ConfigDict(frozen=True)
 
 
-class MemoryRecord(_Frozen):
+class _OneMemory(_Result):
+    """A memory, or a result about one memory. It takes one row of a table."""
+
+    # The fields that a table shows beside the memory's own.
+    _columns: ClassVar[tuple[str, ...]] = ()
+
+    def _row(self) -> dict[str, Any]:
+        memory: BaseModel = getattr(self, "memory", self)
+        return memory.model_dump() | {name: getattr(self, name) for name in self._columns}
+
+    def _table(self) -> display.MemoryTable:
+        return display.MemoryTable([self._row()], self._columns)
+
+
+class Results(_Tabular, list[T]):
+    """A list of memories, matches or saves that shows as a table and has `to_dataframe()`.
+
+    `of` is the class of the items, from which an empty DataFrame takes its columns.
+    """
+
+    def __init__(self, items: Iterable[T] = (), of: type[T] | None = None) -> None:
+        super().__init__(items)
+        self._of = of
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Results[T]": ...
+    def __getitem__(self, index: SupportsIndex | slice) -> "T | Results[T]":
+        if isinstance(index, slice):
+            return Results(super().__getitem__(index), self._of)
+        return super().__getitem__(index)
+
+    def _repr_html_(self) -> str | None:
+        # Given None, a notebook shows plain text. That suits a list with other things in it.
+        fits_a_table = all(isinstance(item, _OneMemory) for item in self)
+        return super()._repr_html_() if fits_a_table else None
+
+    def _table(self) -> display.MemoryTable:
+        rows, columns = [], dict.fromkeys(getattr(self._of, "_columns", ()))
+        for item in self:
+            if not isinstance(item, _OneMemory):
+                kind = type(item).__name__
+                raise TypeError(f"A table holds memories, matches or saves, not a {kind}.")
+            rows.append(item._row())
+            columns |= dict.fromkeys(item._columns)
+        return display.MemoryTable(rows, list(columns))
+
+
+class MemoryRecord(_OneMemory):
     """One memory, or one earlier version of it. Times are aware and in UTC."""
 
     id: str
@@ -37,12 +115,12 @@ class MemoryRecord(_Frozen):
     metadata: dict[str, Any] = {}
     pinned: bool = False
     created_by: str
-    # Who gave the labels that `created_by` did not: "description", "tags.urgent", "metadata.room".
+    # The author of each label that someone else added: {"description": "bob", "tags.urgent": "cy"}.
     labelled_by: dict[str, str] = {}
     created_at: datetime
     updated_at: datetime
     expires_at: datetime | None = None
-    # The expiry that a pin holds off, and that unpinning restores.
+    # A pinned memory does not expire. This keeps its expiry until it is unpinned.
     paused_expiry: datetime | None = None
     last_accessed_at: datetime | None = None
     access_count: int = 0
@@ -55,11 +133,10 @@ class MemoryRecord(_Frozen):
     due_at: datetime | None = None
 
 
-Results._record = MemoryRecord
 _Records = Annotated[list[MemoryRecord], AfterValidator(lambda items: Results(items))]
 
 
-class Saved(_Frozen):
+class Saved(_OneMemory):
     """What a save did. `related` holds other memories that the new one may contradict.
 
     Of those, it ended the `superseded` ones, and may outdate the `linked` ones, which still hold.
@@ -71,8 +148,23 @@ class Saved(_Frozen):
     superseded: _Records = []
     linked: _Records = []
 
+    _columns = ("status",)
 
-class Match(_Frozen):
+    def _below_the_table(self) -> list[str]:
+        others = [one for one in self.related if one not in [*self.superseded, *self.linked]]
+        groups = {
+            "Ended by this memory:": self.superseded,
+            "Still holds, but may be outdated by this memory:": self.linked,
+            "Related, and possibly contradicted:": others,
+        }
+        return [
+            display.memory_table(_captioned(memories, caption))
+            for caption, memories in groups.items()
+            if memories
+        ]
+
+
+class Match(_OneMemory):
     """A search result. `confidence` is the weighted sum of the other three, each in 0..1."""
 
     memory: MemoryRecord
@@ -81,8 +173,10 @@ class Match(_Frozen):
     recency: float
     frequency: float
 
+    _columns = ("confidence", "similarity", "recency", "frequency")
 
-class ContextBlock(_Frozen):
+
+class ContextBlock(_Result):
     """Memories as text for a system message. `text` is empty when nothing is relevant."""
 
     text: str
@@ -90,8 +184,15 @@ class ContextBlock(_Frozen):
     tokens: int
     memories: _Records
 
+    def _table(self) -> display.MemoryTable:
+        memories = "1 memory" if self.count == 1 else f"{self.count:,} memories"
+        return _captioned(self.memories, f"Context: {memories}, {self.tokens:,} tokens")
 
-class ForgetMatch(_Frozen):
+    def _below_the_table(self) -> list[str]:
+        return [display.behind_a_click("The text for the model", self.text)]
+
+
+class ForgetMatch(_OneMemory):
     """A memory, and how surely a forget request names it, in 0..1.
 
     A near miss has the `reason` why it was kept.
@@ -101,21 +202,35 @@ class ForgetMatch(_Frozen):
     score: float
     reason: str | None = None
 
+    _columns = ("score", "reason")
+
 
 _ForgetMatches = Annotated[
     list[ForgetMatch], AfterValidator(lambda items: Results(items, ForgetMatch))
 ]
 
 
-class Forgotten(_Frozen):
+class Forgotten(_Result):
     """What a forget erased (in a dry run, would erase), and what it nearly did."""
 
     deleted: _ForgetMatches
     near_misses: _ForgetMatches
-    # At least this many more were named, and kept because of the limit.
+    # At least this many more matched the request, and were kept only because of `limit`.
     remaining: int = 0
-    # Why meaning was not judged and only the words were compared, if that is so.
+    # Set if only the words were compared and not their meaning. It says why.
     words_only: str | None = None
+
+    def _table(self) -> display.MemoryTable:
+        rows = [match._row() | {"outcome": "deleted"} for match in self.deleted]
+        rows += [match._row() | {"outcome": "near miss"} for match in self.near_misses]
+        # The result does not say whether the run was dry, so neither can its table.
+        count = len(self.deleted)
+        caption = f"{count} deleted, unless this was a dry run" if count else "Nothing deleted"
+        return display.MemoryTable(rows, ["outcome", *ForgetMatch._columns], caption)
+
+
+def _captioned(memories: Iterable[MemoryRecord], caption: str) -> display.MemoryTable:
+    return display.MemoryTable([memory._row() for memory in memories], caption=caption)
 
 
 Action = Literal["saved", "changed", "ended", "erased", "exported"]
@@ -138,7 +253,8 @@ class AuditEvent(BaseModel):
 class Weights:
     """How confidence is made up. The three weights are scaled to sum to 1.
 
-    `half_life`, a `timedelta` or seconds, is the age at which recency has fallen to 0.5.
+    `half_life` is the age at which recency has fallen to 0.5: a `timedelta`, or a number of seconds
+    that makes at least an hour.
     """
 
     similarity: float = 0.94
@@ -154,10 +270,10 @@ class Weights:
         if not isinstance(self.half_life, timedelta | int | float) or not self._seconds > 0:
             raise InvalidInputError("half_life must be a positive timedelta or number of seconds.")
         if not isinstance(self.half_life, timedelta) and self.half_life < 3600:
-            warnings.warn(
-                f"half_life={self.half_life:g} is in seconds, so all but the newest memories count "
-                f"as old. For days, pass timedelta(days={self.half_life:g}).",
-                stacklevel=3,
+            raise InvalidInputError(
+                f"A bare half_life is in seconds, and {self.half_life:g} is under an hour. Give "
+                f"its unit: timedelta(days={self.half_life:g}) in Python, or "
+                f'"{self.half_life:g} days" in settings.'
             )
         for name, part in parts.items():
             object.__setattr__(self, name, part / total)

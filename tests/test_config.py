@@ -1,5 +1,5 @@
 import traceback
-import warnings
+from dataclasses import fields
 from datetime import timedelta
 from functools import partial
 from inspect import signature
@@ -9,7 +9,8 @@ import yaml
 from pydantic import ValidationError
 
 from langmem_tools import ConfigurationError, InvalidInputError, MemoryEngine, Weights, admin
-from langmem_tools.config import Settings, ToolSettings, _keywords
+from langmem_tools.agent.options import AgentOptions, _keywords_of
+from langmem_tools.config import Settings
 from langmem_tools.langchain import MemoryMiddleware, MemoryStore, MemoryToolkit
 from langmem_tools.llamaindex import MemoryToolSpec
 from tests.support import code_in, contents, files_holding
@@ -41,7 +42,8 @@ def test_the_settings_are_the_constructors_arguments_and_are_frozen():
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
 def test_every_option_of_an_adapter_can_stand_in_a_file(adapter):
-    assert {"tools", "prefix"} <= _keywords(adapter.__init__) <= ToolSettings.model_fields.keys()
+    known = {field.name for field in fields(AgentOptions)}
+    assert {"tools", "prefix"} <= _keywords_of(adapter.__init__) <= known
 
 
 def test_the_manuals_file_opens_one_store_from_any_folder(write, tmp_path, monkeypatch):
@@ -235,6 +237,7 @@ def test_an_adapter_takes_its_own_options_and_ignores_the_rest_of_an_agent(write
     path = write("""
         name: helper
         timeout: 5 minutes
+        memory:
         tools:
           browser: {builtin: browser, key: "${NOT_OURS}"}
           memory: {tools: search, max_tokens: 300, min_confidence: 0.5, record: true}
@@ -261,10 +264,18 @@ def test_a_mistake_in_the_tools_is_named(tools, message):
         MemoryToolkit.from_config({"tools": yaml.safe_load(tools)}, location=":memory:")
 
 
-def test_a_half_life_that_was_probably_meant_in_days_warns():
-    with pytest.warns(UserWarning, match=r"timedelta\(days=30\)") as caught:
-        assert Weights(half_life=30).half_life == 30
-    assert caught[0].filename == __file__
-    with warnings.catch_warnings(action="error"):
-        Weights(half_life=86_400)
-        Weights(half_life=timedelta(seconds=30))
+@pytest.mark.parametrize("key", ["pii: redact", "store: ./elsewhere", "name: helper"])
+def test_an_agents_file_needs_a_memory_section_so_that_no_setting_is_passed_over(write, key):
+    path = write(f"model: m\n{key}\ntools: {{memory: {{builtin: memory}}}}")
+    with pytest.raises(ConfigurationError, match="under `memory:`"):
+        MemoryToolkit.from_config(path)
+
+
+def test_a_half_life_that_was_probably_meant_in_days_is_refused(write):
+    with pytest.raises(InvalidInputError, match=r"timedelta\(days=30\)"):
+        Weights(half_life=30)
+    for source in (write("weights: {half_life: 30}"), {"weights": {"half_life": 30}}):
+        with pytest.raises(ConfigurationError, match='"30 days"'):
+            Settings.load(source)
+    assert Settings.load(write("weights: {half_life: 7200}")).weights == Weights(half_life=7200)
+    assert Weights(half_life=timedelta(seconds=30)).half_life == timedelta(seconds=30)

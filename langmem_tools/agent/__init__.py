@@ -1,1 +1,1 @@
-"""What happens around an agent's turn, free of any framework."""
+"""What memory does around an agent's turn, free of any framework. Start at `turn.py`."""

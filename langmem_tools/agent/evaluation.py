@@ -1,39 +1,61 @@
-"""Scores a user's own cases: does the prompt for each message hold what it must?"""
+"""Scores a user's own cases: does the prompt for each message hold what it must?
 
+`evaluate` runs the cases with the options given, and again at other thresholds to see whether one
+does better. The end of this file reads cases from dicts and from files.
+"""
+
+import difflib
 import functools
+import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import yaml
 from pydantic import BaseModel, ConfigDict
 
-from langmem_tools.agent.cases import Case, check_cases
+from langmem_tools import display
 from langmem_tools.domain.entry import shows_as_ended
+from langmem_tools.domain.messages import as_query, read_messages
 from langmem_tools.domain.validation import check_flag, fold
 from langmem_tools.engine import MemoryEngine, check_engine
+from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import ContextBlock, MemoryRecord
-from langmem_tools.results import Tabular
 
 Reason = Literal["not stored", "ended", "below the threshold", "outranked", "over budget", "shown"]
 
 _THRESHOLDS = (None, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
-# Room for all that passes the threshold, to see what a limit or a budget kept out.
+# Large enough for everything relevant. Running with these shows what a limit or budget kept out.
 _NO_LIMIT, _NO_BUDGET = 100, 1_000_000
 
+_KEYS = ("message", "must", "must_not", "acceptable", "history")
+_SHAPE = "a list of cases, each a mapping with `message` and `must`"
+_MAX_FILE_BYTES = 2_000_000
 
-class _Frozen(BaseModel):
+
+class Case(NamedTuple):
+    message: str
+    must: list[str]
+    must_not: list[str]
+    acceptable: list[str]
+    history: list[dict[str, str]]
+
+
+class _Outcome(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Miss(_Frozen):
+class Miss(_Outcome):
     """An item of `must` that was not in the prompt, or one of `must_not` that was `shown`."""
 
     expected: str
     reason: Reason
 
 
-class CaseResult(_Frozen):
+class CaseResult(_Outcome):
     """`noise` counts the recalled memories that the case does not list."""
 
     message: str
@@ -43,7 +65,7 @@ class CaseResult(_Frozen):
     shown: list[MemoryRecord]
 
 
-class Threshold(_Frozen):
+class Threshold(_Outcome):
     """How the cases fare with one `min_confidence`. `recall` is the share of `must` shown."""
 
     min_confidence: float | None
@@ -52,7 +74,7 @@ class Threshold(_Frozen):
     noise: float
 
 
-class Evaluation(_Frozen, Tabular):
+class Evaluation(_Outcome):
     """`suggested` holds the settings that would pass more cases, or as many with less noise."""
 
     pass_rate: float
@@ -71,6 +93,25 @@ class Evaluation(_Frozen, Tabular):
             f"Noise: {self.noise:.1f} lines a turn. Suggested settings: {settings or 'no change'}."
         )
 
+    def to_dataframe(self) -> Any:
+        """A pandas DataFrame with a row for each case."""
+        return display.dataframe(self._rows())
+
+    def _repr_html_(self) -> str:
+        plot = display.recall_against_noise([one.model_dump() for one in self.thresholds])
+        return display.page(display.note(self.summary), display.case_table(self._rows()), plot)
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "message": case.message,
+                "passed": case.passed,
+                "why": "\n".join(f"{miss.expected}: {miss.reason}" for miss in case.misses),
+                "noise": case.noise,
+            }
+            for case in self.cases
+        ]
+
 
 def evaluate(
     engine: MemoryEngine,
@@ -86,7 +127,7 @@ def evaluate(
     A case is a dict of `message` and `must`, and perhaps `must_not`, `acceptable` and `history`.
     The lists name memories by id, or by words that they hold.
     """
-    checked = check_cases(cases)
+    checked = _check_cases(cases)
     names = _Names(check_engine(engine).list_memories(limit=None))
     trial = _Trial(engine, names, check_flag("profile", profile), limit, max_tokens, min_confidence)
     results = [trial.run(case, explain=True) for case in checked]
@@ -114,7 +155,7 @@ class _Names:
         self.find = functools.cache(self._find)
 
     def among(self, name: str, records: Iterable[MemoryRecord]) -> list[MemoryRecord]:
-        """Those of these that it names. An earlier version is named by its own text."""
+        """The records that this name stands for. An earlier version goes by its own text."""
         named = {(record.id, record.content) for record in self.find(name)}
         if not named:
             return [record for record in records if fold(name) in fold(record.content)]
@@ -128,6 +169,8 @@ class _Names:
 
 @dataclass(frozen=True)
 class _Trial:
+    """One set of options, under which cases are run."""
+
     engine: MemoryEngine
     names: _Names
     profile: bool
@@ -136,6 +179,7 @@ class _Trial:
     min_confidence: float | None
 
     def run(self, case: Case, *, explain: bool = False) -> CaseResult:
+        """`explain` finds the reason for each miss, which takes further searches."""
         standing = self.engine.profile(query=case.message).memories if self.profile else []
         recalled = [r for r in self._context(case).memories if r not in standing]
         shown = [*standing, *recalled]
@@ -202,3 +246,69 @@ def _summary(
         recall=1 - missed / wanted if wanted else 1,
         noise=fmean(result.noise for result in results),
     )
+
+
+def read_cases(path: Path) -> Any:
+    """What a JSON, JSON Lines or YAML file holds at its top, or under `cases` or `messages`."""
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise InvalidInputError(f"{path.name} is over {_MAX_FILE_BYTES:,} bytes. Split it.")
+    data, suffix = path.read_bytes(), path.suffix.lower()
+    try:
+        if suffix == ".jsonl":
+            return [json.loads(line) for line in data.splitlines() if line.strip()]
+        # BaseLoader leaves all as text, so that `no` or `1.10` means what it says.
+        held = json.loads(data) if suffix == ".json" else yaml.load(data, yaml.BaseLoader)
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        problem = " ".join(str(error).split())
+        raise InvalidInputError(f"{path.name} is not valid JSON or YAML: {problem}") from None
+    if isinstance(held, Mapping):
+        lists = {_plain_key(name): value for name, value in held.items()}
+        held = lists.get("cases", lists.get("messages", [held]))
+    if not isinstance(held, list):
+        raise InvalidInputError(f"{path.name} must be JSON or YAML that holds {_SHAPE}.")
+    return held
+
+
+def _check_cases(cases: object) -> list[Case]:
+    if isinstance(cases, str | bytes | Mapping) or not isinstance(cases, Iterable):
+        raise InvalidInputError(f"cases must be {_SHAPE}.")
+    checked = []
+    for number, case in enumerate(cases, 1):
+        try:
+            checked += [_check_case(case)] if case else []
+        except InvalidInputError as error:
+            raise InvalidInputError(f"Case {number}: {error}") from None
+    if not checked:
+        raise InvalidInputError(f"There are no cases. Give {_SHAPE}.")
+    return checked
+
+
+def _check_case(case: object) -> Case:
+    if not isinstance(case, Mapping):
+        raise InvalidInputError("it must be a mapping with `message` and `must`.")
+    fields = {_plain_key(name): value for name, value in case.items()}
+    for name in fields.keys() - _KEYS:
+        if close := difflib.get_close_matches(name, _KEYS, 1, 0.8):
+            raise InvalidInputError(f"there is no key {name!r}. Did you mean {close[0]!r}?")
+    message = fields.get("message")
+    if not isinstance(message, str) or not message.strip():
+        raise InvalidInputError("`message` must be the user's message, as text.")
+    if "must" not in fields:
+        raise InvalidInputError("`must` is missing. For a message that needs nothing, give [].")
+    said = read_messages(fields.get("history") or [])
+    history = [{"role": turn.speaker, "content": turn.content} for turn in said]
+    must, must_not, acceptable = (_memory_names(name, fields.get(name)) for name in _KEYS[1:4])
+    return Case(as_query(message), must, must_not, acceptable, history)
+
+
+def _memory_names(key: str, value: object) -> list[str]:
+    names: list[Any] = (
+        list(value) if isinstance(value, list | tuple | set) else [value] if value else []
+    )
+    if not all(isinstance(name, str) and name.strip() for name in names):
+        raise InvalidInputError(f"`{key}` must list memories, each by its id or by words in it.")
+    return [name.strip() for name in names]
+
+
+def _plain_key(name: object) -> str:
+    return re.sub(r"[\s-]+", "_", str(name).strip().lower())

@@ -250,7 +250,7 @@ def evaluate(
     `must_not` and `history`. Nothing in the store changes.
     """
     from langmem_tools.agent import evaluation
-    from langmem_tools.agent.cases import read_cases
+    from langmem_tools.agent.evaluation import read_cases
 
     cases = read_cases(file)
     result = evaluation.evaluate(target.open(), cases, **arguments)

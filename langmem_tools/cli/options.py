@@ -76,7 +76,7 @@ class CommandTarget:
     def settings(self) -> "Settings":
         if not self.has_auto_workspace:
             return self._loaded
-        from langmem_tools.agent.workspace import repository_of
+        from langmem_tools.config import repository_of
 
         return self._loaded.model_copy(update={"workspace_id": repository_of(Path.cwd())})
 
@@ -96,7 +96,7 @@ class CommandTarget:
 
     def tool_options(self, adapter: Callable[..., object], **typed: object) -> dict[str, Any]:
         """The keywords for `adapter`: those that were typed, over the file's `tools.memory`."""
-        from langmem_tools.config import load_with_tools
+        from langmem_tools.agent.options import load_with_tools
 
         given = {name: value for name, value in typed.items() if value is not None}
         return load_with_tools(adapter, self._config, self._overrides | given)[1]

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from langmem_tools.domain.printable import printable
 from langmem_tools.errors import ConfigurationError, InvalidInputError, LangmemToolsError
+from langmem_tools.printable import printable
 
 if TYPE_CHECKING:
     from langmem_tools.models import MemoryRecord

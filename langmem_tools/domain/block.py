@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from langmem_tools.domain.obligations import is_overdue
-from langmem_tools.domain.printable import printable
 from langmem_tools.models import TURN_TYPE, ContextBlock, MemoryRecord
+from langmem_tools.printable import printable
 
 # Labels that depend on the message, and so cannot be read off a record.
 MAY_BE_OUTDATED, EXCERPT = "may be outdated", "excerpt"

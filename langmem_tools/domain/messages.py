@@ -1,7 +1,7 @@
 """Reads chat messages, as dicts or as either framework's own, without importing a framework."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from langmem_tools.domain.block import split_recalled
@@ -21,6 +21,12 @@ _SILENT_ROLES = {"system", "developer", "tool", "function", "remove"}
 # The items of OpenAI's Responses that are not messages.
 _TOOL_ITEM = re.compile(r"\w+_(?:call|output)|mcp_\w+|reasoning|item_reference|compaction")
 _FIELDS = ("role", "type", "name", "content", "id", "tool_calls", "blocks", "additional_kwargs")
+# The end of a name, since a prefix or an MCP client's name for the server may stand before it.
+_ERASING_TOOLS = ("forget_memory", "delete_memory")
+
+# Messages as dicts of `role`, `content`, and perhaps `name` and `tool_calls`. They carry no ids,
+# because LangChain makes up new ones each time that a history is sent without them.
+History = Sequence[Mapping[str, Any]]
 
 
 class Message(NamedTuple):
@@ -66,6 +72,37 @@ def tools_named(message: Any) -> list[str]:
 def as_query(text: str) -> str:
     """A message as a query that the engine accepts. A long one's question tends to come last."""
     return text.strip()[-MAX_QUERY_CHARS:].encode(errors="replace").decode()
+
+
+def as_dict(message: Any) -> dict[str, Any]:
+    """A framework's message as an item of a `History`."""
+    role, text = role_and_text(message)
+    calls = [{"name": name} for name in tools_named(message)]
+    name = getattr(message, "name", None)
+    return {"role": role, "content": text, "name": name, "tool_calls": calls}
+
+
+def exchanges(messages: Iterable[Any]) -> list[list[Any]]:
+    """A history cut into exchanges: what a user said, and all that followed in answer."""
+    split: list[list[Any]] = []
+    last_role = None
+    for message in messages:
+        role, _ = role_and_text(message)
+        if not split or (role == "user" and last_role != "user"):
+            split.append([])
+        split[-1].append(message)
+        last_role = role
+    return split
+
+
+def asks_to_forget(exchange: Sequence[Any]) -> bool:
+    """Whether the agent called a tool that erases. Such an exchange repeats what was to go."""
+    return any(name.endswith(_ERASING_TOOLS) for one in exchange for name in tools_named(one))
+
+
+def latest_question(messages: Sequence[Any]) -> str:
+    read = map(role_and_text, reversed(messages))
+    return next((text for role, text in read if role == "user"), "")
 
 
 def _read(number: int, message: Any) -> Message | None:

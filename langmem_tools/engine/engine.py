@@ -7,8 +7,7 @@ from dataclasses import replace
 from datetime import datetime, tzinfo
 from typing import Any, ParamSpec, Self, TypeVar
 
-from langmem_tools.config import Settings
-from langmem_tools.config_file import Source
+from langmem_tools.config import Settings, Source
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.identity import ID_NAMES, Id, Identity, parse_writable
 from langmem_tools.domain.pii import PiiPolicy
@@ -46,10 +45,10 @@ from langmem_tools.models import (
     Forgotten,
     Match,
     MemoryRecord,
+    Results,
     Saved,
     Weights,
 )
-from langmem_tools.results import Results
 from langmem_tools.storage import Key, Location
 
 P = ParamSpec("P")

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.runtime import get_runtime
 
-from langmem_tools.agent.memory import CALL_FIELDS
+from langmem_tools.agent.options import CALL_FIELDS
 from langmem_tools.domain.identity import clean_id
 from langmem_tools.domain.validation import check_strings
 from langmem_tools.engine import MemoryEngine, check_engine

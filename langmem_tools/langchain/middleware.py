@@ -15,31 +15,31 @@ from langchain_core.runnables.config import get_callback_manager_for_config
 from langchain_core.tools import ToolException
 from langgraph.types import Command
 
-from langmem_tools.agent.exchanges import History, as_dict, exchanges
-from langmem_tools.agent.learning.background import describe
-from langmem_tools.agent.thread_prompt import SYSTEM
-from langmem_tools.agent.threads import RecentThreads, Thread
-from langmem_tools.agent.turn_memory import Conversation, OnError, Search, TurnMemory
-from langmem_tools.domain.messages import role_and_text
+from langmem_tools.agent.learning import describe
+from langmem_tools.agent.options import AgentOptions, Configurable, OnError
+from langmem_tools.agent.prompt import SYSTEM, RecentThreads, ThreadState
+from langmem_tools.agent.turn import Conversation, RunSearch, TurnMemory
+from langmem_tools.domain.messages import History, as_dict, exchanges, role_and_text
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import StoreError
 from langmem_tools.langchain.identity import CallIds, TrustedCallers, thread_id
-from langmem_tools.langchain.toolkit import MemoryTool
+from langmem_tools.langchain.toolkit import LangChainTool
 from langmem_tools.models import ContextBlock
-from langmem_tools.tools import Reply, Toolbox, ToolOptions
-from langmem_tools.tools.configurable import Configurable
+from langmem_tools.tools import Reply, ToolOptions
+from langmem_tools.tools.toolbox import make_tools
 
 logger = logging.getLogger("langmem_tools")
 
-Message = TypeVar("Message", bound=BaseMessage)
-Turn = list[tuple[str | None, dict[str, Any]]]
+M = TypeVar("M", bound=BaseMessage)
+# The messages of one turn, each with its id.
+TurnMessages = list[tuple[str | None, dict[str, Any]]]
 
 
 class _State(AgentState[Any]):
-    # By middleware.
-    langmem_threads: NotRequired[Annotated[dict[str, Thread], PrivateStateAttr, operator.or_]]
+    # Both are keyed by the middleware's name, since an agent may have several.
+    langmem_threads: NotRequired[Annotated[dict[str, ThreadState], PrivateStateAttr, operator.or_]]
     # The turn under way, whose messages a summary may drop before they are recorded.
-    langmem_turns: NotRequired[Annotated[dict[str, Turn], PrivateStateAttr, operator.or_]]
+    langmem_turns: NotRequired[Annotated[dict[str, TurnMessages], PrivateStateAttr, operator.or_]]
 
 
 class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
@@ -78,11 +78,7 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
         trusted_callers: TrustedCallers = False,
         **options: Unpack[ToolOptions],
     ) -> None:
-        toolbox = Toolbox(engine, **options)
-        self._engine, self._ids = engine, CallIds(engine, trusted_callers)
-        self._prefix = options.get("prefix") or ""
-        self._turn_memory = TurnMemory(
-            toolbox.memory,
+        checked = AgentOptions.of(
             limit=limit,
             profile=profile,
             index=index,
@@ -91,13 +87,18 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
             on_error=on_error,
             time_limit=time_limit,
             trace_text=trace_text,
+            trusted_callers=trusted_callers,
+            **options,
         )
-        self.tools = [MemoryTool(self._ids, tool, self._run_tool) for tool in toolbox.tools]
+        self._engine, self._ids = engine, CallIds(engine, checked.trusted_callers)
+        self._turn_memory = TurnMemory(engine, checked)
+        tools = make_tools(engine, checked)
+        self.tools = [LangChainTool(self._ids, tool, self._run_tool) for tool in tools]
 
     @property
     def name(self) -> str:
         # An agent refuses two middlewares of one name.
-        return self._prefix + type(self).__name__
+        return self._turn_memory.options.prefix + type(self).__name__
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for background learning. False if some is still pending after `timeout` seconds."""
@@ -134,19 +135,19 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
         return await asyncio.to_thread(self.after_agent, state, runtime)
 
     def _view(self) -> MemoryEngine:
-        return self._turn_memory.memory.engine_for(self._ids.read())
+        return self._turn_memory.engine_for(self._ids.read())
 
-    def _thread(self, state: Mapping[str, Any]) -> Thread | None:
-        threads: dict[str, Thread] = state.get("langmem_threads", {})
+    def _thread(self, state: Mapping[str, Any]) -> ThreadState | None:
+        threads: dict[str, ThreadState] = state.get("langmem_threads", {})
         return threads.get(self.name)
 
-    def _turn(self, state: Mapping[str, Any]) -> Turn:
-        """The latest user message and all since, with what a summary has dropped of that."""
+    def _turn(self, state: Mapping[str, Any]) -> TurnMessages:
+        """The latest user message and all that followed, even if a summary has dropped some."""
         messages = [message for message in state["messages"] if not _is_summary(message)]
         latest = [(one.id, as_dict(one)) for one in (exchanges(messages) or [[]])[-1]]
         if any(message["role"] == "user" for _, message in latest):
             return latest
-        earlier: Turn = state.get("langmem_turns", {}).get(self.name, [])
+        earlier: TurnMessages = state.get("langmem_turns", {}).get(self.name, [])
         return list((dict(earlier) | dict(latest)).items())
 
     def _with_memories(
@@ -173,7 +174,7 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
             update["langmem_turns"] = {self.name: _less_results(self._turn(request.state))}
         return request, Command(update=update) if update else None
 
-    def _trace(self, query: str, search: Search) -> ContextBlock:
+    def _trace(self, query: str, search: RunSearch) -> ContextBlock:
         callbacks = get_callback_manager_for_config(ensure_config())
         run = callbacks.on_retriever_start(None, query, name=f"{self.name}.recall")
         try:
@@ -188,7 +189,7 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
 
     def _run_tool(self, name: str, run: Callable[[], Reply]) -> Reply:
         try:
-            return self._turn_memory.deadline(self._engine).run(name, run)
+            return self._turn_memory.deadline().run(name, run)
         except StoreError as error:
             if self._turn_memory.raises:
                 raise
@@ -211,7 +212,7 @@ def _conversation(request: ModelRequest[Any]) -> Conversation:
 
 
 def _with_system_text(request: ModelRequest[Any], text: str | None) -> ModelRequest[Any]:
-    """Adds to the system message that there is, since some models refuse a second one."""
+    """Add to the existing system message, since some models refuse a second one."""
     if text is None:
         return request
     messages = list(request.messages)
@@ -223,7 +224,7 @@ def _with_system_text(request: ModelRequest[Any], text: str | None) -> ModelRequ
     return request.override(messages=messages)
 
 
-def _less_results(turn: Turn) -> Turn:
+def _less_results(turn: TurnMessages) -> TurnMessages:
     """Tools' results are never recorded, and would double the size of a checkpoint."""
     return [(id, one | {"content": ""} if one["role"] == "tool" else one) for id, one in turn]
 
@@ -237,7 +238,7 @@ def _is_summary(message: BaseMessage) -> bool:
     return message.additional_kwargs.get("lc_source") == "summarization"
 
 
-def _joined(message: Message, *, before: str = "", after: str = "") -> Message:
+def _joined(message: M, *, before: str = "", after: str = "") -> M:
     content: Any = message.content
     if isinstance(content, str):
         content = "\n\n".join(filter(None, [before, content, after]))

@@ -13,7 +13,7 @@ from langchain_core.runnables import RunnableConfig
 from pydantic import ConfigDict
 
 from langmem_tools.agent import retrievers
-from langmem_tools.agent.memory import with_user
+from langmem_tools.agent.options import with_user
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.langchain.identity import CallIds
 

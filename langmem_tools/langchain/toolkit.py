@@ -7,12 +7,12 @@ from typing import Any, Literal, Unpack
 from langchain_core.tools import BaseTool, BaseToolkit, ToolException
 from pydantic import BaseModel, PrivateAttr
 
+from langmem_tools.agent.options import Configurable
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.langchain.identity import CallIds, TrustedCallers
 from langmem_tools.tools import MODEL_MISTAKES, Reply, Tool, Toolbox, ToolOptions
-from langmem_tools.tools.configurable import Configurable
 
-# Runs a call of the tool that has this name.
+# Given a tool's name and a call of it, runs the call. The middleware's adds a time limit.
 Runner = Callable[[str, Callable[[], Reply]], Reply]
 
 
@@ -29,7 +29,6 @@ class MemoryToolkit(Configurable, BaseToolkit):
     identities that may name another user, or is True for all.
     """
 
-    _ids: CallIds = PrivateAttr()
     _tools: list[BaseTool] = PrivateAttr()
 
     def __init__(
@@ -42,13 +41,13 @@ class MemoryToolkit(Configurable, BaseToolkit):
         super().__init__()
         toolbox, ids = Toolbox(engine, **options), CallIds(engine, trusted_callers)
         self._engine = engine
-        self._tools = [MemoryTool(ids, tool) for tool in toolbox.tools]
+        self._tools = [LangChainTool(ids, tool) for tool in toolbox.tools]
 
     def get_tools(self) -> list[BaseTool]:
         return list(self._tools)
 
 
-class MemoryTool(BaseTool):
+class LangChainTool(BaseTool):
     response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
 
     _ids: CallIds = PrivateAttr()

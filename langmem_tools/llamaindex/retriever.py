@@ -10,7 +10,7 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 
 from langmem_tools.agent import retrievers
-from langmem_tools.agent.turn_memory import Search
+from langmem_tools.agent.turn import RunSearch
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.models import ContextBlock, Match, MemoryRecord
 
@@ -52,7 +52,7 @@ class TracedRecall(BaseRetriever):
     block: ContextBlock
 
     def __init__(
-        self, search: Search, traced: Callable[[MemoryRecord], tuple[str, dict[str, str]]]
+        self, search: RunSearch, traced: Callable[[MemoryRecord], tuple[str, dict[str, str]]]
     ) -> None:
         super().__init__(callback_manager=Settings.callback_manager)
         self._search, self._traced = search, traced

@@ -11,11 +11,10 @@ from llama_index.core.tools import FunctionTool, ToolMetadata, ToolOutput
 from llama_index.core.tools.tool_spec.base import SPEC_FUNCTION_TYPE, BaseToolSpec
 from llama_index.core.workflow import Context
 
-from langmem_tools.agent.memory import CALL_FIELDS
+from langmem_tools.agent.options import CALL_FIELDS, Configurable
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.tools import MODEL_MISTAKES, Tool, Toolbox, ToolOptions
-from langmem_tools.tools.configurable import Configurable
 
 logger = logging.getLogger("langmem_tools")
 
@@ -54,7 +53,7 @@ class MemoryToolSpec(Configurable, BaseToolSpec):
                 f"This spec has no tool {unknown[0]!r}. It has: {', '.join(self._tools)}."
             )
         metadata = func_to_metadata_mapping or {}
-        return [MemoryTool(self._tools[name], metadata.get(name)) for name in names]
+        return [LlamaIndexTool(self._tools[name], metadata.get(name)) for name in names]
 
 
 class _Metadata(ToolMetadata):
@@ -66,7 +65,7 @@ class _Metadata(ToolMetadata):
         return tool
 
 
-class MemoryTool(FunctionTool):
+class LlamaIndexTool(FunctionTool):
     """A `FunctionTool`, because agents hand their context to no other kind."""
 
     def __init__(self, tool: Tool, metadata: ToolMetadata | None = None) -> None:
@@ -79,9 +78,9 @@ class MemoryTool(FunctionTool):
         # Set by hand, since a `Context` parameter would make a direct call need one too.
         self.requires_context, self.ctx_param_name = True, "ctx"
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "MemoryTool":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "LlamaIndexTool":
         # LlamaIndex wraps the methods in proxies, which cannot be copied.
-        return MemoryTool(self._tool, copy.deepcopy(self.metadata, memo))
+        return LlamaIndexTool(self._tool, copy.deepcopy(self.metadata, memo))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> ToolOutput:
         return self.call(*args, **kwargs)

@@ -18,7 +18,7 @@ from mcp.server.context import CallNext, HandlerResult
 from mcp.shared.exceptions import NoBackChannelError
 from pydantic import BaseModel, ValidationError
 
-from langmem_tools.agent.workspace import repository_of
+from langmem_tools.config import repository_of
 
 Context = ServerRequestContext[Any, Any]
 

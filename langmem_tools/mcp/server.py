@@ -83,7 +83,7 @@ def create_server(
         max_tokens=max_tokens,
     )
     # With no user named, fail now and not at the first call.
-    toolbox.memory.engine_for()
+    toolbox.engine_for()
     if auto_workspace and engine.identity.workspace_id:
         raise ConfigurationError("auto_workspace needs an engine with no workspace_id.")
     names = [tool.name for tool in toolbox.tools]
@@ -112,7 +112,7 @@ def build_server(
     def read(
         context: Context, params: types.ReadResourceRequestParams, ids: Ids
     ) -> types.ReadResourceResult:
-        return _read_resource(toolbox_for(context).memory.engine_for(ids), params.uri)
+        return _read_resource(toolbox_for(context).engine_for(ids), params.uri)
 
     def in_workspace(
         answer: Callable[[Context, Params, Ids], Result],

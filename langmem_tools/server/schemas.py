@@ -1,6 +1,7 @@
 """What requests and responses hold. Names are the engine's, and the engine has the last word."""
 
 import json
+from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, field_validator
@@ -114,6 +115,13 @@ class ConfidenceWeights(_Body):
     frequency: float = Field(ge=0)
     half_life: Annotated[float, Field(ge=0.001, description="In seconds.")] = _optional()
 
+    def for_engine(self) -> Weights:
+        given = self.given()
+        # JSON has only seconds to say a short half-life with, which `Weights` would refuse.
+        if "half_life" in given and self.half_life < 3600:
+            given["half_life"] = timedelta(seconds=self.half_life)
+        return Weights(**given)
+
 
 class SearchRequest(_Filtered):
     limit: Limit = 5
@@ -124,7 +132,7 @@ class SearchRequest(_Filtered):
     touch: bool = Field(True, description="False keeps this from counting as a use.")
 
     def given(self) -> dict[str, Any]:
-        return super().given() | {"weights": self.weights and Weights(**self.weights.given())}
+        return super().given() | {"weights": self.weights and self.weights.for_engine()}
 
 
 class ContextRequest(SearchRequest):

@@ -9,16 +9,9 @@
 developer's.
 """
 
-from langmem_tools.agent.memory import DEFAULT_TYPES
+from langmem_tools.agent.options import DEFAULT_TOOLS, DEFAULT_TYPES, TOOL_NAMES
 from langmem_tools.tools.replies import MemoryList, Reply, SearchResults
-from langmem_tools.tools.toolbox import (
-    DEFAULT_TOOLS,
-    MODEL_MISTAKES,
-    TOOL_NAMES,
-    Tool,
-    Toolbox,
-    ToolOptions,
-)
+from langmem_tools.tools.toolbox import MODEL_MISTAKES, Tool, Toolbox, ToolOptions
 
 __all__ = [
     "DEFAULT_TOOLS",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from langmem_tools.agent.memory import PROFILE_TOKENS, AgentMemory, default_type, scope_to_write
+from langmem_tools.agent.options import PROFILE_TOKENS, AgentOptions, default_type, scope_to_write
 from langmem_tools.domain.block import frame, lines_of
 from langmem_tools.domain.entry import fold_topic
 from langmem_tools.domain.times import check_local_time
@@ -35,7 +35,7 @@ class Call:
     """Who is calling, and what the developer has set."""
 
     engine: MemoryEngine
-    options: AgentMemory
+    options: AgentOptions
     source: str | None
 
     @property

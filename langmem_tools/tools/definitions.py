@@ -1,14 +1,32 @@
-"""Each tool as a model sees it. Some providers refuse a description over 1,024 characters."""
+"""Each tool as a model sees it: its description, and its arguments with their schema.
 
+Providers limit what a definition may hold:
+
+- Some refuse a description of over 1,024 characters.
+- Strict modes refuse bounds in a schema, so a bound stands in the description and is enforced here.
+- Anthropic allows 16 unions in a whole request, so only numbers and choices are nullable.
+
+Models fill in arguments loosely, so each kind of argument also has a lenient reader.
+"""
+
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    create_model,
+)
 
-from langmem_tools.domain.validation import MAX_CHARS
+from langmem_tools.domain.validation import MAX_CHARS, fold
+from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import SCOPES, TURN_TYPE, ContextBlock, Forgotten, MemoryRecord, Saved
 from langmem_tools.tools import actions
-from langmem_tools.tools.arguments import Argument, choice, choices, text, texts, whole_number
 from langmem_tools.tools.replies import MemoryList, Reply, SearchResults
 
 MAX_LIMIT = 50
@@ -58,16 +76,13 @@ _SCOPE_MEANINGS = {
     "domain": "shared with everyone in the domain",
     "tenant": "shared with the whole organisation",
 }
-_LABELS = {
-    "topic": text(
-        'A slot with one value, such as "home city": it replaces the same subject\'s last one. '
-        f'Not a category like "allergy". Up to {MAX_CHARS["topic"]} characters.'
-    ),
-    "subject": text("Who or what it is about, when that is not the user."),
-    "description": text("A one-line summary, for a long memory."),
-    "tags": texts("A few short labels."),
-}
-_ABOUT = text("Only about this person or thing.")
+
+
+class Argument(NamedTuple):
+    annotation: Any
+    description: str
+    # What stands for "not given"; `...` where the argument is required.
+    default: Any = ...
 
 
 @dataclass(frozen=True)
@@ -80,6 +95,14 @@ class Definition:
     destructive: bool = False
     idempotent: bool = False
 
+    def model(self, name: str) -> type[BaseModel]:
+        """The arguments as a flat pydantic model."""
+        fields: dict[str, Any] = {
+            field: (annotation, Field(default, description=description))
+            for field, (annotation, description, default) in self.arguments.items()
+        }
+        return create_model(name, **fields)
+
 
 def define(types: Sequence[str], writable: Sequence[str]) -> dict[str, Definition]:
     """Every tool by name, offering these types, and these scopes to write to."""
@@ -88,7 +111,16 @@ def define(types: Sequence[str], writable: Sequence[str]) -> dict[str, Definitio
 
 def _writing(types: Sequence[str], writable: Sequence[str]) -> dict[str, Definition]:
     meanings = "; ".join(f"{scope}: {_SCOPE_MEANINGS[scope]}" for scope in writable)
-    labels = {"type": choice("What kind of memory it is.", types), **_LABELS}
+    labels = {
+        "type": choice("What kind of memory it is.", types),
+        "topic": text(
+            'A slot with one value, such as "home city": it replaces the same subject\'s last one. '
+            f'Not a category like "allergy". Up to {MAX_CHARS["topic"]} characters.'
+        ),
+        "subject": text("Who or what it is about, when that is not the user."),
+        "description": text("A one-line summary, for a long memory."),
+        "tags": texts("A few short labels."),
+    }
     save = {
         "content": text("One self-contained statement.", required=True),
         "type": labels["type"],
@@ -129,12 +161,12 @@ def _reading(types: Sequence[str]) -> dict[str, Definition]:
     }
     search = {
         "query": text("What to look for, in plain words.", required=True),
-        "subject": _ABOUT,
+        "subject": _subject(),
         "limit": _limit(actions.SEARCH_LIMIT),
         **filters,
         "as_of": text("An ISO date, to search as things stood then. Usually leave it out."),
     }
-    context = {"query": text("The task or question at hand.", required=True), "subject": _ABOUT}
+    context = {"query": text("The task or question at hand.", required=True), "subject": _subject()}
     page = {
         "limit": _limit(actions.LIST_LIMIT),
         "offset": whole_number("How many to skip, for the next page.", 0, 10**9),
@@ -151,7 +183,7 @@ def _reading(types: Sequence[str]) -> dict[str, Definition]:
 def _erasing() -> dict[str, Definition]:
     forget = {
         "query": text("The fact to forget, as precisely as you can.", required=True),
-        "subject": _ABOUT,
+        "subject": _subject(),
     }
     delete = {"id": text("The memory's id."), "topic": text("Its topic, in place of the id.")}
     return {
@@ -164,3 +196,110 @@ def _erasing() -> dict[str, Definition]:
 
 def _limit(default: int) -> Argument:
     return whole_number(f"How many at most, 1 to {MAX_LIMIT}. Default {default}.", 1, MAX_LIMIT)
+
+
+def _subject() -> Argument:
+    return text("Only about this person or thing.")
+
+
+def text(description: str, *, required: bool = False) -> Argument:
+    if required:
+        return Argument(Annotated[str, BeforeValidator(_text)], description)
+    return _optional(str, _text, description, empty="")
+
+
+def whole_number(description: str, least: int, most: int) -> Argument:
+    def read(value: Any) -> int:
+        try:
+            number = float(value)
+        except (TypeError, ValueError, OverflowError):
+            number = least - 1
+        if isinstance(value, bool) or not least <= number <= most or number % 1:
+            raise ValueError(f"must be a whole number from {least} to {most:,}")
+        return int(number)
+
+    return _optional(int, read, description)
+
+
+def choice(description: str, options: Sequence[str]) -> Argument:
+    return _optional(_enum(options), lambda value: _pick(value, options), description)
+
+
+def texts(description: str) -> Argument:
+    return _optional(
+        list[str], lambda value: [_text(item) for item in _items(value)], description, empty=[]
+    )
+
+
+def choices(description: str, options: Sequence[str]) -> Argument:
+    return _optional(
+        list[_enum(options)],  # type: ignore[misc]
+        lambda value: [_pick(item, options) for item in _items(value)],
+        description,
+        empty=[],
+    )
+
+
+def parse(model: type[BaseModel], given: object) -> dict[str, Any]:
+    """The arguments that were given, as their declared types. No error repeats a value."""
+    if not isinstance(given, Mapping):
+        raise InvalidInputError(f"Pass an object with the keys: {', '.join(model.model_fields)}.")
+    try:
+        return model.model_validate(dict(given)).model_dump(exclude_defaults=True)
+    except ValidationError as error:
+        faults = (
+            f"{fault['loc'][0]} {fault.get('ctx', {}).get('error', 'is missing')}."
+            for fault in error.errors()
+        )
+        raise InvalidInputError(f"{' '.join(faults)} Correct that and call again.") from None
+
+
+def _optional(
+    annotation: Any, read: Callable[[Any], Any], description: str, *, empty: Any = None
+) -> Argument:
+    def read_if_given(value: Any) -> Any:
+        # A strict mode makes the model fill every field, and these are its ways to say "nothing".
+        is_blank = isinstance(value, str) and value.strip() in ("", "null", "None")
+        return empty if is_blank or value is None or value == [] else read(value)
+
+    if empty is None:
+        annotation |= None
+    else:
+        description += " May be empty."
+    return Argument(Annotated[annotation, BeforeValidator(read_if_given)], description, empty)
+
+
+def _pick(value: object, options: Sequence[str]) -> str:
+    """The option that a value spells, whatever its case."""
+    for option in options:
+        if isinstance(value, str) and fold(value) == fold(option):
+            return option
+    raise ValueError(f"must be one of: {', '.join(options)}" if options else "must be left out")
+
+
+def _enum(options: Sequence[str]) -> Any:
+    # Not `Literal`: with one option that becomes `const`, which Gemini refuses.
+    schema = {"type": "string", "enum": list(options)} if options else {"type": "string"}
+    return Annotated[str, WithJsonSchema(schema)]
+
+
+def _text(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError("must be text")
+    return str(value)
+
+
+def _items(value: object) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return list(value)
+    if not isinstance(value, str):
+        raise ValueError("must be a list of strings")
+    try:
+        if isinstance(parsed := json.loads(value), list):
+            return parsed
+    except (ValueError, RecursionError):
+        pass
+    items = (item.strip().strip("'\"") for item in value.strip().strip("[]").split(","))
+    return [item for item in items if item]

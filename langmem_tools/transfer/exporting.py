@@ -20,7 +20,6 @@ from langmem_tools.domain.entry import (
 )
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.identity import ids_of
-from langmem_tools.domain.printable import printable
 from langmem_tools.domain.validation import check_flag
 from langmem_tools.engine import MemoryEngine, audit, check_engine, erasure
 from langmem_tools.engine.actor import Actor
@@ -31,6 +30,7 @@ from langmem_tools.engine.user_data import UserData
 from langmem_tools.engine.view import actor_of
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import SCOPES, MemoryRecord
+from langmem_tools.printable import printable
 from langmem_tools.storage.routing import check_reaches_all
 from langmem_tools.transfer import files
 from langmem_tools.transfer.formats import markdown

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from langmem_tools.domain.printable import printable
 from langmem_tools.errors import InvalidInputError
+from langmem_tools.printable import printable
 
 MAX_IMPORT_BYTES = 256 * 2**20
 

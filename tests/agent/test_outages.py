@@ -12,7 +12,7 @@ from llama_index.core.memory import Memory
 
 from integrations.scripted import call, langchain_model, llamaindex_model
 from langmem_tools import ConfigurationError, MemoryEngine, StoreError
-from langmem_tools.agent.time_limit import Breakers, Deadline
+from langmem_tools.agent.turn import Breakers, Deadline
 from langmem_tools.langchain import MemoryMiddleware
 from langmem_tools.llamaindex import MemoryBlock
 from tests.chroma_server import ChromaServer

@@ -4,8 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, messages_to_dict
 from llama_index.core.base.llms.types import ChatMessage, ToolCallBlock
 
-from langmem_tools.agent.exchanges import asks_to_forget, exchanges
-from langmem_tools.domain.messages import read_messages
+from langmem_tools.domain.messages import asks_to_forget, exchanges, read_messages
 
 TOOL, ASKED, ANSWER = "team_forget_memory", "Drop Rome.", "Done."
 LANGCHAIN = [

@@ -12,7 +12,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.types import Implementation
 
 from langmem_tools import ConfigurationError, MemoryEngine
-from langmem_tools.agent.workspace import repository_of
+from langmem_tools.config import repository_of
 from langmem_tools.mcp import create_server
 from langmem_tools.tools import TOOL_NAMES, Toolbox
 from tests.support import ROOT

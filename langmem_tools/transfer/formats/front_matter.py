@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from langmem_tools.domain.printable import printable
 from langmem_tools.errors import InvalidInputError
+from langmem_tools.printable import printable
 from langmem_tools.transfer.fields import FORMAT_KEY, field_name, is_field, plain_key
 from langmem_tools.transfer.files import Place
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from langmem_tools.domain.printable import printable
 from langmem_tools.errors import InvalidInputError
+from langmem_tools.printable import printable
 from langmem_tools.transfer.fields import FORMAT_KEY, add_dates, add_title, plain_key, rename
 from langmem_tools.transfer.files import Place, Report
 from langmem_tools.transfer.formats import mcp_memory, mem0

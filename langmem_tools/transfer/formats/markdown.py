@@ -9,9 +9,9 @@ from urllib.parse import unquote
 
 from markdown_it import MarkdownIt
 
-from langmem_tools.domain.printable import printable
 from langmem_tools.domain.validation import MAX_CHARS
 from langmem_tools.errors import InvalidInputError
+from langmem_tools.printable import printable
 from langmem_tools.transfer.fields import (
     FORMAT_KEY,
     add_dates,

@@ -176,8 +176,8 @@ def test_a_list_with_other_things_in_it_shows_as_plain_text(filled):
     assert list(DisplayFormatter().format(records)[0]) == ["text/plain"]
 
 
-def test_display_is_not_imported_until_it_is_used():
+def test_pandas_is_not_imported_until_it_is_used():
     script = "import sys; from langmem_tools import MemoryEngine; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "langmem_tools.results" in modules
-    assert not {"pandas", "IPython", "langmem_tools.display"} & set(modules)
+    assert "langmem_tools.display" in modules
+    assert not {"pandas", "IPython"} & set(modules)

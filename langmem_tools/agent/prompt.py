@@ -8,7 +8,8 @@ memories' text, out of which a forget could not erase it, and is filled in again
 import hashlib
 import json
 import re
-from collections import defaultdict
+import threading
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, NotRequired, TypedDict
@@ -25,6 +26,7 @@ from langmem_tools.domain.block import (
     quote,
 )
 from langmem_tools.domain.entry import shows_as_ended
+from langmem_tools.domain.messages import History
 from langmem_tools.domain.obligations import is_overdue
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import NotFoundError
@@ -38,9 +40,10 @@ Kind = Literal["profile", "index", "recalled"]
 _TEXT_FIELDS = ("content", "topic", "subject", "source", "description", "type")
 # A gap for an excerpt says where it starts and ends: `{content 120 480}`.
 _GAP = re.compile(rf"\{{({'|'.join(_TEXT_FIELDS)})(?: (\d+) (\d+))?\}}")
+_MAX_KEPT = 2_000
 
 
-class Line(TypedDict):
+class ShownLine(TypedDict):
     """A memory as it was shown, less its text."""
 
     id: str
@@ -53,19 +56,28 @@ class Line(TypedDict):
     checksum: str
 
 
-class Block(TypedDict):
+class ShownBlock(TypedDict):
     place: str
     kind: Kind
     # The strings are the frame and the headings.
-    lines: list[Line | str]
+    lines: list[ShownLine | str]
     # Of a profile: when it was added, in POSIX seconds.
     at: NotRequired[float]
+
+
+class ThreadState(TypedDict):
+    """Plain JSON with no memory's text, fit for a checkpoint."""
+
+    blocks: list[ShownBlock]
+    # Names the latest turn that was recalled for, and holds the permit to write about it.
+    turn: str
+    permit: str | None
 
 
 class ThreadPrompt:
     """A thread's blocks, filled in from the store. What has been erased is left out."""
 
-    def __init__(self, engine: MemoryEngine, blocks: Sequence[Block]) -> None:
+    def __init__(self, engine: MemoryEngine, blocks: Sequence[ShownBlock]) -> None:
         self.blocks = list(blocks)
         self._engine, self._now = engine, engine.local_now()
         ids = {line["id"] for block in blocks for line in block["lines"] if isinstance(line, dict)}
@@ -87,7 +99,7 @@ class ThreadPrompt:
         The records are in the order of their lines.
         """
         self._current |= {record.id: record for record in records}
-        waiting, added, lines = iter(records), [], list[Line | str]()
+        waiting, added, lines = iter(records), [], list[ShownLine | str]()
         for row in text.split("\n"):
             if not _is_memory(row):
                 lines.append(row)
@@ -97,12 +109,12 @@ class ThreadPrompt:
                 form = _labels(record) if kind == "index" else _with_gaps(row, record)
                 version = self._version(record, is_doubt=has_label(row, MAY_BE_OUTDATED))
                 check = checksum(_filled(form, record))
-                lines.append(Line(id=record.id, version=version, form=form, checksum=check))
+                lines.append(ShownLine(id=record.id, version=version, form=form, checksum=check))
                 added.append(record)
                 if has_label(row, MAY_BE_OUTDATED):
                     self._take_back(record)
         if added:
-            self.blocks.append(Block(place=place, kind=kind, lines=lines))
+            self.blocks.append(ShownBlock(place=place, kind=kind, lines=lines))
             if kind == "profile":
                 self.blocks[-1]["at"] = self._now.timestamp()
             self._show(self.blocks[-1])
@@ -175,7 +187,7 @@ class ThreadPrompt:
         for block in self.blocks:
             self._show(block)
 
-    def _show(self, block: Block) -> None:
+    def _show(self, block: ShownBlock) -> None:
         rows = []
         for line in block["lines"]:
             if isinstance(line, str):
@@ -196,7 +208,7 @@ class ThreadPrompt:
             if block["kind"] == "profile":
                 self._profile_texts.append(text)
 
-    def _fillings(self, line: Line) -> Iterator[str]:
+    def _fillings(self, line: ShownLine) -> Iterator[str]:
         yield _filled(line["form"], self._current[line["id"]])
         with suppress(NotFoundError):
             for earlier in self._engine.history(line["id"]):
@@ -220,7 +232,7 @@ def checksum(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
 
 
-def still_in_view(blocks: Iterable[Block], places: Sequence[str]) -> list[Block]:
+def still_in_view(blocks: Iterable[ShownBlock], places: Sequence[str]) -> list[ShownBlock]:
     """Less the blocks whose messages were trimmed or summarised. Their memories can come again."""
     kept = {SYSTEM, *places}
     return [block for block in blocks if block["place"] in kept]
@@ -263,3 +275,60 @@ def _filled(form: str | dict[str, str | None], record: MemoryRecord) -> str:
     if isinstance(form, str):
         return _GAP.sub(filling, form)
     return index_line(record.model_copy(update=form))
+
+
+class RecentThreads:
+    """The threads that this process served last, known again by what was said in them.
+
+    `owner` tells apart the callers who might say the same. `places` name the user messages, and
+    may be other names each time that a history is sent.
+    """
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[bytes, tuple[ThreadState, Sequence[str]]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def keep(
+        self, owner: object, history: History, places: Sequence[str], thread: ThreadState
+    ) -> None:
+        key = _keys(owner, history)[-1]
+        with self._lock:
+            self._kept[key] = thread, places
+            self._kept.move_to_end(key)
+            if len(self._kept) > _MAX_KEPT:
+                self._kept.popitem(last=False)
+
+    def this_turn(
+        self, owner: object, history: History, places: Sequence[str]
+    ) -> ThreadState | None:
+        """The thread as it was kept for the latest user message."""
+        return self._find(_keys(owner, history)[-1:], places)
+
+    def earlier_turn(
+        self, owner: object, history: History, places: Sequence[str]
+    ) -> ThreadState | None:
+        """The thread as it was last kept before the latest user message."""
+        return self._find(_keys(owner, history)[1:-1], places)
+
+    def _find(self, keys: Sequence[bytes], places: Sequence[str]) -> ThreadState | None:
+        kept = next(filter(None, map(self._kept.get, reversed(keys))), None)
+        if kept is None:
+            return None
+        thread, old_places = kept
+        new = {SYSTEM: SYSTEM} | dict(zip(old_places, places, strict=False))
+        blocks = [b | {"place": new[b["place"]]} for b in thread["blocks"] if b["place"] in new]
+        return thread | {"blocks": blocks}
+
+
+def _keys(owner: object, history: History) -> list[bytes]:
+    """One for no message, and one for the history up to each user message."""
+    said = hashlib.sha256(repr(owner).encode())
+    keys, answer = [said.digest()], ""
+    for message in history:
+        # Of all that follows a question, only the answer is sure to be sent again.
+        if message["role"] == "assistant":
+            answer = message["content"]
+        elif message["role"] == "user":
+            said.update(repr((answer, message["content"])).encode())
+            keys.append(said.digest())
+    return keys
