@@ -129,8 +129,8 @@ def _writing(types: Sequence[str], writable: Sequence[str]) -> dict[str, Definit
         "scope": choice(f"Where it applies. Usually leave it out. {meanings}".strip(), writable),
         **labels,
         "due_at": text("A plan's or debt's ISO date or time, if not in the text."),
-        "ttl": whole_number("Seconds after which it is erased. Usually leave it out.", 1, 10**10),
-        "expires_at": text("The ISO date or time at which it is erased, in place of ttl."),
+        "ttl": whole_number("Seconds until it is erased. Usually leave it out.", 1, 10**10),
+        "expires_at": text("An ISO date or time, in place of ttl."),
     }
     update = {
         "id": text("The memory's id.", required=True),
@@ -157,14 +157,14 @@ def _always_shown(types: Sequence[str]) -> str:
 def _reading(types: Sequence[str]) -> dict[str, Definition]:
     filters = {
         "types": choices("Only these types.", list(dict.fromkeys([*types, TURN_TYPE]))),
-        "scopes": choices("Only these scopes. Usually leave it out.", SCOPES),
+        "scopes": choices("Only these. Usually leave it out.", SCOPES),
     }
     search = {
-        "query": text("What to look for, in plain words.", required=True),
+        "query": text("What to look for.", required=True),
         "subject": _subject(),
         "limit": _limit(actions.SEARCH_LIMIT),
         **filters,
-        "as_of": text("An ISO date, to search as things stood then. Usually leave it out."),
+        "as_of": text("An ISO date, only to search as things stood then."),
     }
     context = {"query": text("The task or question at hand.", required=True), "subject": _subject()}
     page = {
