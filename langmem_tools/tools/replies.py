@@ -116,12 +116,15 @@ def _erased(records: list[MemoryRecord], now: datetime) -> str:
     """Each text whole and with every label, since the reply is the only copy that is left."""
     lines = []
     for record in records:
-        labels = [f"scope {record.scope}", *_labels(description=record.description)]
+        expiry = record.expires_at and record.expires_at.isoformat(timespec="seconds")
+        labels = [f"scope {record.scope}"]
+        labels += _labels(description=record.description, expires_at=expiry)
         labels += [f"tag {quote(tag)}" for tag in record.tags]
         lines.append(line_with_id(record, len(record.content), now, *labels))
     return (
         f"Deleted {_count(len(records))}:\n{frame(lines)}\nNo copy is kept. If the user did not "
-        "mean one that still holds, undo that now: save its text again, with its type and labels."
+        "mean one that still holds, undo that now: save its text again, with its type and labels. "
+        'Spell out any "yesterday" or "next week" in it, counted from its date.'
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 
 import pytest
 
@@ -309,3 +310,11 @@ def test_long_memories_share_a_reply_and_keep_their_ends():
         memory.save_many([f"start{n} {'word ' * 3000}end{n}" for n in range(5)])
         text = runner(memory)("search_memory", query="").text
     assert len(text) < 17_000 and "start3" in text and "end3" in text
+
+
+def test_undoing_a_forget_from_its_reply_keeps_the_expiry(run):
+    text = "The door code is on the blue card"
+    before = run("save_memory", content=text, expires_at="2099-01-01T09:30:00Z").artifact.memory
+    (expiry,) = re.findall(r'expires_at "(.*?)"', run("forget_memory", query=text).text)
+    after = run("save_memory", content=text, expires_at=expiry).artifact.memory
+    assert abs(after.expires_at - before.expires_at).total_seconds() < 2
