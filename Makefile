@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 
 .PHONY: demo servers test browser lint format notebooks installs langgraph-server stress constraints \
-	fit-forget fit-changes
+	fit fit-forget
 
 demo: $(READY)
 	$(BIN)/python integrations/demo.py
@@ -59,13 +59,18 @@ FIT := .venv-fit/bin/python
 	$(FIT) -m pip install --quiet --editable . --group training
 	touch $@
 
+# Every shipped weight, each step building on those before it. Without LOCOMO, the path of
+# locomo10.json, the weights of search's signals are kept.
+fit: .venv-fit/.ready
+	$(FIT) -m training.fit_search $(if $(LOCOMO),--locomo $(LOCOMO))
+	$(FIT) -m training.fit_changes
+	$(FIT) -m training.fit_recall
+	$(MAKE) fit-forget
+
 # Both judges of forget: the cross-encoder, then the networks and a table of bars to choose from.
 fit-forget: .venv-fit/.ready
-	$(FIT) -m benchmarks.fit_cross_encoder
-	$(FIT) -m benchmarks.fit_forget
-
-fit-changes: .venv-fit/.ready
-	$(FIT) -m benchmarks.fit_changes
+	$(FIT) -m training.fit_cross_encoder
+	$(FIT) -m training.fit_forget
 
 constraints: $(BIN)/uv
 	$(UV) pip compile pyproject.toml --extra all --group dev --universal --python-version 3.11 \

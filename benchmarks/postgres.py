@@ -19,16 +19,16 @@ from statistics import mean, median
 
 import numpy as np
 
-from benchmarks.data import read_locomo
 from benchmarks.speed import milliseconds, report, side_by_side, timed
+from corpus.data import read_locomo
 from langmem_tools import MemoryEngine, MemoryRecord, Weights
 from langmem_tools.domain.entry import Embedding, Entry, Owner, Turn
 from langmem_tools.domain.filters import Filter
 from langmem_tools.embedding import resolve_embedder, unit
 from langmem_tools.progress import progress
-from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import parse_query
 from langmem_tools.ranking.search import rank
+from langmem_tools.ranking.table import Candidates
 from langmem_tools.storage import Changes, Expected
 from langmem_tools.storage.postgres.rows import Codec, hashed
 from tests.servers import Postgres

@@ -12,11 +12,11 @@ from statistics import fmean
 from typing import Any
 from unittest.mock import patch
 
-from benchmarks.data import OWN_CASES, Conversation, read_cases, read_locomo
 from benchmarks.quality_cases import measure_cases
 from benchmarks.quality_locomo import Kind, Loaded, loaded, peer_recalls
+from corpus.data import OWN_CASES, Conversation, read_cases, read_locomo
 from langmem_tools.embedding import resolve_embedder
-from langmem_tools.ranking import fitted
+from langmem_tools.ranking import search
 from langmem_tools.ranking.query import Passage
 
 KINDS: tuple[Kind, ...] = ("turns", "facts")
@@ -29,7 +29,7 @@ Table = defaultdict[str, dict[Kind, list[list[float]]]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--locomo", type=Path, help="locomo10.json")
-    parser.add_argument("--cases", type=Path, help="stores to measure besides benchmarks/cases")
+    parser.add_argument("--cases", type=Path, help="stores to measure besides corpus/cases")
     parser.add_argument("--peers", action="store_true", help="also run the peers on LoCoMo")
     parser.add_argument("--ablation", action="store_true", help="leave out one signal at a time")
     parser.add_argument("--model", help="a sentence-transformers model in place of the built-in")
@@ -106,7 +106,7 @@ def _ablation(store: Loaded) -> Iterator[tuple[str, list[float]]]:
 
 
 def _zeroed(*names: str) -> AbstractContextManager[Any]:
-    return patch.object(fitted, "SEARCH", fitted.SEARCH._replace(**dict.fromkeys(names, 0.0)))
+    return patch.object(search, "SIGNALS", search.SIGNALS._replace(**dict.fromkeys(names, 0.0)))
 
 
 def _plain_vector(passage: Passage, rarity: Mapping[str, float]) -> Any:

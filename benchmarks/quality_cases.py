@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
-from benchmarks.data import Cases
+from corpus.data import Cases
 from langmem_tools import MemoryEngine
 
 # The name of a measure, and one observation of it.

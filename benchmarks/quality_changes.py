@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.change_data import (
+from corpus.embedded import remembering_embedder
+from corpus.statements import (
     COMPATIBLE,
     LOOK_ALIKES,
     OUTDATES,
@@ -21,7 +22,6 @@ from benchmarks.change_data import (
     read_look_alikes,
     read_scenario,
 )
-from benchmarks.fitting import remembering_embedder
 from langmem_tools import MemoryEngine, Saved
 
 # A plain rule to compare with: a save ends its nearest earlier memory if they are this close.

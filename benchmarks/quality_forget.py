@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.data import OWN_CASES, OWN_REQUESTS, Cases, judge_forget, read_cases, read_requests
-from benchmarks.fitting import Embed, remembering_embedder
+from corpus.data import OWN_CASES, OWN_REQUESTS, Cases, judge_forget, read_cases, read_requests
+from corpus.embedded import Embed, remembering_embedder
 from langmem_tools import MemoryEngine
 from langmem_tools.embedding import resolve_embedder
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal
 
-from benchmarks.data import Conversation, Item
+from corpus.data import Conversation, Item
 from langmem_tools import MemoryEngine
 
 if TYPE_CHECKING:

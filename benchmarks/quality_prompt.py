@@ -16,7 +16,7 @@ from langchain.agents import create_agent
 from langchain_core.language_models import FakeListChatModel
 
 from benchmarks.peers import PEERS, BuiltInEmbeddings
-from benchmarks.scenario import SCENARIOS, Scenario, Shown, Verdict, read_scenarios
+from corpus.scenario import SCENARIOS, Scenario, Shown, Verdict, read_scenarios
 from langmem_tools.langchain import MemoryMiddleware
 
 Prompts = Callable[[Scenario], Iterator[Shown]]

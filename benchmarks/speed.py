@@ -18,8 +18,8 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.data import read_locomo
-from benchmarks.scenario import SCENARIOS, Scenario
+from corpus.data import read_locomo
+from corpus.scenario import SCENARIOS, Scenario
 from langmem_tools import MemoryEngine
 from langmem_tools.embedding import resolve_embedder
 

@@ -5,7 +5,7 @@ worse and measures nothing. docs/benchmarks.md has the figures for unseen ones.
 """
 
 from benchmarks.quality_prompt import judge, summarise, through_middleware
-from benchmarks.scenario import SCENARIOS, Scenario
+from corpus.scenario import SCENARIOS, Scenario
 
 
 def test_the_prompt_is_right_on_most_turns_with_little_noise():

@@ -1,4 +1,7 @@
-"""What every embedder does, given only a way to encode a batch of short texts."""
+"""What every embedder does, given only a way to encode a batch of short texts.
+
+A long text is cut into windows that a sentence model reads whole, and has a vector for each.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,8 +12,8 @@ from numpy.typing import NDArray
 
 from langmem_tools.domain.entry import Embedding, Signature, searchable_text
 from langmem_tools.embedding.calibration import PAIRS, Calibration, calibrate, unit
-from langmem_tools.embedding.windows import windows
 from langmem_tools.errors import EmbedderError
+from langmem_tools.language.parts import windows
 from langmem_tools.models import MemoryRecord
 from langmem_tools.progress import progress
 

@@ -53,6 +53,11 @@ class Calibration:
     scale: float = 1.0
 
     @property
+    def built_in(self) -> bool:
+        """Whether the vectors are the built-in model's, on which most judges were fitted."""
+        return self.reliable and self.common is None
+
+    @property
     def allowance(self) -> float:
         """What search adds back: unrelated texts end at 0 here, and at 0.05 for the built-in model.
 

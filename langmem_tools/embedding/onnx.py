@@ -1,12 +1,14 @@
-"""Sentence models in ONNX form, the built-in one among them. Needs no torch."""
+"""Sentence models in ONNX form, the built-in one among them, and where their files are found."""
 
 import ctypes
 import os
+import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +16,16 @@ from numpy.typing import NDArray
 from langmem_tools.domain.entry import Signature
 from langmem_tools.embedding.base import PROBE, Embedder, Encoded
 from langmem_tools.embedding.calibration import Calibration, unit
-from langmem_tools.embedding.files import BUILT_IN, ModelFiles, from_hub, in_folder
 from langmem_tools.errors import ConfigurationError
 
 T = TypeVar("T")
 
+MODEL_VARIABLE = "LANGMEM_TOOLS_MODEL"
+TOKENIZER = "tokenizer.json"
+BUILT_IN = "Xenova/all-MiniLM-L6-v2"
+
+# A repository's main branch can change, and ranking is fitted to these very weights.
+_REVISIONS = {BUILT_IN: "751bff37182d3f1213fa05d7196b954e230abad9"}
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx")
 # The signs of the built-in model's probe vector, by which a copy of it in a folder is known.
 _BUILT_IN_SIGNS = bytes.fromhex(
@@ -27,6 +34,11 @@ _BUILT_IN_SIGNS = bytes.fromhex(
 )
 _MAX_TOKENS = 512
 _MAX_THREADS = 4
+
+
+class ModelFiles(NamedTuple):
+    weights: Path
+    tokenizer: Path
 
 
 class OnnxEmbedder(Embedder):
@@ -146,13 +158,14 @@ def open_session(graph: Path, tensors: Mapping[str, NDArray[Any]] | None = None)
     return onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
 
 
-# Both are kept by process id, because a fork copies neither a session's threads nor the
-# thread that holds a lock. The parent's session stays: freeing it would wait for those threads.
+# Models and locks are kept by process id, because a fork copies neither a session's threads nor
+# the thread that holds a lock.
 _models: dict[tuple[int, object, ModelFiles], Any] = {}
 _locks: dict[tuple[int, object], threading.Lock] = {}
 
 
 def once_per_process(load: Callable[[ModelFiles], T], files: ModelFiles) -> T:
+    """The model that `load` makes of these files, shared by all threads."""
     key = (os.getpid(), load, files)
     if key not in _models:
         with _locks.setdefault(key[:2], threading.Lock()):
@@ -163,7 +176,7 @@ def once_per_process(load: Callable[[ModelFiles], T], files: ModelFiles) -> T:
 
 
 def _keep_inherited_models() -> None:
-    """Even at exit, where a forked worker would otherwise hang."""
+    """A forked process must never free its parent's sessions: it would wait for their threads."""
     for model in _models.values():
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(model))
 
@@ -176,3 +189,78 @@ def _cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def in_folder(folder: Path, names: Sequence[str]) -> ModelFiles:
+    """The model in a folder, whose weights have the first of `names` that is there."""
+    if files := _look_in(folder, names):
+        return files
+    raise ConfigurationError(
+        f"{folder} is not a folder that holds {TOKENIZER} and one of: {', '.join(names)}. "
+        "A model on the Hugging Face hub is named 'owner/name'."
+    )
+
+
+def from_hub(repository: str, names: Sequence[str]) -> ModelFiles:
+    """The model from the hub's cache, with no network call. Downloads it if it is not there."""
+    cached = (_look_in(snapshot, names) for snapshot in _cached_snapshots(repository))
+    return next(filter(None, cached), None) or _download(repository, names)
+
+
+def local_copies(names: Sequence[str]) -> list[ModelFiles]:
+    """Where the built-in model may be on this machine: in the user's folder, or in the cache."""
+    folder = os.environ.get(MODEL_VARIABLE)
+    folders = [*([Path(folder).expanduser()] if folder else []), *_cached_snapshots(BUILT_IN)]
+    return [files for folder in folders if (files := _look_in(folder, names))]
+
+
+def _look_in(folder: Path, names: Sequence[str]) -> ModelFiles | None:
+    places = [folder / place for name in names for place in (name, Path(name).name)]
+    weights = next((place for place in places if place.is_file()), None)
+    if weights and (folder / TOKENIZER).is_file():
+        return ModelFiles(weights, folder / TOKENIZER)
+    return None
+
+
+def _cached_snapshots(repository: str) -> Iterator[Path]:
+    # The cache's layout is documented, and reading it saves importing the hub's client.
+    env = os.environ.get
+    home = env("HF_HOME") or Path(env("XDG_CACHE_HOME") or "~/.cache", "huggingface")
+    named = env("HF_HUB_CACHE") or env("HUGGINGFACE_HUB_CACHE") or Path(home, "hub")
+    cache = Path(os.path.expandvars(named)).expanduser()
+    folder = cache / f"models--{repository.replace('/', '--')}"
+    if repository in _REVISIONS:
+        yield folder / "snapshots" / _REVISIONS[repository]
+    with suppress(OSError):
+        yield folder / "snapshots" / (folder / "refs" / "main").read_text().strip()
+
+
+def _download(repository: str, names: Sequence[str]) -> ModelFiles:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import hf_hub_download, list_repo_files
+
+    revision = _REVISIONS.get(repository)
+    print(f"Downloading the model {repository}, once.", file=sys.stderr)
+    try:
+        listed = list_repo_files(repository, revision=revision)
+        weights = next((name for name in names if name in listed), None)
+        if weights and TOKENIZER in listed:
+            # A large model keeps its numbers beside its graph, as in model.onnx_data. The graph
+            # comes last, so that a cache that has it has everything.
+            beside = [name for name in listed if name.startswith(weights) and name != weights]
+            tokenizer, *_, graph = (
+                Path(hf_hub_download(repository, name, revision=revision))
+                for name in (TOKENIZER, *beside, weights)
+            )
+            return ModelFiles(graph, tokenizer)
+    except Exception as error:  # The hub passes on the errors of whichever HTTP client it uses.
+        use = f"set {MODEL_VARIABLE} to" if repository == BUILT_IN else "name"
+        raise ConfigurationError(
+            f"The model {repository} is not a folder, is not cached and could not be downloaded "
+            "from the Hugging Face hub. Check its name, and run once with a network connection; "
+            f"or copy its {TOKENIZER} and {names[0]} into a folder and {use} that folder."
+        ) from error
+    raise ConfigurationError(
+        f"{repository} has no ONNX form: it needs {TOKENIZER} and one of: {', '.join(names)}. "
+        "Name a repository that has them, or pass this one as a SentenceTransformer."
+    )

@@ -8,8 +8,7 @@ from datetime import datetime, timedelta
 from langmem_tools.domain.entry import Address, Entry, Owner, searchable_text
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.obligations import is_overdue, is_owed
-from langmem_tools.language.dates import TIME_TERMS
-from langmem_tools.language.periods import LATEST, Period
+from langmem_tools.language.dates import LATEST, TIME_TERMS, Period
 from langmem_tools.language.words import terms
 from langmem_tools.models import Weights
 from langmem_tools.ranking.query import Query

@@ -11,15 +11,15 @@ from langmem_tools.engine import past, permits, validity
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.transaction import Transaction, transact
 from langmem_tools.models import PRIVATE_SCOPES, ForgetMatch, Forgotten
-from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.forget import (
     NOT_SURE,
-    Judge,
+    ForgetJudge,
     Named,
     parse_request,
     says_the_same,
     turns_of,
 )
+from langmem_tools.ranking.table import Candidates
 
 _MAX_NEAR_MISSES = 10
 _CANDIDATES = 50
@@ -43,7 +43,7 @@ def forget(
     speaker = f"{actor.identity.user} {actor.about or filter.subject or ''}"
     local_now = actor.now().astimezone(actor.zone)
     request = parse_request(query, actor.services.embedder, local_now, speaker)
-    judge, owners = Judge(request), actor.owners(filter)
+    judge, owners = ForgetJudge(request), actor.owners(filter)
 
     def decide(transaction: Transaction) -> Forgotten:
         store, now = transaction.store, transaction.now
@@ -92,7 +92,10 @@ def _split(matches: list[Named], threshold: float, limit: int) -> tuple[list[Nam
 
 
 def _repeats(
-    transaction: Transaction, judge: Judge, doomed: list[Named], candidates: Sequence[Candidates]
+    transaction: Transaction,
+    judge: ForgetJudge,
+    doomed: list[Named],
+    candidates: Sequence[Candidates],
 ) -> list[Named]:
     """A fact is forgotten once it is gone in every wording, and from the conversation too."""
     found = {}

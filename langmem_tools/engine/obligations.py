@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from langmem_tools.domain.entry import Entry, searchable_text
 from langmem_tools.domain.obligations import is_owed
-from langmem_tools.language.done import meets, tells_of_a_deed
+from langmem_tools.language.due import meets, tells_of_a_deed
 from langmem_tools.language.words import terms
-from langmem_tools.ranking.candidates import Candidates
+from langmem_tools.ranking.table import Candidates
 
 _MAX_LINKED = 3
 # A word that more memories hold says little about which of them is meant.
@@ -36,7 +36,7 @@ def met_by(new: Entry, stored: Candidates, batch: Sequence[Entry]) -> list[tuple
 
 
 def _sharing_a_word(statement: str, stored: Candidates) -> Iterator[Entry]:
-    holders = (stored.holding(term)[-_MAX_HOLDERS:].tolist() for term in terms(statement))
+    holders = (stored.with_term(term)[-_MAX_HOLDERS:].tolist() for term in terms(statement))
     return (stored.entries[slot] for slot in sorted(set().union(*holders)))
 
 

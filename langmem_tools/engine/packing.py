@@ -10,7 +10,7 @@ from langmem_tools.engine.arranging import followers_among
 from langmem_tools.engine.services import Services
 from langmem_tools.models import ContextBlock
 from langmem_tools.ranking.recall.excerpt import best_passage
-from langmem_tools.ranking.recall.message import Message
+from langmem_tools.ranking.recall.message import UserMessage
 
 # When not all fits, the share of the budget above which a memory is cut to its best passage.
 _SHARE_OF_THE_FIRST, _SHARE_OF_ANOTHER = 2 / 3, 1 / 3
@@ -21,7 +21,9 @@ _MAX_EXCERPTS = 4
 class ContextPacker:
     """Makes one message's block, within its limit and its budget."""
 
-    def __init__(self, services: Services, message: Message, limit: int, max_tokens: int) -> None:
+    def __init__(
+        self, services: Services, message: UserMessage, limit: int, max_tokens: int
+    ) -> None:
         self._services, self._now = services, message.now
         self._message, self._limit, self._max_tokens = message, limit, max_tokens
         # By the identity of an entry, since a memory's versions share its address.

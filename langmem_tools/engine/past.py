@@ -11,8 +11,8 @@ from langmem_tools.engine.actor import Actor
 from langmem_tools.errors import NotFoundError
 from langmem_tools.language.words import terms
 from langmem_tools.models import MemoryRecord
-from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import Query
+from langmem_tools.ranking.table import Candidates
 from langmem_tools.storage import Store
 
 # Versions keep no vectors, so a call embeds them: at most this many, by their words in common.

@@ -15,10 +15,10 @@ from langmem_tools.engine.new_memory import NewMemory, with_lifetime
 from langmem_tools.engine.transaction import Transaction
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.language.spelling import restatement_key
+from langmem_tools.language.statements import read_statement
 from langmem_tools.models import MemoryRecord
+from langmem_tools.ranking.change.judge import RelationKind, judge_topic
 from langmem_tools.ranking.change.rules import tells_of_change
-from langmem_tools.ranking.change.wording import read
-from langmem_tools.ranking.relations import Kind, judge_topic
 
 _PASSED_ON = ("type", "topic", "subject", "tags", "metadata", "pinned")
 # The cosine from which a statement in the same batch may have changed a fact.
@@ -71,7 +71,7 @@ class Placer:
             return Placed(self._confirm(memory, target), "duplicate")
         return Placed(self._note(self._create(memory)), "created")
 
-    def _by_topic(self, memory: NewMemory, holder: Entry) -> Kind:
+    def _by_topic(self, memory: NewMemory, holder: Entry) -> RelationKind:
         """A program's topic is a key, and a model's is a guess."""
         if not self._actor.spare_pinned or holder.record.pinned:
             return "outdates"
@@ -184,7 +184,9 @@ class Placer:
     def _has_changed_between(self, memory: NewMemory, said: Entry) -> bool:
         """Whether "Moved to Paris" lies between two tellings of "Moved to Edinburgh"."""
         first, last = sorted((memory.record.valid_from, said.record.valid_from))
-        if first == last or not (_is_dated(memory) or tells_of_change(read(said.record.content))):
+        if first == last or not (
+            _is_dated(memory) or tells_of_change(read_statement(said.record.content))
+        ):
             return False
         if said.record.confirmations and said.record.updated_at == memory.record.valid_from:
             # This very telling has been counted before.

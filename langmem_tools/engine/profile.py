@@ -13,19 +13,12 @@ from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.arranging import Arranger
 from langmem_tools.engine.packing import as_block, one_for_each_fact, pack
 from langmem_tools.engine.retrieval import less_what_is_down
-from langmem_tools.language.names import Mentions, Name
-from langmem_tools.language.standing import (
-    HOUSEHOLD,
-    WISH_TYPES,
-    bears_on_safety,
-    is_wish_about_answers,
-    other_party,
-)
+from langmem_tools.language.names import HOUSEHOLD, Mentions, Name, other_party
+from langmem_tools.language.standing import WISH_TYPES, bears_on_safety, is_wish_about_answers
 from langmem_tools.models import ContextBlock
-from langmem_tools.ranking import fitted
-from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import parse_query
-from langmem_tools.ranking.signals import own_matches
+from langmem_tools.ranking.search import own_matches
+from langmem_tools.ranking.table import Candidates
 
 _INSTRUCTION = "instruction"
 _STANDING_TYPES = frozenset({_INSTRUCTION, "constraint"})
@@ -128,7 +121,7 @@ def _by_relevance(actor: Actor, entries: Sequence[Entry], text: str, now: dateti
     sets = [Candidates.of(entry for entry in entries if entry.owner == owner) for owner in owners]
     match = {
         entry.address: value
-        for some, values in zip(sets, own_matches(query, sets, fitted.SEARCH), strict=True)
+        for some, values in zip(sets, own_matches(query, sets), strict=True)
         for entry, value in zip(some.entries, values.tolist(), strict=True)
     }
     return sorted(entries, key=lambda entry: (not _is_own(actor, entry), -match[entry.address]))

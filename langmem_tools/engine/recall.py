@@ -15,15 +15,14 @@ from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.arranging import followers_among
 from langmem_tools.engine.packing import ContextPacker, one_for_each_fact
 from langmem_tools.engine.retrieval import Search, less_what_is_down
+from langmem_tools.language.parts import tells_something
 from langmem_tools.language.words import terms
 from langmem_tools.models import ContextBlock, Weights
-from langmem_tools.ranking.candidates import Candidates
-from langmem_tools.ranking.parts import tells_something
-from langmem_tools.ranking.recall import selection
-from langmem_tools.ranking.recall.message import Message, read_message
-from langmem_tools.ranking.recall.outdated import answered_as_well
-from langmem_tools.ranking.recall.people import People
+from langmem_tools.ranking.recall import judge
+from langmem_tools.ranking.recall.message import UserMessage, read_message
+from langmem_tools.ranking.recall.rules import People, answered_as_well
 from langmem_tools.ranking.search import Scored
+from langmem_tools.ranking.table import Candidates
 
 _RUNNERS_UP = 15
 _VERSIONS_SHOWN = 2
@@ -77,20 +76,20 @@ def context(
     return ContextPacker(actor.services, message, limit, max_tokens).block(entries, asked, doubted)
 
 
-def _needed(search: Search, message: Message, found: Sequence[Candidates]) -> _Needed:
-    """Memories are chosen by `selection` where it applies, and else by search's threshold."""
+def _needed(search: Search, message: UserMessage, found: Sequence[Candidates]) -> _Needed:
+    """Memories are chosen by `judge` where it applies, and else by search's threshold."""
     needed, people = _Needed(), People(message, search.actor.identity.user, search.actor.about)
     if search.min_similarity is not None or not message.suits_model:
         needed.matches = search.ranked(message.in_thread, found)
         needed.asked = {scored.entry.address for scored in needed.matches[:1]}
     else:
         facts = [some.where(~some.column("is_turn")) for some in found]
-        chosen = selection.choose(message, facts, search.wanted)
+        chosen = judge.choose(message, facts, search.wanted)
         _take(needed, search, people.less_others(chosen))
         if any((some.mask & some.column("is_turn")).any() for some in found):
             # A turn may be found by those around it, or be needed as a fact would.
             needed.matches += [s for s in search.ranked(message.in_thread, found) if s.entry.turn]
-            _take(needed, search, selection.choose_turns(message, list(map(_statements, found))))
+            _take(needed, search, judge.choose_turns(message, list(map(_statements, found))))
     _take(needed, search, people.constraints(found))
     best = sorted(needed.matches, key=lambda scored: scored.confidence)
     distinct = {s.entry.address: s for s in best if _is_worth_a_line(s.entry, message)}
@@ -98,7 +97,7 @@ def _needed(search: Search, message: Message, found: Sequence[Candidates]) -> _N
     return needed
 
 
-def _take(needed: _Needed, search: Search, choices: Iterable[selection.Choice]) -> None:
+def _take(needed: _Needed, search: Search, choices: Iterable[judge.Choice]) -> None:
     spare = _RUNNERS_UP if search.actor.services.reranker else 0
     for choice in choices:
         if not choice.is_needed and len(needed.runners_up) >= spare:
@@ -111,7 +110,7 @@ def _take(needed: _Needed, search: Search, choices: Iterable[selection.Choice]) 
 
 
 def _wrongly_ended(
-    search: Search, message: Message, matches: Sequence[Scored], asked: set[Address]
+    search: Search, message: UserMessage, matches: Sequence[Scored], asked: set[Address]
 ) -> set[Address]:
     """Those that a guess has ended, and that the message would go unanswered without."""
     entries = [scored.entry for scored in matches]
@@ -152,7 +151,7 @@ def _statements(candidates: Candidates) -> Candidates:
     return candidates.where(mask)
 
 
-def _is_worth_a_line(entry: Entry, message: Message) -> bool:
+def _is_worth_a_line(entry: Entry, message: UserMessage) -> bool:
     """An old question or a "Noted." is not, unless the message asks what was said."""
     if entry.turn is None or message.alone.asks_what_was_said:
         return True

@@ -22,9 +22,9 @@ from langmem_tools.engine.arranging import Arranger
 from langmem_tools.errors import InvalidInputError, NotFoundError, StoreError
 from langmem_tools.language.names import Name, is_about
 from langmem_tools.models import MemoryRecord, Weights
-from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import Query, parse_query
 from langmem_tools.ranking.search import Scored, rank, score
+from langmem_tools.ranking.table import Candidates
 
 logger = logging.getLogger("langmem_tools")
 
@@ -192,7 +192,7 @@ def only_about(actor: Actor, filter: Filter, subject: str) -> Filter:
     sharing_a_word = (
         some.entries[slot]
         for some in store.candidates(owners, query, Filter(), _MAX_NAMING)
-        for slot in {slot for term in name.terms for slot in some.holding(term).tolist()}
+        for slot in {slot for term in name.terms for slot in some.with_term(term).tolist()}
     )
     naming = [entry for entry in sharing_a_word if is_about(entry.record, subject)]
     return replace(filter, ids=frozenset(entry.record.id for entry in (*labelled, *naming)))

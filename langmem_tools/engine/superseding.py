@@ -15,9 +15,9 @@ from langmem_tools.domain.obligations import is_owed
 from langmem_tools.engine import obligations, validity
 from langmem_tools.engine.actor import Actor
 from langmem_tools.engine.transaction import Transaction
-from langmem_tools.ranking.candidates import Candidates
+from langmem_tools.ranking.change.judge import Relation, find_relations
 from langmem_tools.ranking.query import Query
-from langmem_tools.ranking.relations import Relation, find_relations
+from langmem_tools.ranking.table import Candidates
 
 _NEIGHBOURS = 20
 

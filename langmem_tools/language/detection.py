@@ -7,14 +7,10 @@ import functools
 import re
 from typing import Any
 
+from langmem_tools.language import english
 from langmem_tools.language.words import is_latin, words
 
-# Hardly another language spells a common word like these.
-_ENGLISH_LIST = """the and with from that this about my our user's i'm i've forget now uses have not
-    what where when who how should every prefers takes likes loves love lives works runs pays
-    them they been were into dislikes hates enjoys moved stopped switched needs wants works
-    drinks drives plays owns"""
-_ONLY_ENGLISH = frozenset(_ENGLISH_LIST.split())
+_ONLY_ENGLISH = frozenset(english.ONLY_ENGLISH.split())
 # How much likelier another language must be. A few words of English often look like one.
 _ODDS = 1.5
 _ODDS_WITHOUT_NAMES = 0.2
@@ -40,8 +36,8 @@ def is_english(text: str) -> bool:
 
 def _reads_as_english(said: list[str], odds: float = _ODDS) -> bool:
     chances = {one["lang"]: one["score"] for one in _detector().detect(" ".join(said), k=8)}
-    english = chances.pop("en", _UNLISTED)
-    return bool(max(chances.values(), default=0) <= odds * english)
+    of_english = chances.pop("en", _UNLISTED)
+    return bool(max(chances.values(), default=0) <= odds * of_english)
 
 
 @functools.cache

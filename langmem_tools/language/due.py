@@ -1,4 +1,4 @@
-"""The coming time that a memory names, and when the memory will have passed.
+"""When a memory falls due, when it will have passed, and whether a statement says that it is done.
 
 Wrongly ending a true fact is worse than missing a plan, so each doubt is settled towards no time,
 or towards a time without an end.
@@ -7,14 +7,25 @@ or towards a time without an end.
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from langmem_tools.domain.obligations import is_owed
-from langmem_tools.language import cues
-from langmem_tools.language.date_patterns import COUNT, WEEKDAYS, length
-from langmem_tools.language.dates import Mention, find_mentions, lowered
-from langmem_tools.language.patterns import any_of
-from langmem_tools.language.periods import DAY_LONG, Period, days, midnight
+from langmem_tools.language import english
+from langmem_tools.language.dates import (
+    COUNT,
+    DAY_LONG,
+    TIME_TERMS,
+    Mention,
+    Period,
+    days,
+    find_mentions,
+    length,
+    lowered,
+    midnight,
+)
+from langmem_tools.language.english import WEEKDAYS, any_of
+from langmem_tools.language.names import Mentions, names_in
+from langmem_tools.language.words import terms
 
 # The types of memory for which `planned` holds.
 PLANNED_TYPES = frozenset({"plan", "event", "commitment", "goal"})
@@ -50,15 +61,52 @@ _BY = re.compile(r"\b(?:by|before)\b")
 _WEEKDAY = re.compile("|".join(WEEKDAYS))
 _TIME_OF_DAY = re.compile(rf"\b(?:{'|'.join(_HOURS)})\b")
 
+# Words that tell of a deed, and the words of an obligation that such a deed meets.
+_MET_BY = {
+    "paid settled cleared transferred wired repaid": """pay payment payable invoice bill fee owe
+        rent tax fine deposit refund repay transfer balance unpaid premium subscription""",
+    "refunded reimbursed credited": "refund reimburse credit",
+    "called rang phoned": "call ring phone callback",
+    "returned": "return back",
+    "booked reserved": "book reserve",
+    "bought ordered": "buy order",
+    "wrote": "write",
+    "reviewed approved": "review approve",
+    "fixed repaired merged": "fix repair patch merge",
+}
+# These meet any obligation.
+_COMPLETED = any_of("done did finished completed resolved closed cancell?ed waived")
+# These meet one that is about handing something over, or that does not say what is to be done.
+_HANDED_OVER = any_of("""sent submitted filed delivered handed gave issued processed shipped posted
+    emailed mailed uploaded""")
+_HAND_OVER = any_of(
+    "send submit file deliver hand give issue ship post email upload get have go be"
+)
+_TASK = re.compile(r"\b(?:(?:has|have|needs?|promised|agreed|me) to|must|will|should) (\w+)")
+_BILL = any_of("invoices? bills?")
+_PAYMENT_CAME = re.compile(r"\b(?:received (?:the )?payment|payment (?:was )?received)\b")
+_NOT_YET = any_of(r"""
+    not never yet \w+n't unless if once when whether until will would should must might may needs?
+    (?:to|be|being|get|gets|getting)_(?:be_)?(?:paid|sent|done|\w+ed) always usually every
+    failed bounced declined about reminder
+""")
+_IN_PART = any_of("half part(?:ly|ial|ially)? some most almost nearly first instal?lment deposit")
+_FILLER = TIME_TERMS | terms("finally already now full late got went morning afternoon evening")
+_MAX_DEED_CHARACTERS = 300
+
+DeedVerdict = Literal["done", "may_be_done"]
+
 
 class Due(NamedTuple):
+    """The coming time that a memory names."""
+
     # When it starts, or the time by which it must be done.
     at: datetime
     # When that time has surely passed. None if what the text says goes on from then.
     over: datetime | None
 
 
-class _Statement(NamedTuple):
+class _DatedClause(NamedTuple):
     """One time, and the clause that names it."""
 
     mention: Mention
@@ -72,16 +120,16 @@ class _Statement(NamedTuple):
 
     @property
     def changes(self) -> bool:
-        return self.has(cues.LASTS, cues.BEGINS)
+        return self.has(english.LASTS, english.BEGINS)
 
     @property
     def is_owed_then(self) -> bool:
-        is_past = cues.PAST.search(cues.UNDERTAKEN.sub("", self.clause))
-        return self.is_owed and self.names_one_time and not is_past and not self.has(cues.RULE)
+        is_past = english.PAST.search(english.UNDERTAKEN.sub("", self.clause))
+        return self.is_owed and self.names_one_time and not is_past and not self.has(english.RULE)
 
     @property
     def names_one_time(self) -> bool:
-        """Unlike "on the 1st" and "within 30 days"."""
+        """Whether the time comes only once, unlike "on the 1st" and "within 30 days"."""
         return self.mention.kind in ("date", "month", "relative") or self.has(_WEEKDAY)
 
     @property
@@ -89,18 +137,20 @@ class _Statement(NamedTuple):
         """Whether it has the form "X is on Thursday", of something that does not come round."""
         is_a_day = self.mention.kind in ("date", "cyclic") and self.mention.lead in ("on", "")
         is_a_day &= self.mention.period.end - self.mention.period.start < 2 * DAY_LONG
-        is_fixture = self.has(cues.FIXTURE) and " with " not in self.clause
-        return self.equates and is_a_day and not is_fixture and not self.has(cues.COMES_ROUND)
+        is_fixture = self.has(english.FIXTURE) and " with " not in self.clause
+        return self.equates and is_a_day and not is_fixture and not self.has(english.COMES_ROUND)
 
     @property
     def happens_once(self) -> bool:
         kind = self.mention.kind
-        if self.mention.lead == "until" or self.has(cues.OCCASION, cues.ONE_FIXTURE):
+        if self.mention.lead == "until" or self.has(english.OCCASION, english.ONE_FIXTURE):
             return True
         if kind in ("relative", "date"):
-            return self.has(cues.ERRAND, cues.FIXTURE) or (self.equates and kind == "relative")
+            return self.has(english.ERRAND, english.FIXTURE) or (
+                self.equates and kind == "relative"
+            )
         # "The rent is due on the 1st" and "invoices must be paid in 30 days" are rules.
-        return self.has(cues.ERRAND) and self.has(cues.UNDER_WAY, _PERSONAL)
+        return self.has(english.ERRAND) and self.has(english.UNDER_WAY, _PERSONAL)
 
 
 def find_due(text: str, said_at: datetime, *, planned: bool) -> Due | None:
@@ -113,20 +163,20 @@ def find_due(text: str, said_at: datetime, *, planned: bool) -> Due | None:
         return None
     text = lowered(text)
     mentions = find_mentions(text, said_at, ahead=True)
-    if not mentions or cues.RECURS.search(text) or cues.CALLED_OFF.search(text):
+    if not mentions or english.RECURS.search(text) or english.CALLED_OFF.search(text):
         return None
-    if cues.CADENCE.search(text) and not (planned and mentions[0].kind in ("date", "relative")):
+    if english.CADENCE.search(text) and not (planned and mentions[0].kind in ("date", "relative")):
         return None
     dues: list[Due] = []
-    lasts = bool(cues.STATE.search(text))
+    lasts = bool(english.STATE.search(text))
     owed = is_owed(text, "commitment" if planned and _BY.search(text) else "fact")
-    for clause, statements in _clauses(text, mentions, owed):
-        found = [_due(s, said_at, planned) for s in statements if _is_coming(s, said_at, planned)]
+    for clause, within_it in _clauses(text, mentions, owed):
+        found = [_due(s, said_at, planned) for s in within_it if _is_coming(s, said_at, planned)]
         dues += found
         # "Is allergic to nuts and sees the doctor tomorrow" is half a lasting fact.
         asides = (*_ADDS_DETAIL, *_GIVES_REASON) if planned else _ADDS_DETAIL
-        aside = cues.INTENDS.search(clause) or (dues and clause.startswith(asides))
-        lasts |= not found and (not aside or bool(cues.LASTS.search(clause)))
+        aside = english.INTENDS.search(clause) or (dues and clause.startswith(asides))
+        lasts |= not found and (not aside or bool(english.LASTS.search(clause)))
     if not dues:
         return None
     ends = [due.over for due in dues if due.over]
@@ -137,7 +187,7 @@ def find_due(text: str, said_at: datetime, *, planned: bool) -> Due | None:
 
 def _clauses(
     text: str, mentions: list[Mention], owed: bool
-) -> Iterator[tuple[str, list[_Statement]]]:
+) -> Iterator[tuple[str, list[_DatedClause]]]:
     breaks = [
         found.span()
         for found in _CLAUSE_BREAK.finditer(text)
@@ -151,64 +201,64 @@ def _clauses(
         clause, copulas = text[start:end], (" is ", " are ", "'s ")
         yield (
             clause,
-            [_Statement(m, clause, text.endswith(copulas, 0, m.start), owed) for m in within],
+            [_DatedClause(m, clause, text.endswith(copulas, 0, m.start), owed) for m in within],
         )
 
 
-def _is_coming(statement: _Statement, now: datetime, planned: bool) -> bool:
-    mention = statement.mention
+def _is_coming(dated: _DatedClause, now: datetime, planned: bool) -> bool:
+    mention = dated.mention
     (start, end), kind, lead = mention.period, mention.kind, mention.lead
     if end <= now or lead == "since":
         return False
-    intends = statement.has(cues.INTENDS)
-    foretells = intends or statement.changes or statement.has(cues.UNDER_WAY)
-    if statement.is_owed_then:
+    intends = dated.has(english.INTENDS)
+    foretells = intends or dated.changes or dated.has(english.UNDER_WAY)
+    if dated.is_owed_then:
         return not mention.reread or start - now <= _FURTHEST_GUESS or intends
     if kind == "relative" and start > now:
         # "Owns The Day After Tomorrow" has none of these.
-        return planned or foretells or lead == "from" or statement.happens_once
-    verbs = cues.ADJECTIVE.sub("", statement.clause)
-    if not intends and lead not in ("for", "to") and cues.PAST.search(verbs):
+        return planned or foretells or lead == "from" or dated.happens_once
+    verbs = english.ADJECTIVE.sub("", dated.clause)
+    if not intends and lead not in ("for", "to") and english.PAST.search(verbs):
         return False
-    if kind != "relative" and lead != "until" and not statement.changes:
+    if kind != "relative" and lead != "until" and not dated.changes:
         is_one_time = kind in ("date", "offset") or lead == "by"
-        if statement.has(cues.HABIT) and not (planned and is_one_time):
+        if dated.has(english.HABIT) and not (planned and is_one_time):
             return False
         if mention.reread and start - now > _FURTHEST_GUESS and not foretells:
             return False
-    if planned or statement.happens_once or statement.names_its_day:
+    if planned or dated.happens_once or dated.names_its_day:
         return True
     if kind in ("cyclic", "offset"):
         # "Tokens expire in 24 hours" is a rule.
-        return statement.has(cues.BEGINS) or (statement.changes and statement.has(cues.UNDER_WAY))
+        return dated.has(english.BEGINS) or (dated.changes and dated.has(english.UNDER_WAY))
     if lead == "from" and kind != "month":
         return True
     # "Is learning Greek this year" names no day to wait for.
-    return (intends or statement.changes) if kind == "relative" else foretells
+    return (intends or dated.changes) if kind == "relative" else foretells
 
 
-def _due(statement: _Statement, now: datetime, planned: bool) -> Due:
-    mention = statement.mention
+def _due(dated: _DatedClause, now: datetime, planned: bool) -> Due:
+    mention = dated.mention
     start, over = mention.period
     is_vague = (over - start).days >= _DAYS_IN_A_MONTH
     # What fills the time up to some day is due on that day.
     if start <= midnight(now) or (mention.lead == "until" and mention.kind == "month"):
         start, is_vague = over - DAY_LONG, False
     # What is owed "in October" is not late on the 2nd. "Next Friday" is one day, of two.
-    elif statement.is_owed and mention.lead != "before" and not _WEEKDAY.search(statement.clause):
+    elif dated.is_owed and mention.lead != "before" and not _WEEKDAY.search(dated.clause):
         start = max(start, over - DAY_LONG) if not mention.part.startswith("end") else start
-    at = _at_time_of_day(start, statement.clause) if start == midnight(start) else start
+    at = _at_time_of_day(start, dated.clause) if start == midnight(start) else start
     over = max(over, days(at).end)
-    if statement.has(cues.LASTS):
+    if dated.has(english.LASTS):
         return Due(at, None)
-    if mention.lead in ("from", "after") or statement.has(cues.BEGINS):
-        if mention.lead == "between" or statement.has(_DURATION):
+    if mention.lead in ("from", "after") or dated.has(english.BEGINS):
+        if mention.lead == "between" or dated.has(_DURATION):
             return Due(at, over)
-        is_brief = statement.has(cues.BEGINS) and statement.has(cues.OCCASION)
+        is_brief = dated.has(english.BEGINS) and dated.has(english.OCCASION)
         return Due(at, over + _LONGEST_OCCASION if is_brief else None)
     # What is planned for some month is as often a change in life as an occasion.
-    is_done = not is_vague or mention.lead in ("by", "before") or statement.has(cues.ERRAND)
-    return Due(at, over if statement.happens_once or (planned and is_done) else None)
+    is_done = not is_vague or mention.lead in ("by", "before") or dated.has(english.ERRAND)
+    return Due(at, over if dated.happens_once or (planned and is_done) else None)
 
 
 def _after_stay(text: str, named: Period, over: datetime) -> datetime:
@@ -237,3 +287,70 @@ def _at_time_of_day(day: datetime, clause: str) -> datetime:
             moment = day.replace(hour=hour, minute=int(clock["minute"] or 0), tzinfo=zone)
             return moment.astimezone(day.tzinfo)
     return day.replace(hour=usual)
+
+
+def tells_of_a_deed(statement: str) -> bool:
+    """A quick test, which every statement passes that could meet some obligation."""
+    if len(statement) > _MAX_DEED_CHARACTERS or "?" in statement:
+        return False
+    return bool(_deeds(_plain(statement))) and not _NOT_YET.search(lowered(statement))
+
+
+def meets(statement: str, obligation: str) -> DeedVerdict | None:
+    """Whether a statement that `tells_of_a_deed` tells of this one."""
+    text, owed = _plain(statement), terms(obligation)
+    deeds = _deeds(text)
+    if not any(_can_meet(deed, lowered(obligation)) for deed in deeds):
+        return None
+    done = terms(" ".join(deeds))
+    said = terms(text) - done - _FILLER
+    new, shared, unsaid = said - owed, said & owed, owed - said
+    named = _named_in(statement)
+    # Another client's invoice, or another invoice of the same client, is another obligation.
+    if (new & named and unsaid & _named_in(obligation)) or (_ids(new) and _ids(unsaid)):
+        return None
+    if any(
+        map(Mentions(obligation).have_only_a_namesake_of, names_in(statement.partition(" ")[2]))
+    ):
+        return None
+    has_its_object = bool(shared - named or done & owed)
+    if not shared or (not _ids(shared) and len(new) > len(shared) + has_its_object):
+        return None
+    is_same = bool(_ids(shared)) or (has_its_object and not new)
+    is_whole = not _IN_PART.search(text) or _IN_PART.search(lowered(obligation))
+    has_another_sum = any(term[0].isdigit() for term in new)
+    return "done" if is_same and is_whole and not has_another_sum else "may_be_done"
+
+
+def _plain(statement: str) -> str:
+    return _PAYMENT_CAME.sub("paid", lowered(statement))
+
+
+def _deeds(text: str) -> set[str]:
+    """The listed words, and the first other verb in the past."""
+    listed = set(" ".join(_MET_BY).split()).intersection(re.findall(r"\w+", text))
+    listed.update(_COMPLETED.findall(text), _HANDED_OVER.findall(text))
+    return listed or set(re.findall(r"\b\w{2,}ed\b", text)[:1])
+
+
+def _can_meet(deed: str, obligation: str) -> bool:
+    task = _TASK.search(obligation)
+    if _COMPLETED.match(deed):
+        return True
+    if _HANDED_OVER.match(deed):
+        # An invoice that is due waits to be paid, and not to be sent.
+        return bool(_HAND_OVER.match(task[1])) if task else not _BILL.search(obligation)
+    # "Watered the plants" meets "has to water the plants", and "renewed" a renewal.
+    if terms(deed) <= terms(task[1] if task else obligation) - terms("promised invoiced billed"):
+        return True
+    words = " ".join(met for deeds, met in _MET_BY.items() if deed in deeds.split())
+    return not terms(words).isdisjoint(terms(task[1] if task else obligation))
+
+
+def _named_in(text: str) -> set[str]:
+    return {term for name in names_in(text) for term in name.parts} - _FILLER
+
+
+def _ids(some: set[str]) -> set[str]:
+    """The terms that are ids, such as INV-2041 and 88213, and unlike a day or a small sum."""
+    return {term for term in some if len(term) > 3 and any(map(str.isdigit, term))}

@@ -1,4 +1,7 @@
-"""Who a text is about, and whether another text names the same person or thing."""
+"""Whom or what a text is about: a name, a relative, an environment, or the user.
+
+Vectors hardly tell one of a kind from another, so the words have to.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,21 +10,17 @@ from typing import NamedTuple, Self
 
 from langmem_tools.domain.entry import searchable_text
 from langmem_tools.domain.validation import fold
+from langmem_tools.language import english
+from langmem_tools.language.dates import lowered
+from langmem_tools.language.english import multiline
 from langmem_tools.language.words import Word, is_unspaced, terms, words
 from langmem_tools.models import MemoryRecord
 
 _TITLES = frozenset({"mr", "mrs", "ms", "miss", "mx", "dr", "prof"})
 # These stand beside a name, and tell nobody from anybody else.
 _COMMON = terms("customer client patient guest account corp inc ltd llc gmbh co plc group company")
-_RELATIVE_LIST = """son daughter child kid baby toddler wife husband partner spouse mum mom mother
-    dad father parent brother sister grandma grandpa grandmother grandfather aunt uncle niece nephew
-    cousin girlfriend boyfriend family dog cat"""
-RELATIVES = frozenset(terms(_RELATIVE_LIST))
-_VERB_LIST = """live work drive use run own take go play like love hate prefer want need enjoy eat
-    drink study speak wear read write pay earn ride keep avoid dislike get make buy stay rent attend
-    follow answer reply give show include explain call base"""
-# Verbs that say what kind of fact a statement is, and nothing of whom or what it is about.
-PLAIN_VERBS = frozenset(terms(_VERB_LIST))
+RELATIVES = frozenset(terms(english.HOUSEHOLD_MEMBERS))
+PLAIN_VERBS = frozenset(terms(english.PLAIN_VERBS))
 # Words that open a sentence, and are no one's name.
 _OPENERS = PLAIN_VERBS | terms("""now always never still today yesterday finally often first hi
     hello dear thanks ask tell email ring phone send book find invite meet met remind promise paid
@@ -165,3 +164,69 @@ def _is_title(word: Word) -> bool:
 
 def _keys(word: Word) -> tuple[str, ...]:
     return word.terms if is_unspaced(word.text) else word.terms[:1]
+
+
+# A word that stands for any of several people.
+_COVERS = {
+    "parents": {"mother", "father"},
+    "kids": {"son", "daughter"},
+    "partner": {"wife", "husband", "girlfriend", "boyfriend"},
+}
+_PLAIN_WORD = re.compile(r"[a-z]+")
+
+
+def _by_word(lines: str) -> dict[str, str]:
+    synonyms = [line.split() for line in lines.strip().splitlines()]
+    return {word: line[0] for line in synonyms for word in line}
+
+
+_PERSON_OF, _WHICH_OF = _by_word(english.PEOPLE), _by_word(english.ENVIRONMENTS)
+
+
+def people_in(text: str) -> set[str]:
+    """The relatives and other people whom a text mentions, each by one word: "mother" for Mum."""
+    said = _PLAIN_WORD.findall(text.lower())
+    forms = (form for word in said for form in (word, word.removesuffix("s")))
+    return {_PERSON_OF[form] for form in forms if form in _PERSON_OF}
+
+
+def environments_in(text: str) -> set[str]:
+    """Which of its kind a system is, or which of a family a person: production, or Mrs."""
+    return {_WHICH_OF[word] for word in _PLAIN_WORD.findall(text.lower()) if word in _WHICH_OF}
+
+
+def are_other_people(ours: set[str], theirs: set[str]) -> bool:
+    """Whether both mention people, and nobody in one can be somebody in the other."""
+    ours, theirs = (some.union(*(_COVERS.get(one, ()) for one in some)) for some in (ours, theirs))
+    return bool(ours and theirs) and ours.isdisjoint(theirs)
+
+
+# A household's constraints hold in every turn. More people than this are a list of clients.
+HOUSEHOLD = 5
+ONESELF = frozenset({"user", "the user", "me", "self", "myself", "i", "assistant"})
+_OWN_OPENING = re.compile(r"(?:the )?user\b|i\b|my\b")
+_ROLE = re.compile(r"(?:(?:the|our) )?(?:customer|client|patient|guest) (?=[^\W\d])", re.IGNORECASE)
+_SAID_OF_A_PERSON = multiline(r"""
+    ^\S+ (?:(?:is|has) (?:\S+ ){0,3}(?:allerg|intoleran|diabet|co?eliac|veg[ae]|asthma|epilep)
+    |(?:cannot|can't|must not|doesn't|does not|never) (?:eat|have|take|drink)|prefers|wants|likes
+    |(?:corp|inc|ltd|llc|gmbh|plc)\b)
+""")
+
+
+def other_party(text: str, subject: str | None, user: str) -> Name | None:
+    """The named person or thing that a memory is about, unless that is the user or a relative."""
+    if _OWN_OPENING.match(lowered(text[:20])) or fold(subject or "") in ONESELF:
+        return None
+    name = Name.of(subject) if subject else _person_named(text)
+    if name is None or not name.parts or name.terms <= terms(user) or name.parts[0] in RELATIVES:
+        return None
+    return name
+
+
+def _person_named(text: str) -> Name | None:
+    """One capitalised word opens "Deploys must wait" too, so it needs more to count as a name."""
+    role = _ROLE.match(text)
+    rest = text[role.end() :] if role else text
+    name = opening_name(rest)
+    is_named = name and (name.is_full or name.parts[0].isdigit() or role)
+    return name if is_named or _SAID_OF_A_PERSON.match(lowered(rest)) else None

@@ -8,7 +8,7 @@ import re
 import unicodedata
 
 from langmem_tools.language.dates import DAY, MONTH, MONTHS
-from langmem_tools.language.words import NUMBER_WORDS
+from langmem_tools.language.english import NUMBER_WORDS
 
 _QUOTED = re.compile(r'(`[^`]*`|"[^"]*")')
 _FINAL_STOP = re.compile(r"(?<=[^\s./\\])[.。]$|(?<=[^\W\d])[!！]+$")

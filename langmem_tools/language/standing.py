@@ -1,30 +1,14 @@
-"""Reads what may hold in every turn: wishes about answers, health and safety, and whose it is."""
+"""Reads what may hold in every turn: wishes about answers, and matters of health and safety."""
 
 import re
 
-from langmem_tools.domain.validation import fold
+from langmem_tools.language import english
 from langmem_tools.language.dates import lowered
-from langmem_tools.language.names import RELATIVES, Name, opening_name
-from langmem_tools.language.patterns import any_of, multiline
-from langmem_tools.language.words import terms
+from langmem_tools.language.english import multiline
 
-# A household's constraints hold in every turn. More people than this are a list of clients.
-HOUSEHOLD = 5
 # Models give these types to a wish about how to answer as often as they give it "instruction".
 WISH_TYPES = frozenset({"preference", "feedback"})
 
-_HEALTH = any_of(r"""
-    al+[eé]rg\w+ anaphyla\w+ epi-?pen intoleran\w+ co?eliac gluten lactose (?:pea)?nuts? shellfish
-    diabet\w+ insulin epilep\w+ seizures? asthma\w* inhaler pacemaker heart blood kidneys? liver
-    pregnan\w+ breastfeed\w+ medic(?:ation|ine|al)\w* drugs? doses? \d+_?mg prescri\w+ doctor's
-    \w+(?:cillin|farin|profen|statin|pril|olol|mycin|azepam|codone|formin) aspirin nsaids? opioids?
-    anticoagul\w+ immun(?:o|e_system)\w* chemo\w* dialysis transplant cancer stroke surgery injur\w+
-    migraines? faint\w* dementia chok(?:e|es|ing) wheelchair disab(?:ility|ilities) deaf
-    (?<!-)blind(?:ness)? step-free sober sobriety alcohol\w* addict\w+ suicid\w+ self-harm ptsd
-    eating_disorder anorexi\w+ panic_attacks? (?:can't|cannot|must_not|never)_(?:eat|swim|drink)s?
-    life-threatening hospital\w* emergency restraining_order abus(?:er|ive) stalk\w+ violen\w+
-    safety unsafe danger\w* toxic poison\w*
-""")
 _HEALTH_UNSPACED = re.compile("过敏|過敏|アレルギー|알레르기|аллерг|糖尿病")
 
 _ANSWERS = """answers?|repl(?:y|ies)|responses?|explanations?|bullet(?: point)?s|emojis?|jargon
@@ -58,41 +42,13 @@ _WISH = multiline(rf"""
 """)
 _MAX_WISH_CHARACTERS = 400
 
-ONESELF = frozenset({"user", "the user", "me", "self", "myself", "i", "assistant"})
-_OWN_OPENING = re.compile(r"(?:the )?user\b|i\b|my\b")
-_ROLE = re.compile(r"(?:(?:the|our) )?(?:customer|client|patient|guest) (?=[^\W\d])", re.IGNORECASE)
-_SAID_OF_A_PERSON = multiline(r"""
-    ^\S+ (?:(?:is|has) (?:\S+ ){0,3}(?:allerg|intoleran|diabet|co?eliac|veg[ae]|asthma|epilep)
-    |(?:cannot|can't|must not|doesn't|does not|never) (?:eat|have|take|drink)|prefers|wants|likes
-    |(?:corp|inc|ltd|llc|gmbh|plc)\b)
-""")
-
 
 def bears_on_safety(text: str) -> bool:
     """Whether overlooking this could hurt someone."""
     text = lowered(text)
-    return bool(_HEALTH.search(text) or _HEALTH_UNSPACED.search(text))
+    return bool(english.HEALTH.search(text) or _HEALTH_UNSPACED.search(text))
 
 
 def is_wish_about_answers(text: str) -> bool:
     """Whether a text says how the assistant is to answer, as "always reply in Spanish" does."""
     return len(text) <= _MAX_WISH_CHARACTERS and bool(_WISH.search(lowered(text)))
-
-
-def other_party(text: str, subject: str | None, user: str) -> Name | None:
-    """The named person or thing that a memory is about, unless that is the user or a relative."""
-    if _OWN_OPENING.match(lowered(text[:20])) or fold(subject or "") in ONESELF:
-        return None
-    name = Name.of(subject) if subject else _person_named(text)
-    if name is None or not name.parts or name.terms <= terms(user) or name.parts[0] in RELATIVES:
-        return None
-    return name
-
-
-def _person_named(text: str) -> Name | None:
-    """One capitalised word opens "Deploys must wait" too, so it needs more to count as a name."""
-    role = _ROLE.match(text)
-    rest = text[role.end() :] if role else text
-    name = opening_name(rest)
-    is_named = name and (name.is_full or name.parts[0].isdigit() or role)
-    return name if is_named or _SAID_OF_A_PERSON.match(lowered(rest)) else None

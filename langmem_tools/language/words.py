@@ -9,25 +9,11 @@ from typing import NamedTuple
 
 import Stemmer
 
-_STOP_LIST = """
-    a about after again all also am an and any anything are as at be because been before being both
-    but by can cannot could did do does doing during each for from had has have having he her here
-    hers herself him himself his how i if in into is it its itself just me might more most must my
-    myself no nor not of off on once only or other our ours out over own please shall she should so
-    some something such than that the their theirs them themselves then there these they this those
-    through to too until up us user very was we were what when where which while who whom whose why
-    will with would you your yours yourself
-"""
-_STOP_WORDS = frozenset(_STOP_LIST.split())
+from langmem_tools.language import english
+
+_STOP_WORDS = frozenset(english.STOP_WORDS.split())
 # The same in Chinese and Japanese, where they count only as part of a pair of letters.
 _PARTICLES = frozenset("的是了在吗呢我你のはがをにですか")
-
-_NUMBERS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
-    fifteen sixteen seventeen eighteen nineteen"""
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-NUMBER_WORDS = {word: str(value) for value, word in enumerate(_NUMBERS.split())} | {
-    word: f"{value}0" for value, word in enumerate(_TENS.split(), 2)
-}
 
 # Thai, Lao, Myanmar, Khmer, kana, Chinese, and Korean, which joins particles to its words.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -113,7 +99,7 @@ def _simple_terms(word: str) -> tuple[str, ...]:
     if not folded or (folded in _STOP_WORDS and not (len(word) == 2 and word.isupper())):
         return ()
     if folded.isalpha():
-        return (NUMBER_WORDS.get(folded) or _stem(folded),)
+        return (english.NUMBER_WORDS.get(folded) or _stem(folded),)
     if number := _NUMBER_WITH_AFFIX.fullmatch(folded):
         return (number[1] or number[2],)
     if quantity := _QUANTITY.fullmatch(folded):

@@ -11,14 +11,12 @@ from functools import cached_property
 import numpy as np
 
 from langmem_tools.embedding import Calibration, Embedder, Encoded, unit
-from langmem_tools.embedding.windows import sentences, windows
-from langmem_tools.language.dates import TIME_TERMS, NamedPeriod, Period, find_period
+from langmem_tools.language.dates import LATEST, TIME_TERMS, NamedPeriod, Period, find_period
 from langmem_tools.language.names import PLAIN_VERBS
-from langmem_tools.language.periods import LATEST
-from langmem_tools.language.questions import asks_about_past, asks_what_is_coming, asks_what_is_owed
+from langmem_tools.language.parts import PartKind, likeliest, parts_of, sentences, windows
+from langmem_tools.language.requests import asks_about_past, asks_what_is_coming, asks_what_is_owed
 from langmem_tools.language.words import Word, terms, words
-from langmem_tools.ranking.indexes import Floats
-from langmem_tools.ranking.parts import Kind, likeliest, parts_of
+from langmem_tools.ranking.table import Floats
 
 _SHORT_QUERY_CHARACTERS = 240
 _MAX_QUESTIONS = 3
@@ -180,9 +178,9 @@ def _passages(text: str) -> dict[str, float]:
     if len(text) <= _SHORT_QUERY_CHARACTERS:
         return {text: 1.0}
     parts, last = parts_of(text), (sentences(text) or [""])[-1]
-    questions = [part.text for part in parts if part.kind == Kind.QUESTION][-_MAX_QUESTIONS:]
+    questions = [part.text for part in parts if part.kind == PartKind.QUESTION][-_MAX_QUESTIONS:]
     chosen = likeliest(parts, MAX_PARTS)
-    requests = [part.text for part in chosen if part.kind == Kind.REQUEST][:1]
+    requests = [part.text for part in chosen if part.kind == PartKind.REQUEST][:1]
     # The closing words stand in for the last sentence of a prompt that has no punctuation.
     closing = " ".join(last.split()[-_CLOSING_WORDS:])
     focus = dict.fromkeys([*reversed(questions), *requests, last, closing], 1.0)

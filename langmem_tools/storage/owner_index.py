@@ -12,9 +12,8 @@ import numpy as np
 from langmem_tools.domain.entry import Entry, Owner
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.validation import fold
-from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import Query
-from langmem_tools.ranking.table import Mask, MemoryTable
+from langmem_tools.ranking.table import Candidates, Mask, MemoryTable
 from langmem_tools.storage.lookups import By, keys_of
 
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from langmem_tools.domain.entry import Address, Entry, Owner, Version
 from langmem_tools.domain.filters import Filter
 from langmem_tools.embedding import Embedder
-from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import Query
+from langmem_tools.ranking.table import Candidates
 from langmem_tools.storage.changes import Changes, Expected
 from langmem_tools.storage.cipher import Cipher, Key
 from langmem_tools.storage.lookups import By

@@ -13,8 +13,8 @@ from langmem_tools.domain.filters import Filter
 from langmem_tools.embedding import Embedder
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.models import Scope
-from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import Query
+from langmem_tools.ranking.table import Candidates
 from langmem_tools.storage.changes import Append, Changes, Expected, StaleReadError
 from langmem_tools.storage.locations import Location, open_store
 from langmem_tools.storage.lookups import By, Lookup

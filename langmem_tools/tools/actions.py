@@ -11,9 +11,9 @@ from langmem_tools.domain.times import check_local_time
 from langmem_tools.domain.validation import fold
 from langmem_tools.engine import MemoryEngine
 from langmem_tools.errors import InvalidInputError, NotFoundError
-from langmem_tools.language.names import is_about
+from langmem_tools.language.names import ONESELF, is_about, other_party
 from langmem_tools.language.spelling import restatement_key
-from langmem_tools.language.standing import ONESELF, WISH_TYPES, is_wish_about_answers, other_party
+from langmem_tools.language.standing import WISH_TYPES, is_wish_about_answers
 from langmem_tools.models import (
     PRIVATE_SCOPES,
     TURN_TYPE,

@@ -14,7 +14,7 @@ import onnxruntime
 import pytest
 
 from langmem_tools import ConfigurationError, MemoryEngine
-from langmem_tools.embedding import files, resolve_embedder
+from langmem_tools.embedding import onnx, resolve_embedder
 from tests.support import ROOT, cheap_embedder, contents
 
 COMMIT = "a" * 40
@@ -76,7 +76,7 @@ print(resolve_embedder({name!r}).embed_memories(["tea"])[0].vectors.shape)
 
 @pytest.fixture
 def built_in():
-    return files.from_hub(files.BUILT_IN, ["onnx/model_quantized.onnx"])
+    return onnx.from_hub(onnx.BUILT_IN, ["onnx/model_quantized.onnx"])
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_the_built_in_model_is_fetched_at_one_revision(repository, built_in, tmp
     (repository / "onnx" / "model_quantized.onnx").symlink_to(built_in.weights)
     done, asked = embed_from_hub(None, repository, tmp_path / "cache")
     assert done.stdout == "(1, 384)\n", done.stderr
-    assert all("751bff37182d" in path for path in asked if files.BUILT_IN in path)
+    assert all("751bff37182d" in path for path in asked if onnx.BUILT_IN in path)
 
 
 def test_a_repository_without_onnx_files_is_refused(repository, tmp_path):
@@ -119,14 +119,14 @@ def test_a_folder_comes_before_a_hub_name(repository, built_in, monkeypatch):
     (repository / "onnx" / "model.onnx").symlink_to(built_in.weights)
     monkeypatch.chdir(repository.parent)
     assert resolve_embedder("repository/onnx").name == str(repository / "onnx")
-    assert resolve_embedder(files.BUILT_IN).matches(resolve_embedder(None).signature())
+    assert resolve_embedder(onnx.BUILT_IN).matches(resolve_embedder(None).signature())
 
 
 def test_a_mapping_holds_an_onnx_models_arguments():
-    other = resolve_embedder({"model": files.BUILT_IN, "pooling": "cls"})
+    other = resolve_embedder({"model": onnx.BUILT_IN, "pooling": "cls"})
     assert not other.matches(resolve_embedder(None).signature())
     with pytest.raises(ConfigurationError, match="query_prefix"):
-        resolve_embedder({"model": files.BUILT_IN, "prefix": "query: "})
+        resolve_embedder({"model": onnx.BUILT_IN, "prefix": "query: "})
 
 
 def test_provider_and_model_go_to_langchain(monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 
 from langmem_tools import ConfigurationError
 from langmem_tools.embedding import OnnxEmbedder, resolve_embedder
-from langmem_tools.embedding.files import BUILT_IN, from_hub
+from langmem_tools.embedding.onnx import BUILT_IN, from_hub
 from tests.support import ROOT
 
 

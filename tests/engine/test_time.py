@@ -6,7 +6,7 @@ import pytest
 
 from langmem_tools import ConfigurationError, InvalidInputError, MemoryEngine
 from langmem_tools.engine import superseding
-from langmem_tools.ranking.relations import Relation
+from langmem_tools.ranking.change.judge import Relation
 from langmem_tools.tools import TOOL_NAMES, Toolbox
 from tests.support import contents
 

@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from langmem_tools.language.dates import find_period
+from langmem_tools.language.dates import EARLIEST, LATEST, find_period
 from langmem_tools.language.due import find_due
-from langmem_tools.language.periods import EARLIEST, LATEST
-from langmem_tools.language.questions import asks_what_is_coming
+from langmem_tools.language.requests import asks_what_is_coming
 
 PACIFIC = ZoneInfo("America/Los_Angeles")
 WEDNESDAY = datetime(2026, 8, 12, 18, tzinfo=PACIFIC)

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from langmem_tools.language.questions import asks_about_past, asks_what_is_coming
+from langmem_tools.language.requests import asks_about_past, asks_what_is_coming
 
 WEDNESDAY = datetime(2026, 8, 12, 12, tzinfo=UTC)
 

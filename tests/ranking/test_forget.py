@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
-from langmem_tools.embedding.files import BUILT_IN, from_hub
+from langmem_tools.embedding.onnx import BUILT_IN, from_hub
 from langmem_tools.ranking.forget import cross_encoder, judge
 from langmem_tools.tools import Toolbox
 from tests.support import contents

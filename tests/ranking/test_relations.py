@@ -8,8 +8,8 @@ import pytest
 from langmem_tools.domain.entry import Entry, Owner
 from langmem_tools.embedding import resolve_embedder
 from langmem_tools.models import MemoryRecord
-from langmem_tools.ranking.candidates import Candidates
-from langmem_tools.ranking.relations import find_relations
+from langmem_tools.ranking.change.judge import find_relations
+from langmem_tools.ranking.table import Candidates
 
 BUILT_IN = resolve_embedder(None)
 OWNER = Owner("default", "user", ("ann",))

@@ -1,20 +1,66 @@
-"""The fitted networks. `python -m benchmarks.fit_changes` writes their weights."""
+"""Judges what a new memory has to do with earlier ones: it may outdate or restate them.
+
+A network gives chances from the inputs in `features.py`. It never acts alone: an ending or a
+restatement also needs the words to agree (`rules.py`), and a doubt becomes a link.
+"""
 
 import functools
-from pathlib import Path
-from typing import NamedTuple
+import math
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
-from langmem_tools.ranking.change.evidence import Lens
-from langmem_tools.ranking.network import Network, load_part
+import numpy as np
 
-WEIGHTS = Path(__file__).with_name("weights.npz")
+from langmem_tools.domain.entry import Entry, searchable_text
+from langmem_tools.embedding import Calibration, Embedder
+from langmem_tools.language.detection import is_english
+from langmem_tools.language.names import Name
+from langmem_tools.language.statements import read_statement
+from langmem_tools.language.words import ATTITUDES, terms
+from langmem_tools.models import MemoryRecord
+from langmem_tools.ranking.change import rules
+from langmem_tools.ranking.change.features import (
+    WEIGHTS,
+    KindModel,
+    Pair,
+    find_pairs,
+    load_kind_model,
+    nearest_earlier,
+    pair_inputs,
+)
+from langmem_tools.ranking.network import Network, load_model
+from langmem_tools.ranking.table import Candidates, Floats, Slots
+
+_MAX_RELATIONS = 3
+# Cosines on the built-in model's scale, from which two memories count as related.
+_CLOSE = 0.45
+_CLOSE_WITH_A_SHARED_WORD = 0.3
+_ROWS_AT_ONCE = 128
+# Among many memories on one theme, the nearest is no restatement unless it leads by this much.
+_CLEAR_LEAD = 0.22
+# A statement seldom outdates two facts, so a link needs this share of its best pair's chance.
+_RIVAL_SHARE = 0.4
+# The chance of a change that is enough once a model has given both one topic.
+_WITH_A_TOPIC = 0.25
+# A longer memory holds several facts, and a change to one leaves the others true.
+_MAX_STATEMENT_CHARS = 240
+
+RelationKind = Literal["related", "restates", "may_outdate", "outdates"]
 
 
-class Judge(NamedTuple):
+class Relation(NamedTuple):
+    """Another memory, what the later of the two does to the earlier, and how sure that is."""
+
+    entry: Entry
+    kind: RelationKind
+    score: float
+
+
+class ChangeJudge(NamedTuple):
     """A network, and the chance from which each verdict is given."""
 
-    lens: Lens | None
-    # From a pair's evidence to its chances: both hold, outdates, restates.
+    kind_model: KindModel | None
+    # From a pair's inputs to three chances: both hold, it outdates, it restates.
     network: Network
     outdates: float
     # With no signal of change, a second value is often just that: "also ships with UPS".
@@ -24,18 +70,190 @@ class Judge(NamedTuple):
     may_outdate: float
     restates: float
     # The more words differ, the likelier it is that one of the two says something more.
-    restates_in_other_words: float
+    restates_in_other_words: float = 0.95
+
+    def verdict(
+        self, pair: Pair, outdates: float, restates: float, best: float
+    ) -> RelationKind | None:
+        """`best` is the highest chance that the pair's later memory outdates any at all."""
+        if pair.sameness == "different":
+            return None
+        if self._is_restatement(pair, restates):
+            return "restates"
+        if pair.sameness == "same" and self._is_ending(pair, outdates):
+            return "outdates"
+        is_a_doubt = outdates >= max(self.may_outdate, _RIVAL_SHARE * best, restates)
+        return "may_outdate" if is_a_doubt else None
+
+    def _is_restatement(self, pair: Pair, chance: float) -> bool:
+        is_reworded = rules.differ_in_many_words(pair.old, pair.new)
+        is_sure = chance >= (self.restates_in_other_words if is_reworded else self.restates)
+        return is_sure and pair.lead >= _CLEAR_LEAD and rules.can_restate(pair.old, pair.new)
+
+    def _is_ending(self, pair: Pair, chance: float) -> bool:
+        old, new = pair.old, pair.new
+        if rules.spells_out_a_change(old, new):
+            needed = self.outdates_spelt_out
+        elif rules.signals_change(old, new):
+            needed = self.outdates
+        else:
+            needed = self.outdates_unsignalled
+        return rules.is_opposite(old, new) or (chance > needed and rules.can_end(old, new))
 
 
 @functools.cache
-def load_lens() -> Lens:
-    return load_part(WEIGHTS, "lens", Lens)
-
-
-@functools.cache
-def load_judge(*, built_in: bool) -> Judge:
+def load_judge(*, built_in: bool) -> ChangeJudge:
     """The judge for the built-in model's vectors, or the warier one that needs only cosines."""
-    if not built_in:
-        return Judge(None, load_part(WEIGHTS, "any", Network), 0.85, 1.0, 0.5, 0.1, 0.85, 0.95)
-    network = load_part(WEIGHTS, "built_in", Network)
-    return Judge(load_lens(), network, 0.55, 0.85, 0.3, 0.15, 0.75, 0.95)
+    name, inputs = "built_in" if built_in else "any", pair_inputs(with_kinds=built_in)
+    return ChangeJudge(
+        kind_model=load_kind_model() if built_in else None,
+        network=load_model(WEIGHTS, name, Network, inputs),
+        outdates=0.55 if built_in else 0.85,
+        outdates_unsignalled=0.85 if built_in else 1.0,
+        outdates_spelt_out=0.3 if built_in else 0.5,
+        may_outdate=0.15 if built_in else 0.1,
+        restates=0.75 if built_in else 0.85,
+    )
+
+
+class _Neighbourhood(NamedTuple):
+    """Some new memories and the earlier ones nearest to them, as rows of `entries`."""
+
+    entries: list[Entry]
+    vectors: Floats
+    new: Slots
+    nearest: Slots
+    cosines: Floats
+
+
+def find_relations(
+    new: Sequence[Entry], stored: Candidates, embedder: Embedder
+) -> list[list[Relation]]:
+    """For each new memory, its relations with the stored ones and the new ones before it.
+
+    Each has at most three, one for an earlier memory: the judge's verdicts, then the merely close.
+    """
+    calibration = embedder.calibration()
+    relations = []
+    for around in _neighbourhoods(new, stored, calibration):
+        found: dict[int, dict[int, Relation]] = {row: {} for row in around.new.tolist()}
+        if calibration.reliable:
+            for row, other, relation in _verdicts(
+                around, load_judge(built_in=calibration.built_in)
+            ):
+                found[row][other] = relation
+        for row, other, relation in _merely_close(around, trusted=calibration.reliable):
+            found[row].setdefault(other, relation)
+        relations += [list(own.values())[:_MAX_RELATIONS] for own in found.values()]
+    return relations
+
+
+def judge_topic(new: Entry, old: Entry, embedder: Embedder) -> RelationKind:
+    """What a memory does to one to which a model gave the same topic.
+
+    Models give a category for a topic, such as "allergy" or "plan", so it is half of the evidence.
+    """
+    texts = old.record.content, new.record.content
+    if not all(map(is_english, texts)):
+        return "may_outdate" if len({text.split()[0] for text in texts}) == 1 else "related"
+    statements = read_statement(texts[0]), read_statement(texts[1])
+    if rules.sameness(*statements) != "same" or rules.adds_a_value(*statements):
+        return "related"
+    (found,) = find_relations([new], Candidates.of([old]), embedder)
+    agrees = any(one.kind != "related" and one.score >= _WITH_A_TOPIC for one in found)
+    return "outdates" if agrees or rules.is_opposite(*statements) else "may_outdate"
+
+
+def _neighbourhoods(
+    new: Sequence[Entry], stored: Candidates, calibration: Calibration
+) -> Iterator[_Neighbourhood]:
+    """The new memories in batches, so that a large import needs no large matrix."""
+    vectors = np.array([entry.embedding.vectors[0] for entry in new], np.float32)
+    size = len(stored.mask)
+    earlier = stored.vectors if size else vectors[:0]
+    for start in range(0, len(new), _ROWS_AT_ONCE):
+        directions = calibration.direction(vectors[start : start + _ROWS_AT_ONCE])
+        end = start + len(directions)
+        # For one save, BLAS's threads would cost the next embedding more than they gain here.
+        to_stored = (
+            np.vecdot(earlier, directions)[None] if len(new) == 1 else directions @ earlier.T
+        )
+        np.copyto(to_stored, -1, where=~stored.mask)
+        nearest, cosines = nearest_earlier(np.hstack([to_stored, directions @ vectors[:end].T]))
+        # The new memories are numbered on from the stored ones.
+        own = np.arange(size + start, size + end)
+        slots = np.union1d(nearest, own)
+        split = np.searchsorted(slots, size)
+        yield _Neighbourhood(
+            entries=[stored.entries[at] if at < size else new[at - size] for at in slots.tolist()],
+            vectors=np.concatenate([earlier[slots[:split]], vectors[slots[split:] - size]]),
+            new=np.searchsorted(slots, own),
+            nearest=np.searchsorted(slots, nearest),
+            cosines=cosines,
+        )
+
+
+def _verdicts(around: _Neighbourhood, judge: ChangeJudge) -> Iterator[tuple[int, int, Relation]]:
+    """Each verdict, the surest first, with the rows of the saved memory and of the other."""
+    records = [entry.record for entry in around.entries]
+    times = np.array([record.valid_from.timestamp() for record in records])
+    # What was outdated by then would only stand in the way of its successor.
+    ends = np.array([_outdated_at(record) for record in records])
+    cosines = np.where(ends[around.nearest] <= times[around.new, None], -1, around.cosines)
+    texts = [record.content[:_MAX_STATEMENT_CHARS] for record in records]
+    pairs, inputs = find_pairs(
+        around.new, around.nearest, cosines, around.vectors, texts, judge.kind_model, times
+    )
+    if not pairs:
+        return
+    both_hold, outdates, restates = judge.network(inputs).T
+    best = np.zeros(len(records))
+    np.maximum.at(best, [pair.new_row for pair in pairs], outdates)
+    for at in np.argsort(both_hold).tolist():
+        pair = pairs[at]
+        kind = judge.verdict(pair, outdates[at], restates[at], best[pair.new_row])
+        if not (kind and is_english(pair.old.text) and is_english(pair.new.text)):
+            continue
+        if kind := _allowed_by_labels(kind, records[pair.old_row], records[pair.new_row]):
+            # Rows are in the order of saving, which need not be that of their dates.
+            other, saved = sorted([pair.old_row, pair.new_row])
+            score = restates[at] if kind == "restates" else outdates[at]
+            yield saved, other, Relation(around.entries[other], kind, float(score))
+
+
+def _outdated_at(record: MemoryRecord) -> float:
+    if not record.superseded_by:
+        return math.inf
+    return record.valid_until.timestamp() if record.valid_until else -math.inf
+
+
+def _allowed_by_labels(
+    kind: RelationKind, old: MemoryRecord, new: MemoryRecord
+) -> RelationKind | None:
+    """A verdict, weakened where the subjects, topics or lengths set the two apart."""
+    if old.subject and new.subject:
+        one, other = Name.of(old.subject), Name.of(new.subject)
+        if one.terms.isdisjoint(other.terms) or one.is_namesake_of(other):
+            return None
+    has_same_subject = (old.subject or "").casefold() == (new.subject or "").casefold()
+    has_another_topic = old.topic and new.topic and old.topic != new.topic
+    are_short = max(len(old.content), len(new.content)) <= _MAX_STATEMENT_CHARS
+    if has_same_subject and are_short and not has_another_topic:
+        return kind
+    return None if kind == "restates" else "may_outdate"
+
+
+def _merely_close(around: _Neighbourhood, *, trusted: bool) -> Iterator[tuple[int, int, Relation]]:
+    closest = around.nearest[:, :_MAX_RELATIONS].tolist()
+    cosines = around.cosines[:, :_MAX_RELATIONS].tolist()
+    for row, others, scores in zip(around.new.tolist(), closest, cosines, strict=True):
+        for other, cosine in zip(others, scores, strict=True):
+            entry = around.entries[other]
+            if (trusted and cosine >= _CLOSE) or (
+                cosine >= _CLOSE_WITH_A_SHARED_WORD and _terms(entry) & _terms(around.entries[row])
+            ):
+                yield row, other, Relation(entry, "related", cosine)
+
+
+def _terms(entry: Entry) -> set[str]:
+    return terms(searchable_text(entry.record)) - ATTITUDES

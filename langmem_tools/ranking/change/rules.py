@@ -1,4 +1,4 @@
-"""What the words must show before one statement ends another, or is tied to it as its twin.
+"""What the words must show before one statement ends another, or counts as its restatement.
 
 The network only knows that a pair looks like a change. "Staging now runs PostgreSQL 16" looks like
 one to "Production runs PostgreSQL 14".
@@ -11,29 +11,27 @@ from itertools import pairwise
 from typing import Literal
 
 from langmem_tools.language.dates import TIME_TERMS
-from langmem_tools.language.qualifiers import are_other_people, environments_in, people_in
-from langmem_tools.language.words import ATTITUDES, terms
-from langmem_tools.ranking.change.wording import (
+from langmem_tools.language.names import are_other_people, environments_in, people_in
+from langmem_tools.language.statements import (
+    CHANGES,
     CUE_TERMS,
-    PAST,
-    Wording,
+    Statement,
     cues_of,
     is_reordered,
-    mask,
-    read,
+    read_statement,
 )
+from langmem_tools.language.words import ATTITUDES, terms
 
 Sameness = Literal["same", "unclear", "different"]
 
-_CHANGES = mask("change", "amount", "stop")
-_NEWS = _CHANGES | mask("done", "start", "doubt", "intent", "past")
-_SIGNALS = _CHANGES | mask("done", "present", "former", "start")
-_UNSETTLED = mask("doubt", "addition")
-_ELSEWHEN = mask("intent", "passing", "past")
-_NEGATIVE = mask("denial", "dislike", "stop")
-_LEAVING = _NEGATIVE | mask("done", "former", "amount")
-_NOW = mask("present", "former")
-_LIKING = mask("liking")
+# Groups of the cues in `english.CUES`.
+_NEWS = CHANGES | {"done", "start", "doubt", "intent", "past"}
+_SIGNALS = CHANGES | {"done", "present", "former", "start"}
+_UNSETTLED = frozenset({"doubt", "addition"})
+_ANOTHER_TIME = frozenset({"intent", "passing", "past"})
+_NEGATIVE = frozenset({"denial", "dislike", "stop"})
+_LEAVING = _NEGATIVE | {"done", "former", "amount"}
+_NOW = frozenset({"present", "former"})
 
 # As a subject, each of these is only another way to say "we".
 _US = terms("team company project everything family")
@@ -55,7 +53,7 @@ _FILLERS = CUE_TERMS | TIME_TERMS | ATTITUDES | terms("take go completely altoge
 _FEW_WORDS = 8
 
 
-def sameness(old: Wording, new: Wording) -> Sameness:
+def sameness(old: Statement, new: Statement) -> Sameness:
     """Whether two statements are about the same person, service, account or place."""
     verdicts = (_of_subjects(old, new), _of_qualifiers(old, new))
     return (
@@ -63,7 +61,7 @@ def sameness(old: Wording, new: Wording) -> Sameness:
     )
 
 
-def _of_subjects(old: Wording, new: Wording) -> Sameness:
+def _of_subjects(old: Statement, new: Statement) -> Sameness:
     old_only, new_only = old.subject - new.terms - _US, new.subject - old.terms - _US - CUE_TERMS
     numbers = _numbering(old), _numbering(new)
     if all(numbers) and numbers[0] != numbers[1]:
@@ -81,24 +79,26 @@ def _of_subjects(old: Wording, new: Wording) -> Sameness:
     return "unclear" if new_only or (old_only and not names_the_value) else "same"
 
 
-def _tells_what_it_left(old: Wording, new: Wording) -> bool:
+def _tells_what_it_left(old: Statement, new: Statement) -> bool:
     left = re.search(r"\b(?:from|off|replaced|dropped|cancell?ed|ditched) (\S+)", new.text, re.I)
     return bool(left and terms(left[1]) & old.names)
 
 
-def _opens_with_who_acts(wording: Wording) -> bool:
+def _opens_with_who_acts(statement: Statement) -> bool:
     """As in "Tom moved". Before "is", one word may as well be a noun, as in "Rent is 900"."""
-    is_one_word = len(wording.subject) == 1 and wording.text.lower().startswith(wording.words[0])
-    return is_one_word and wording.verb not in ("is", "are", "was", "were")
+    is_one_word = len(statement.subject) == 1 and statement.text.lower().startswith(
+        statement.words[0]
+    )
+    return is_one_word and statement.verb not in ("is", "are", "was", "were")
 
 
-def _numbering(wording: Wording) -> Set[str]:
+def _numbering(statement: Statement) -> Set[str]:
     """The figures that say which thing is meant, and not what is true of it."""
-    counted = {then for word, then in pairwise(wording.words) if word == "number"}
-    return (wording.subject | counted) & wording.figures
+    counted = {then for word, then in pairwise(statement.words) if word == "number"}
+    return (statement.subject | counted) & statement.figures
 
 
-def _of_qualifiers(old: Wording, new: Wording) -> Sameness:
+def _of_qualifiers(old: Statement, new: Statement) -> Sameness:
     where, there = environments_in(old.text), environments_in(new.text)
     whose, theirs = (people_in(_first_clause(one).partition(" with ")[0]) for one in (old, new))
     if (where and there and where.isdisjoint(there)) or are_other_people(whose, theirs):
@@ -116,7 +116,7 @@ def _of_qualifiers(old: Wording, new: Wording) -> Sameness:
     return "unclear" if where != there or whose != theirs or is_a_template else "same"
 
 
-def _differ_in_figures_alone(old: Wording, new: Wording) -> bool:
+def _differ_in_figures_alone(old: Statement, new: Statement) -> bool:
     """As "Mondays at 9" and "Thursdays at 4" do, which is one value. A path is no figure."""
     differing = (old.terms ^ new.terms) - CUE_TERMS
     return differing <= old.figures | new.figures and all(
@@ -124,15 +124,15 @@ def _differ_in_figures_alone(old: Wording, new: Wording) -> bool:
     )
 
 
-def _first_clause(wording: Wording) -> str:
-    return _FIRST_CLAUSE.split(wording.text, maxsplit=1)[0]
+def _first_clause(statement: Statement) -> str:
+    return _FIRST_CLAUSE.split(statement.text, maxsplit=1)[0]
 
 
-def _qualifying(wording: Wording) -> dict[str, Set[str]]:
+def _qualifying(statement: Statement) -> dict[str, Set[str]]:
     """The phrases that follow the value, by preposition: "for sessions" in "uses Redis for ..."."""
-    opening, *rest = _PHRASE.split(_first_clause(wording))
+    opening, *rest = _PHRASE.split(_first_clause(statement))
     phrases = list(zip(rest[::2], rest[1::2], strict=True))
-    has_an_object = terms(opening) - wording.subject - terms(wording.verb) - _FILLERS
+    has_an_object = terms(opening) - statement.subject - terms(statement.verb) - _FILLERS
     return {
         _PLACES.get(preposition, preposition): own
         for preposition, phrase in (phrases if has_an_object else phrases[1:])
@@ -140,7 +140,7 @@ def _qualifying(wording: Wording) -> dict[str, Set[str]]:
     }
 
 
-def _replacements(old: Wording, new: Wording) -> list[tuple[Set[str], Set[str]]]:
+def _replacements(old: Statement, new: Statement) -> list[tuple[Set[str], Set[str]]]:
     """The terms of each stretch of words that the new statement has in place of the old one's."""
     a, b = ([word for word in one.words if not cues_of(word)] for one in (old, new))
     stretches = [
@@ -150,11 +150,11 @@ def _replacements(old: Wording, new: Wording) -> list[tuple[Set[str], Set[str]]]
     return [(one, other) for one, other in stretches if one - new.terms and other - old.terms]
 
 
-def can_end(old: Wording, new: Wording) -> bool:
+def can_end(old: Statement, new: Statement) -> bool:
     """Whether a statement about the same thing settles the old one, and says at least as much."""
     # A plan can end a plan, and one trip's dates another's. What is past stays true.
     is_unsettled = new.framing & _UNSETTLED and not _differ_in_figures_alone(old, new)
-    if is_unsettled or new.framing & _ELSEWHEN & ~old.cues or old.framing & mask("past"):
+    if is_unsettled or new.framing & (_ANOTHER_TIME - old.cues) or "past" in old.framing:
         return False
     lost, gained = old.terms - new.terms, new.terms - old.terms - CUE_TERMS
     if _is_negative(new) and not old.cues & _NEGATIVE:
@@ -163,7 +163,7 @@ def can_end(old: Wording, new: Wording) -> bool:
     keeps_values = old.names and old.names == new.names and old.figures <= new.figures
     if keeps_values and not (old.cues ^ new.cues) & _LEAVING and "from" not in new.words:
         return False
-    if new.cues & _CHANGES:
+    if new.cues & CHANGES:
         return bool(gained and (lost or "from" in new.words or old.cues & _NEGATIVE))
     # With no word of change, a statement must give another value of the same kind.
     are_figures = lost & old.figures and gained & new.figures
@@ -175,12 +175,12 @@ def can_end(old: Wording, new: Wording) -> bool:
         return bool(are_figures or are_names or (is_plain and _fills_the_same_gap(old, new)))
     # "The favourite colour is green" names a slot, and "I am a teacher" does not.
     fills_a_slot = new.subject and not new.is_about_a_name and new.verb in ("is", "are")
-    is_settled = not PAST.fullmatch(new.verb) and "going" not in new.words
+    is_settled = not new.is_past and "going" not in new.words
     is_another = are_figures or are_names or (fills_a_slot and not old.figures)
     return bool(is_settled and is_another) and _fills_the_same_gap(old, new)
 
 
-def _stops(old: Wording, new: Wording) -> bool:
+def _stops(old: Statement, new: Statement) -> bool:
     """What has stopped must be what the old one tells of, and not a part of it or its like."""
     clause = _first_clause(new).rstrip(".")
     stopped = terms(clause) - new.subject - _FILLERS - terms(new.verb)
@@ -191,7 +191,7 @@ def _stops(old: Wording, new: Wording) -> bool:
     return bool(_THE_KNOWN_ONE.search(clause)) and stopped.isdisjoint(old.terms)
 
 
-def _fills_the_same_gap(old: Wording, new: Wording) -> bool:
+def _fills_the_same_gap(old: Statement, new: Statement) -> bool:
     """Whether the two are one sentence, but for a value."""
     if old.verb not in new.words and terms(old.verb).isdisjoint(new.terms):
         return False
@@ -200,13 +200,13 @@ def _fills_the_same_gap(old: Wording, new: Wording) -> bool:
     return is_one or _differ_in_figures_alone(old, new)
 
 
-def _is_negative(wording: Wording) -> bool:
-    return bool(read(_first_clause(wording)).cues & _NEGATIVE)
+def _is_negative(statement: Statement) -> bool:
+    return bool(read_statement(_first_clause(statement)).cues & _NEGATIVE)
 
 
-def adds_a_value(old: Wording, new: Wording) -> bool:
+def adds_a_value(old: Statement, new: Statement) -> bool:
     """Whether both tell of something with many values, such as what is supported, and add one."""
-    if new.cues & (_CHANGES | _NEGATIVE):
+    if new.cues & (CHANGES | _NEGATIVE):
         return False
     is_adding = terms(old.verb) & new.terms & _ADDING_VERBS or all(
         _ADDING.search(one.text) for one in (old, new)
@@ -216,46 +216,46 @@ def adds_a_value(old: Wording, new: Wording) -> bool:
     return bool(is_adding) and not is_an_amount
 
 
-def is_opposite(old: Wording, new: Wording) -> bool:
+def is_opposite(old: Statement, new: Statement) -> bool:
     """Whether one is the other with a "not": "likes golf" and "dislikes golf"."""
     said, denied = (one.terms - ATTITUDES - CUE_TERMS for one in (old, new))
     is_turned = bool(old.cues & _NEGATIVE) != bool(new.cues & _NEGATIVE)
-    is_plain = not (old.cues | new.cues) & (_UNSETTLED | _ELSEWHEN)
-    same_verb = old.terms & ATTITUDES == new.terms & ATTITUDES or (old.cues | new.cues) & _LIKING
+    is_plain = not (old.cues | new.cues) & (_UNSETTLED | _ANOTHER_TIME)
+    same_verb = old.terms & ATTITUDES == new.terms & ATTITUDES or "liking" in old.cues | new.cues
     return bool(said and said == denied and is_turned and is_plain and same_verb)
 
 
-def signals_change(old: Wording, new: Wording) -> bool:
+def signals_change(old: Statement, new: Statement) -> bool:
     """Whether more than a different name speaks for a change: a word of change, or a new figure."""
-    if new.cues & (_CHANGES | _NOW) or (old.cues ^ new.cues) & _NEGATIVE:
+    if new.cues & (CHANGES | _NOW) or (old.cues ^ new.cues) & _NEGATIVE:
         return True
     return bool(old.figures - new.figures and new.figures - old.figures)
 
 
-def tells_of_change(wording: Wording) -> bool:
-    return bool(wording.cues & _CHANGES)
+def tells_of_change(statement: Statement) -> bool:
+    return bool(statement.cues & CHANGES)
 
 
-def spells_out_a_change(old: Wording, new: Wording) -> bool:
+def spells_out_a_change(old: Statement, new: Statement) -> bool:
     """Whether the new one is the old one with a word of change and one name or figure exchanged."""
     lost, gained = old.terms - new.terms - CUE_TERMS, new.terms - old.terms - CUE_TERMS
     are_names = lost <= old.names and gained <= new.names
     are_figures = lost <= old.figures and gained <= new.figures
-    return bool(new.cues & (_CHANGES | _NOW) and lost and gained and (are_names or are_figures))
+    return bool(new.cues & (CHANGES | _NOW) and lost and gained and (are_names or are_figures))
 
 
-def differ_in_many_words(old: Wording, new: Wording) -> bool:
+def differ_in_many_words(old: Statement, new: Statement) -> bool:
     return len(old.terms ^ new.terms) > _FEW_WORDS
 
 
-def can_restate(old: Wording, new: Wording) -> bool:
+def can_restate(old: Statement, new: Statement) -> bool:
     """False when a figure, a name, a person, a "not" or a single word sets the two apart."""
     lost, gained = old.terms - new.terms, new.terms - old.terms
-    if people_in(old.text) != people_in(new.text) or new.cues & ~old.cues & _NEWS:
+    if people_in(old.text) != people_in(new.text) or (new.cues - old.cues) & _NEWS:
         return False
     if sameness(old, new) == "different" or environments_in(old.text) != environments_in(new.text):
         return False
-    # One says more than the other. A twin stands for both, so the precise one would be hidden.
+    # If one says more than the other, showing one line for both could hide the precise one.
     if len(gained) > len(old.terms) + 2 or (len(lost) > 1 and not gained):
         return False
     if bool(old.figures) != bool(new.figures) or not _share_their_names(old, new):
@@ -266,12 +266,12 @@ def can_restate(old: Wording, new: Wording) -> bool:
     if len(old.words) == len(new.words):
         swapped = [(a, b) for a, b in zip(old.words, new.words, strict=True) if a != b]
         is_one_word = len(swapped) == 1 and terms(swapped[0][0]) != terms(swapped[0][1])
-        if is_one_word and not all(cues_of(word) & _LIKING for word in swapped[0]):
+        if is_one_word and not all("liking" in cues_of(word) for word in swapped[0]):
             return False
     return bool(old.cues & _NEGATIVE) == bool(new.cues & _NEGATIVE) and not is_reordered(old, new)
 
 
-def _share_their_names(old: Wording, new: Wording) -> bool:
+def _share_their_names(old: Statement, new: Statement) -> bool:
     return all(
         one.names <= other.terms and (not one.is_about_a_name or one.subject & other.terms)
         for one, other in ((old, new), (new, old))

@@ -17,11 +17,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from langmem_tools.embedding.files import BUILT_IN, ModelFiles, from_hub, local_copies
-from langmem_tools.embedding.onnx import once_per_process, open_session
+from langmem_tools.embedding.onnx import (
+    BUILT_IN,
+    ModelFiles,
+    from_hub,
+    local_copies,
+    once_per_process,
+    open_session,
+)
 from langmem_tools.errors import ConfigurationError
-from langmem_tools.ranking.indexes import Floats
 from langmem_tools.ranking.network import logistic
+from langmem_tools.ranking.table import Floats
 
 logger = logging.getLogger("langmem_tools")
 

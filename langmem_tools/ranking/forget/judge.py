@@ -1,31 +1,49 @@
 """Which memories a request names. A wrong match costs more than a miss.
 
 A memory that is quoted goes. Any other goes only if the words agree (`rules.py`), and two judges
-do: networks that weigh it against its rivals (`model.py`), and a cross-encoder that reads it with
-the request (`cross_encoder.py`). Where they cannot read, or are not there, the words must say all.
+do: networks that weigh it against its rivals (`features.py`), and a cross-encoder that reads it
+with the request. Where the judges cannot read, or are not there, the words must say all.
 """
 
+import functools
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from langmem_tools.domain.entry import Entry
 from langmem_tools.language.detection import is_english
+from langmem_tools.language.english import OLD
+from langmem_tools.language.requests import read_phrasing
+from langmem_tools.language.statements import read_statement
 from langmem_tools.language.words import terms
-from langmem_tools.ranking.candidates import Candidates
+from langmem_tools.ranking.change.rules import can_restate
 from langmem_tools.ranking.forget.cross_encoder import CrossEncoder, load_cross_encoder
-from langmem_tools.ranking.forget.evidence import Evidence
-from langmem_tools.ranking.forget.model import Model, load_model
-from langmem_tools.ranking.forget.quotes import quoted_by, whose_is_clear
-from langmem_tools.ranking.forget.request import Request, Target
-from langmem_tools.ranking.forget.rules import fits_several, is_another_thing, says_more, spells_out
-from langmem_tools.ranking.forget.shortlist import Memory, Search
-from langmem_tools.ranking.indexes import Floats
-from langmem_tools.ranking.network import logistic, logit
+from langmem_tools.ranking.forget.features import (
+    FirstInputs,
+    ForgetFeatures,
+    SecondInputs,
+    WordInputs,
+    WordModel,
+)
+from langmem_tools.ranking.forget.request import Listed, Request, Shortlist, Target
+from langmem_tools.ranking.forget.rules import (
+    fits_several,
+    is_another_thing,
+    quoted_by,
+    says_more,
+    spells_out,
+    whose_is_clear,
+)
+from langmem_tools.ranking.network import Network, input_names, load_model, logistic, logit
+from langmem_tools.ranking.search import highest
+from langmem_tools.ranking.table import Candidates, Floats
+
+WEIGHTS = Path(__file__).with_name("weights.npz")
 
 # The engine's default threshold. Scores are scaled so that what passes it is safe to erase.
 SURE = 0.7
@@ -51,8 +69,14 @@ _MAX_NEAR_MISSES = 5
 _WORTH_READING = 0.02
 _ONE_WORD = re.compile(r"[A-Za-z]+")
 _OPENING_NAME = re.compile(r"[A-Z]\w+(?=['’]s | [a-z])")
-_SAYS_IT_IS_PAST = re.compile(r"\b(?:old|previous|former)(?:ly)?\b|\bused to\b", re.IGNORECASE)
+_SAYS_IT_IS_PAST = re.compile(rf"\b(?:{OLD})(?:ly)?\b|\bused to\b", re.IGNORECASE)
 _SAYS_IT_IS_NEW = re.compile(r"\b(?:[Nn]ew (?![A-Z])|[Nn]ow\b|[Cc]urrent)")
+
+_NEAREST_TURNS = 8
+# The cosine with a fact, on the built-in model's scale, from which a turn may repeat it.
+_CLOSE = 0.5
+_SAME_FACT = 0.8
+_MAX_REQUEST_CHARS = 300
 
 
 class Bars(NamedTuple):
@@ -63,8 +87,27 @@ class Bars(NamedTuple):
     together: float
 
 
-# Chosen by `python -m benchmarks.fit_forget`, on stores that neither judge was fitted on.
+# Chosen by `python -m training.fit_forget`, on stores that neither judge was fitted on.
 BARS = Bars(networks=0.5, cross_encoder=0.5, together=0.84)
+
+
+class Networks(NamedTuple):
+    """The first judge. It needs only vectors and words, so it serves any embedder."""
+
+    words: WordModel
+    # Whether a memory is the one named, or only the nearest look-alike.
+    first: Network
+    # Given the one named, whether another is named with it.
+    second: Network
+
+
+@functools.cache
+def load_networks() -> Networks:
+    return Networks(
+        words=load_model(WEIGHTS, "words", WordModel, input_names(WordInputs)),
+        first=load_model(WEIGHTS, "first", Network, input_names(FirstInputs)),
+        second=load_model(WEIGHTS, "second", Network, input_names(SecondInputs)),
+    )
 
 
 class Named(NamedTuple):
@@ -75,12 +118,14 @@ class Named(NamedTuple):
     reason: str | None = None
 
 
-class Judge:
+class ForgetJudge:
     """Judges one request."""
 
-    def __init__(self, request: Request, model: Model | None = None, bars: Bars = BARS) -> None:
+    def __init__(
+        self, request: Request, networks: Networks | None = None, bars: Bars = BARS
+    ) -> None:
         self.request, self._bars = request, bars
-        self._model = model or load_model()
+        self._networks = networks or load_networks()
         self.cross_encoder: CrossEncoder | None = None
         self.words_only: str | None = None
         # One word, such as a name, does not show its language.
@@ -111,41 +156,41 @@ class Judge:
         facts = [some.where(~some.column("is_turn")) for some in candidates]
         turns = [some.where(some.column("is_turn")) for some in candidates]
 
-        def search(target: Target, among: Sequence[Candidates]) -> Search:
-            return Search(target, self._model.words(target), request.embedder, among, limit)
+        def closest(target: Target, among: Sequence[Candidates]) -> Shortlist:
+            return Shortlist(target, self._networks.words(target), request.embedder, among, limit)
 
-        among_facts = search(whole, facts)
+        among_facts = closest(whole, facts)
         if not whole.phrasing.spares and all(entry.turn for entry in quoted):
             as_one = self._judge(among_facts)
             listed = [] if _says_it_all(whole, as_one) else request.parts
-            parts = [self._judge(search(part, facts)) for part in listed]
+            parts = [self._judge(closest(part, facts)) for part in listed]
             is_list = parts and (whole.phrasing.is_list or all(map(_is_sure, parts)))
             found += chain(*parts) if is_list else as_one
-        return _best_of(found, [(among_facts, NOT_SURE), (search(whole, turns), _A_TURN)])
+        return _best_of(found, [(among_facts, NOT_SURE), (closest(whole, turns), _A_TURN)])
 
-    def _judge(self, search: Search) -> list[Named]:
-        request, target = self.request, search.target
-        shortlist = _meant_in_time(request, search.shortlist())
+    def _judge(self, shortlist: Shortlist) -> list[Named]:
+        request, target = self.request, shortlist.target
+        listed = _meant_in_time(request, shortlist.read())
         # One text in two scopes is no rival to itself.
-        memories = list({memory.wording.text: memory for memory in shortlist}.values())
+        memories = list({memory.wording.text: memory for memory in listed}.values())
         allowed = [m for m in memories if not is_another_thing(target, m, request.own_names)]
         readable = [m for m in allowed if self.cross_encoder and is_english(m.wording.text)]
-        verdicts: dict[Memory, tuple[float, str | None]]
+        verdicts: dict[Listed, tuple[float, str | None]]
         verdicts = dict.fromkeys(memories, (0.0, _ANOTHER_THING))
         verdicts |= self._by_words(target, allowed, readable)
         if readable:
-            scores = self._by_meaning(search, memories, readable)
+            scores = self._by_meaning(shortlist, memories, readable)
             verdicts |= {m: (score, None) for m, score in zip(readable, scores, strict=True)}
         likely = [m for m in readable if verdicts[m][0] > _EVEN]
         if fits_several(target, likely):
             verdicts |= {memory: (verdicts[memory][0], _FITS_SEVERAL) for memory in likely}
         by_text = {memory.wording.text: verdict for memory, verdict in verdicts.items()}
-        named = [Named(m.close.entry, *by_text[m.wording.text]) for m in shortlist]
+        named = [Named(m.close.entry, *by_text[m.wording.text]) for m in listed]
         return [self._if_covered(target, one) for one in named]
 
     def _by_words(
-        self, target: Target, allowed: list[Memory], readable: list[Memory]
-    ) -> dict[Memory, tuple[float, str | None]]:
+        self, target: Target, allowed: list[Listed], readable: list[Listed]
+    ) -> dict[Listed, tuple[float, str | None]]:
         """Verdicts on the memories whose meaning cannot be judged."""
         unread = [memory for memory in allowed if memory not in readable]
         in_english = is_english(target.text)
@@ -158,28 +203,29 @@ class Judge:
         return {m: (_BY_WORDS, None) if m in sure else (0, _NOT_SPELT_OUT) for m in unread}
 
     def _by_meaning(
-        self, search: Search, memories: list[Memory], readable: list[Memory]
+        self, shortlist: Shortlist, memories: list[Listed], readable: list[Listed]
     ) -> list[float]:
         """Find the memory that is named first, and then any that are named along with it."""
-        evidence, places = Evidence(search, memories), [memories.index(m) for m in readable]
+        features, places = (
+            ForgetFeatures(shortlist, memories),
+            [memories.index(m) for m in readable],
+        )
         read = np.full(len(readable), np.nan, np.float32)
 
         def agreed(chances: Floats) -> Floats:
-            """The networks' chances for the first so many memories, with the second opinion."""
+            """Scores for the first few memories, from these chances and the cross-encoder's."""
             unread = [at for at in np.flatnonzero(chances > _WORTH_READING) if np.isnan(read[at])]
             if unread and self.cross_encoder:
                 texts = [self._as_the_users(readable[at].wording.text) for at in unread]
-                read[unread] = self.cross_encoder(search.target.text, texts)
+                read[unread] = self.cross_encoder(shortlist.target.text, texts)
             return _agreement(chances, np.nan_to_num(read[: len(chances)]), self._bars)
 
-        as_first = self._model.first(np.array(list(map(evidence.for_first, places[:CONTENDERS]))))
+        as_first = self._networks.first(features.for_first(places[:CONTENDERS]))
         first = int(np.argmax(agreed(as_first)))
-        along = self._model.second(
-            np.array([evidence.for_second(p, places[first]) for p in places])
-        )
+        along = self._networks.second(features.for_second(places, places[first]))
         chances = np.minimum(along, as_first[first])
         chances[first] = as_first[first]
-        swept = [_swept(search, m, readable[first], float(as_first[first])) for m in readable]
+        swept = [_swept(shortlist, m, readable[first], float(as_first[first])) for m in readable]
         scores: list[float] = (_AT_MOST * agreed(np.maximum(chances, swept))).tolist()
         return scores
 
@@ -208,13 +254,13 @@ def _agreement(networks: Floats, cross_encoder: Floats, bars: Bars) -> Floats:
     return logistic(margins.min(axis=0) + logit(np.array(SURE)))
 
 
-def _best_of(judged: list[Named], searches: Iterable[tuple[Search, str]]) -> list[Named]:
+def _best_of(judged: list[Named], shortlists: Iterable[tuple[Shortlist, str]]) -> list[Named]:
     """Each memory's best verdict. One that is merely close is a near miss at any threshold."""
     best: dict[int, Named] = {}
     for named in sorted(judged, key=lambda named: -named.score):
         best.setdefault(id(named.entry), named)
-    for search, reason in searches:
-        for entry, _, closeness in search.closest[:_MAX_NEAR_MISSES]:
+    for shortlist, reason in shortlists:
+        for entry, _, closeness in shortlist.closest[:_MAX_NEAR_MISSES]:
             known = best.get(id(entry), Named(entry, 0, reason))
             if known.score < _WORTH_NAMING:
                 score = _BEST_NEAR_MISS * math.tanh(1.3 * closeness)
@@ -233,10 +279,10 @@ def _says_it_all(target: Target, found: Iterable[Named]) -> bool:
     return _is_sure(one for one in found if named <= terms(one.entry.record.content))
 
 
-def _swept(search: Search, memory: Memory, first: Memory, best: float) -> float:
+def _swept(shortlist: Shortlist, memory: Listed, first: Listed, best: float) -> float:
     """A chance for a memory that mentions what "everything about ..." stands for, else 0."""
-    named, particular = search.target.in_reason == 0, search.weights > 0.5
-    if not search.target.phrasing.sweeping:
+    named, particular = shortlist.target.in_reason == 0, shortlist.weights > 0.5
+    if not shortlist.target.phrasing.sweeping:
         return 0
     if any(named & particular) and all(memory.held[named] == 1):
         return _AT_MOST
@@ -245,7 +291,7 @@ def _swept(search: Search, memory: Memory, first: Memory, best: float) -> float:
     return best if any(shown) and all(memory.held[shown] == 1) else 0
 
 
-def _meant_in_time(request: Request, memories: list[Memory]) -> list[Memory]:
+def _meant_in_time(request: Request, memories: list[Listed]) -> list[Listed]:
     """Of a fact and the one that took its place, only the one that the request means."""
     phrasing = request.whole.phrasing
     ended = {memory for memory in memories if memory.close.entry.has_ended(request.now)}
@@ -263,7 +309,48 @@ def _meant_in_time(request: Request, memories: list[Memory]) -> list[Memory]:
     return [m for m in memories if m not in current or _SAYS_IT_IS_PAST.search(m.wording.text)]
 
 
-def _follows(new: Memory, old: Memory) -> bool:
+def _follows(new: Listed, old: Listed) -> bool:
     """Whether one memory ended the other, or is its present version."""
     id, earlier = new.close.entry.record.id, old.close.entry.record
     return earlier.superseded_by == id or earlier.id.startswith(f"{id}.")
+
+
+def says_the_same(judge: ForgetJudge, fact: Entry, other: Entry) -> bool:
+    """Whether two texts tell one fact, by their words and by the cross-encoder both ways."""
+    one, two = fact.record.content, other.record.content
+    if one.casefold() == two.casefold():
+        return True
+    if not (judge.cross_encoder and is_english(one) and is_english(two)):
+        return False
+    if not can_restate(read_statement(one), read_statement(two)) or says_more(
+        terms(one), two, judge.request.embedder
+    ):
+        return False
+    return all(judge.cross_encoder(a, [b])[0] > _SAME_FACT for a, b in ((one, two), (two, one)))
+
+
+def turns_of(judge: ForgetJudge, fact: Entry, candidates: Sequence[Candidates]) -> Iterator[Entry]:
+    """The recorded turns that say no more than this fact, or that ask to forget it."""
+    request, about = judge.request, terms(fact.record.subject or "") - judge.request.own_names
+    vector = fact.embedding.vectors[0].astype(np.float32)
+    direction = request.embedder.calibration().direction(vector)
+    for some in candidates:
+        slots = np.flatnonzero(some.mask & some.column("is_turn"))
+        cosines = some.cosines(direction)[slots] if len(slots) else vector[:0]
+        for at in highest(cosines, _NEAREST_TURNS) if len(slots) else ():
+            turn = some.entries[slots[at]]
+            is_close = cosines[at] >= _CLOSE and about <= terms(turn.record.content)
+            if _asks_to_forget(judge, turn, fact) or (
+                is_close and says_the_same(judge, fact, turn)
+            ):
+                yield turn
+
+
+def _asks_to_forget(judge: ForgetJudge, turn: Entry, fact: Entry) -> bool:
+    """A model rewords a request for the tool, so the user's own is known by what it names."""
+    if len(turn.record.content) > _MAX_REQUEST_CHARS:
+        return False
+    phrasing = read_phrasing(turn.record.content, judge.request.now)
+    named, known = terms(f"{phrasing.named} {phrasing.reason}"), terms(fact.record.content)
+    is_this_one = bool(named & known) and named <= known | terms(judge.request.text)
+    return phrasing.is_command and not phrasing.spares and is_this_one

@@ -1,19 +1,83 @@
-"""A request to forget, read and embedded."""
+"""A request to forget, read and embedded, and the memories that are closest to what it names."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
 
-from langmem_tools.embedding import Embedder, Encoded
-from langmem_tools.embedding.windows import windows
-from langmem_tools.language.phrasing import Phrasing, read_phrasing
-from langmem_tools.language.words import terms
-from langmem_tools.ranking.forget.wording import Wording
-from langmem_tools.ranking.indexes import Floats
+from langmem_tools.domain.entry import Entry, searchable_text
+from langmem_tools.embedding import Calibration, Embedder, Encoded
+from langmem_tools.language.english import NEGATION
+from langmem_tools.language.parts import windows
+from langmem_tools.language.requests import Phrasing, read_phrasing
+from langmem_tools.language.words import Word, is_unspaced, terms, words
 from langmem_tools.ranking.query import Passage, Query
+from langmem_tools.ranking.search import Vocabulary, highest
+from langmem_tools.ranking.table import Candidates, Floats
+
+_NEGATION = re.compile(rf"{NEGATION.pattern}|\b(?:dislikes?|hates?)\b", re.IGNORECASE)
+_IDENTIFIER = re.compile(r"\d|\w[_./@]\w|[+#]$")
+_POSSESSIVE = re.compile(r"['’]s$")
+_ROOT_LETTERS = 6
+
+_SHORTLIST = 8
+_SHORTLIST_OF_A_SWEEP = 16
+_WEIGHT_OF_WORDS = 0.4
+
+
+class Wording:
+    """A short text, word by word. Its arrays have a row for each word that is no stop word."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.terms, self.all_words = text, terms(text), words(text)
+        self.sequence = [w.terms[0] if w.terms else w.text.lower() for w in self.all_words]
+        self.places = [at for at, word in enumerate(self.all_words) if word.terms]
+        self.words = [self.all_words[at] for at in self.places]
+        self.negated = bool(_NEGATION.search(text))
+        self.identifier = _row([bool(_IDENTIFIER.search(word.text)) for word in self.words])
+        # "One" is more often a pronoun.
+        in_words = [w.terms[0].isdigit() and w.text.lower() != "one" for w in self.words]
+        self.number = np.maximum(self.identifier, _row(in_words))
+        self.capital = _row([word.text[0].isupper() for word in self.words]) * (1 - self.number)
+        # A capital that opens the text may be any word's.
+        self.name = self.capital * _row(
+            [w.is_capitalised and bool(w.start or _POSSESSIVE.search(w.text)) for w in self.words]
+        )
+        self._held: dict[str, Floats] = {}
+
+    def held_by(self, other: "Wording") -> Floats:
+        """How much of each word the other text spells, in 0..1."""
+        if other.text not in self._held:
+            self._held[other.text] = _row([_held(word, other.terms) for word in self.words])
+        return self._held[other.text]
+
+
+def _row(values: Sequence[float]) -> Floats:
+    return np.array(values, np.float32)
+
+
+def _held(word: Word, text: Set[str]) -> float:
+    if is_unspaced(word.text):
+        pairs = [term for term in word.terms if len(term) == 2] or word.terms
+        return sum(pair in text for pair in pairs) / len(pairs)
+    whole, *parts = word.terms
+    if whole in text:
+        return 1.0
+    if _IDENTIFIER.search(word.text):
+        return float(bool(parts) and text >= set(parts))
+    if word.text[0].isupper() and not parts:  # Ann is not Anna.
+        return 0.0
+    parts = parts or [whole]
+    return sum(any(_same_root(part, term) for term in text) for part in parts) / len(parts)
+
+
+def _same_root(first: str, second: str) -> bool:
+    """True also for "allergi" and "allerg", which stemming leaves apart."""
+    letters = min(len(first), len(second), _ROOT_LETTERS)
+    return first == second or (letters >= _ROOT_LETTERS - 1 and first[:letters] == second[:letters])
 
 
 @dataclass(frozen=True)
@@ -84,3 +148,75 @@ def _target(phrasing: Phrasing, said: str, embedder: Embedder) -> Target:
 def _in_third_person(text: str) -> str:
     """Memories say "user" where a request says "I"."""
     return re.sub(r"\bI\b(?!')", "user", re.sub(r"\b[Mm]y\b", "user's", text))
+
+
+class Close(NamedTuple):
+    entry: Entry
+    # The cosine with the target, on the built-in model's scale.
+    meaning: float
+    # Meaning and shared words together.
+    closeness: float
+
+
+@dataclass(frozen=True, eq=False)
+class Listed:
+    """A shortlisted memory. Of a long one, this is the window closest to the target."""
+
+    close: Close
+    wording: Wording
+    vector: Floats
+    # How much of each of the target's words it holds.
+    held: Floats
+
+
+class Shortlist:
+    """The memories that are closest to one target. `weights` has one for each of its words."""
+
+    def __init__(
+        self,
+        target: Target,
+        weights: Floats,
+        embedder: Embedder,
+        candidates: Sequence[Candidates],
+        limit: int = 0,
+    ) -> None:
+        self.target, self.weights = target, weights
+        self.calibration: Calibration = embedder.calibration()
+        self.size = sum(some.size for some in candidates)
+        wording = target.wording
+        self._vocabulary = Vocabulary([t for w in wording.words for t in w.terms], candidates)
+        self.rarity = np.array([self._vocabulary.rarity[w.terms[0]] for w in wording.words])
+        self.memories_with = np.array([self._vocabulary.counts[w.terms[0]] for w in wording.words])
+        self.shares = weights * self.rarity / max(weights @ self.rarity, 1e-9)
+        self._direction = self.calibration.direction(target.vector)
+        count = max(_SHORTLIST_OF_A_SWEEP, limit + 1) if target.phrasing.sweeping else _SHORTLIST
+        found = [close for some in candidates for close in self._closest(some, count)]
+        self.closest = sorted(found, key=lambda close: -close.closeness)[:count]
+
+    def _closest(self, candidates: Candidates, count: int) -> list[Close]:
+        slots = np.flatnonzero(candidates.mask)
+        if not len(slots):
+            return []
+        meaning = np.minimum(candidates.cosines(self._direction), 1)
+        closeness = meaning.copy()
+        for word, share in zip(self.target.wording.words, self.shares, strict=True):
+            closeness += (
+                _WEIGHT_OF_WORDS * share * self._vocabulary.coverage(word.terms, candidates)
+            )
+        return [
+            Close(candidates.entries[slot], float(meaning[slot]), float(closeness[slot]))
+            for slot in slots[highest(closeness[slots], count)]
+        ]
+
+    def read(self) -> list[Listed]:
+        """The closest memories, read word by word."""
+        memories = []
+        for close in self.closest:
+            stored = close.entry.embedding.vectors.astype(np.float32)
+            best = np.argmax(stored @ self._direction)
+            parts = windows(searchable_text(close.entry.record))
+            wording = Wording(parts[best * len(parts) // len(stored)])
+            if wording.words:
+                held = self.target.wording.held_by(wording)
+                memories.append(Listed(close, wording, stored[best], held))
+        return memories

@@ -1,22 +1,30 @@
-"""What the words must show before a memory is erased, at any score and any threshold.
+"""What the words alone settle in a forget, at any score and any threshold.
 
-Vectors barely register another name, number, owner, negation or word order, so these are rules.
+A memory that is quoted word for word needs no judge. One with another name, number, owner,
+negation or word order stays, since vectors barely register those.
 """
 
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from itertools import combinations
 
 import numpy as np
 
+from langmem_tools.domain.entry import Entry
 from langmem_tools.embedding import Embedder
-from langmem_tools.language.qualifiers import are_other_people, environments_in, people_in
+from langmem_tools.language.names import are_other_people, environments_in, people_in
+from langmem_tools.language.requests import asks_to_erase_quote
+from langmem_tools.language.statements import read_statement
 from langmem_tools.language.words import ATTITUDES, is_latin, is_unspaced, terms
 from langmem_tools.models import MemoryRecord
-from langmem_tools.ranking.change.wording import read
-from langmem_tools.ranking.forget.request import Target
-from langmem_tools.ranking.forget.shortlist import Memory
-from langmem_tools.ranking.forget.wording import Wording
+from langmem_tools.ranking.forget.request import Listed, Request, Target, Wording
+from langmem_tools.ranking.table import Candidates
+
+_STARTS = re.compile(r"^|(?<=[\s:\"'“‘«「(])(?=\S)|(?<=[\u3400-\u9fff])")
+_ENDS = re.compile(r"(?<=\S)(?=[\s.,;!?\"'”’»」)。]|$)")
+# How many words may stand before a quote, and how many after it.
+_AROUND = 20
+_MAX_QUOTING_CHARS = 20_000
 
 _FIRST_PERSON = re.compile(r"\b(?:I|my|me|our own)\b", re.IGNORECASE)
 _THE_USER = re.compile(r"\b(?:I|my|me|we|our|user)\b", re.IGNORECASE)
@@ -39,46 +47,98 @@ _UNRELATED = 0.2
 _LONG_SENTENCE_TERMS = 30
 
 
-def is_another_thing(target: Target, memory: Memory, own_names: Set[str]) -> bool:
+def quoted_by(request: Request, candidates: Sequence[Candidates]) -> list[Entry]:
+    """The memories whose text the request is or holds, the longest if several fit."""
+    text = request.text.strip()
+    found: list[Entry] = []
+    for start, end in _spans(text):
+        quote = text[start:end]
+        same = _with_text(quote, candidates) or _with_text(f"{quote}.", candidates)
+        if same and (quote == text or asks_to_erase_quote(text[:start], text[end:], request.now)):
+            found += same
+            # The request itself may have been recorded as a turn.
+            if not all(entry.turn for entry in same):
+                break
+    return found
+
+
+def whose_is_clear(quoted: Sequence[Entry], request: Request) -> list[Entry]:
+    """One text can be saved about many people. Unless only one has it, it means the user's own."""
+
+    def about(entry: Entry) -> frozenset[str]:
+        return (
+            frozenset(() if entry.turn else terms(entry.record.subject or "")) - request.own_names
+        )
+
+    subjects = {about(entry) for entry in quoted if not entry.turn}
+    return [entry for entry in quoted if len(subjects) == 1 or not about(entry)]
+
+
+def _spans(text: str) -> Iterator[tuple[int, int]]:
+    yield 0, len(text)
+    if len(text) <= _MAX_QUOTING_CHARS:
+        starts = [found.start() for found in _STARTS.finditer(text)][:_AROUND]
+        ends = [found.start() for found in _ENDS.finditer(text)][-_AROUND:]
+        spans = {(start, end) for start in starts for end in ends if start < end}
+        yield from sorted(spans - {(0, len(text))}, key=lambda span: (span[0] - span[1], span))
+
+
+def _with_text(text: str, candidates: Sequence[Candidates]) -> list[Entry]:
+    """Case decides only between memories that differ in no more."""
+    found = [some.entries[slot] for some in candidates for slot in some.with_text(text)]
+    same_case = [entry for entry in found if entry.record.content.strip() == text]
+    return found if all(entry.turn for entry in same_case) else same_case
+
+
+def is_another_thing(target: Target, memory: Listed, own_names: Set[str]) -> bool:
     """Whether the memory is about something else than the target, however alike they are."""
-    ours, theirs, held = target.wording, memory.wording, memory.held
+    wanted, stored, held = target.wording, memory.wording, memory.held
     # "Mum" is written like a name, and "their mother" holds it.
-    people = people_in(theirs.text)
-    is_told = np.array([bool(people and people & people_in(word.text)) for word in ours.words])
+    people = people_in(stored.text)
+    is_told = np.array([bool(people and people & people_in(word.text)) for word in wanted.words])
     missing = (held < 1) * ~is_told * (1 - target.in_reason)
     # "Within 24 hours" may be "within a day", but it is not "within 48 hours".
-    quantity = np.array([word.text[0].isdigit() for word in ours.words])
-    has_other_number = any(theirs.number * (theirs.held_by(ours) < 1))
+    quantity = np.array([word.text[0].isdigit() for word in wanted.words])
+    has_other_number = any(stored.number * (stored.held_by(wanted) < 1))
     new_state = held[target.in_new_state > 0]
+    lacks_a_name = any(missing * wanted.name)
+    lacks_an_id = any(missing * wanted.identifier * (has_other_number | ~quantity))
+    lacks_a_foreign_word = any(missing * [not is_latin(word.text) for word in wanted.words])
+    differs_in_a_number = has_other_number and missing.sum() == missing @ wanted.number == 1
+    # In "we moved to Oslo, forget the old address", a memory of Oslo is the new one.
+    is_the_new_state = len(new_state) and new_state.min() == 1
     return bool(
-        any(missing * ours.name)
-        or any(missing * ours.identifier * (has_other_number | ~quantity))
-        or any(missing * [not is_latin(word.text) for word in ours.words])
-        or (has_other_number and missing.sum() == missing @ ours.number == 1)
-        or (len(new_state) and new_state.min() == 1)
-        or (not target.phrasing.reason and _negates(ours, theirs))
-        or (held.min() == 1 and _swaps(ours, theirs))
-        or _differs_in_one_word(ours, theirs)
-        or _is_another_compound(ours, theirs)
-        or _is_another_one(target.text, theirs.text)
+        lacks_a_name
+        or lacks_an_id
+        or lacks_a_foreign_word
+        or differs_in_a_number
+        or is_the_new_state
+        or (not target.phrasing.reason and _negates(wanted, stored))
+        or (held.min() == 1 and _swaps(wanted, stored))
+        or _differs_in_one_word(wanted, stored)
+        or _is_another_compound(wanted, stored)
+        or _is_another_one(target.text, stored.text)
         or _is_someone_elses(target, memory.close.entry.record, own_names)
     )
 
 
-def _negates(ours: Wording, theirs: Wording) -> bool:
+def _negates(wanted: Wording, stored: Wording) -> bool:
     """Whether one is the other with a "not": "likes coffee" and "does not like coffee"."""
-    asked, told = ours.terms - ATTITUDES, theirs.terms - ATTITUDES
+    asked, told = wanted.terms - ATTITUDES, stored.terms - ATTITUDES
     # "Lotte's thing about spiders" takes no side, and "my dislike of olives" only mentions one.
     is_statement = len(asked) >= 3 or asked == told
     return (
-        ours.negated != theirs.negated and is_statement and asked <= told and len(told - asked) < 2
+        wanted.negated != stored.negated
+        and is_statement
+        and asked <= told
+        and len(told - asked) < 2
     )
 
 
-def _swaps(ours: Wording, theirs: Wording) -> bool:
+def _swaps(wanted: Wording, stored: Wording) -> bool:
     """Whether two words trade places around the same middle: "Ann reports to Bob"."""
-    a, b = ours.sequence, theirs.sequence
-    for first, second in combinations([a[at] for at in ours.places if a[at] in b], 2):
+    a, b = wanted.sequence, stored.sequence
+    for first, second in combinations([a[at] for at in wanted.places if a[at] in b], 2):
         between = a[a.index(first) + 1 : a.index(second)]
         reverse = b[b.index(second) + 1 : b.index(first)]
         if between == reverse and between not in ([], ["and"], ["or"], ["is"]):
@@ -86,11 +146,11 @@ def _swaps(ours: Wording, theirs: Wording) -> bool:
     return False
 
 
-def _differs_in_one_word(ours: Wording, theirs: Wording) -> bool:
+def _differs_in_one_word(wanted: Wording, stored: Wording) -> bool:
     """Whether both fill in one sentence: "Tessa lives in Bremen" and "Jonas lives in Bremen"."""
     # A request says "I live" or "User lives" for a memory's "Lives".
-    a, b = ([w for w in one.all_words if not _THE_USER.match(w.text)] for one in (ours, theirs))
-    if len(a) != len(b) or len(ours.words) < 3:
+    a, b = ([w for w in one.all_words if not _THE_USER.match(w.text)] for one in (wanted, stored))
+    if len(a) != len(b) or len(wanted.words) < 3:
         return False
     differ = [pair for pair in zip(a, b, strict=True) if pair[0].terms != pair[1].terms]
     if len(differ) != 1 or not all(word.terms for word in differ[0]):
@@ -100,11 +160,11 @@ def _differs_in_one_word(ours: Wording, theirs: Wording) -> bool:
     return not is_one_person and not {*one.terms, *other.terms} <= ATTITUDES
 
 
-def _is_another_compound(ours: Wording, theirs: Wording) -> bool:
+def _is_another_compound(wanted: Wording, stored: Wording) -> bool:
     """Whether one has "billing-service" where the other has "payments-service"."""
     own, their_own = (
         [word.terms[1:] for word, held in zip(a.words, a.held_by(b), strict=True) if 0 < held < 1]
-        for a, b in ((ours, theirs), (theirs, ours))
+        for a, b in ((wanted, stored), (stored, wanted))
     )
     return any(set(one) & set(other) for one in own for other in their_own)
 
@@ -125,18 +185,18 @@ def _is_someone_elses(target: Target, record: MemoryRecord, own_names: Set[str])
         return False
     if (noun := _OPENING_NOUN.match(text)) and people_in(noun[1]):
         return True
-    owner, wording = _OWNER.match(text), read(text)
+    owner, wording = _OWNER.match(text), read_statement(text)
     in_text = wording.subject & wording.names | terms(owner[0] if owner else "")
     names = terms(record.subject or "") or (set() if _THE_USER.search(text) else in_text)
     return not names <= target.wording.terms and names.isdisjoint(own_names)
 
 
-def fits_several(target: Target, memories: Sequence[Memory]) -> bool:
+def fits_several(target: Target, memories: Sequence[Listed]) -> bool:
     """Whether "the phone bill" meets January's and February's, with no way to choose."""
     named = target.phrasing.named
     if target.phrasing.sweeping or not _ASKS_FOR_ONE.fullmatch(named):
         return False
-    spelt = [read(memory.wording.text) for memory in memories if all(memory.held == 1)]
+    spelt = [read_statement(memory.wording.text) for memory in memories if all(memory.held == 1)]
     return any(
         (one.names | one.figures) - other.terms and (other.names | other.figures) - one.terms
         for one, other in combinations(spelt, 2)
@@ -165,7 +225,7 @@ def _statements(text: str, embedder: Embedder) -> list[str]:
     return halves if embedder.calibration().direction(one) @ other < _UNRELATED else [text]
 
 
-def spells_out(target: Target, memory: Memory, *, is_english: bool) -> bool:
+def spells_out(target: Target, memory: Listed, *, is_english: bool) -> bool:
     """Whether the words alone show that a request names a memory."""
     named = target.in_reason == 0
     if not any(named) or not all(memory.held[named] == 1):

@@ -7,12 +7,11 @@ import numpy as np
 
 from langmem_tools.domain.entry import Entry, searchable_text
 from langmem_tools.embedding import Embedder
-from langmem_tools.embedding.windows import WINDOW_BYTES, sentences, windows
+from langmem_tools.language.parts import WINDOW_BYTES, sentences, windows
 from langmem_tools.language.words import terms, words
-from langmem_tools.ranking import fitted
-from langmem_tools.ranking.indexes import Floats
 from langmem_tools.ranking.query import Query
-from langmem_tools.ranking.search import highest
+from langmem_tools.ranking.search import SIGNALS, highest
+from langmem_tools.ranking.table import Floats
 
 # Only this many sentences are embedded for their shared words, beside those of the best windows.
 _BY_WORDS, _WINDOWS = 4, 2
@@ -66,7 +65,7 @@ def _best_sentence(entry: Entry, said: Sequence[str], query: Query, embedder: Em
     places = {sentence: at for at, sentence in enumerate(said) if sentence in near}
     places |= {said[at]: at for at in highest(by_words, _BY_WORDS).tolist()}
     meaning = closeness(np.array([one.vector for one in embedder.encode(list(places))]))
-    share, chosen = fitted.SEARCH.words, list(places.values())
+    share, chosen = SIGNALS.words, list(places.values())
     scores = (1 - share) * meaning + share * by_words[chosen] / max(len(holders), 1)
     return chosen[int(scores.argmax())]
 

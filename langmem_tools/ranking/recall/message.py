@@ -1,28 +1,81 @@
-"""Reading a message: whole, in its parts, and together with the messages before it."""
+"""Reading a message: whole, in its parts, with the messages before it, and for what it needs."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
 
-from langmem_tools.embedding import Embedder, Encoded
-from langmem_tools.language.dates import find_mentions, lowered
+import numpy as np
+
+from langmem_tools.embedding import Embedder, Encoded, unit
+from langmem_tools.language.dates import Period, find_mentions, lowered
 from langmem_tools.language.names import Mentions
-from langmem_tools.language.periods import Period
+from langmem_tools.language.parts import PartKind, likeliest, parts_of
 from langmem_tools.language.words import is_latin, words
-from langmem_tools.ranking.indexes import Floats
-from langmem_tools.ranking.parts import Kind, likeliest, parts_of
+from langmem_tools.ranking.change.features import KindModel, load_kind_model
+from langmem_tools.ranking.network import load_model, product, softmax
 from langmem_tools.ranking.query import MAX_PARTS, Passage, Query, parse_query
-from langmem_tools.ranking.recall.model import Needs, load_needs
+from langmem_tools.ranking.table import Floats
+
+WEIGHTS = Path(__file__).with_name("weights.npz")
 
 _EARLIER_MESSAGES = 2
 _CHARACTERS_OF_EACH = 200
-# Where no model weighs the two, a match with the thread counts a little less than the message's.
+# Where no network weighs the two, a match with the thread counts a little less than the message's.
 THREAD_WEIGHT = 0.85
 
 
+class Needs(NamedTuple):
+    """What a message calls for, and what a memory offers, by the built-in model's vectors."""
+
+    # Two classifiers over broad needs, such as a home town or a diet: one of messages, and one of
+    # memories. The first class is the diary. Messages have one more, the last, for no need at all.
+    asking: Floats
+    asking_bias: Floats
+    meeting: Floats
+    meeting_bias: Floats
+    # From a message to the kind vector of the fact that would answer it.
+    answer: Floats
+    answer_bias: Floats
+
+    @property
+    def kind_model(self) -> KindModel:
+        return load_kind_model()
+
+    def of_message(self, vector: Floats) -> Floats:
+        return softmax(np.vecdot(self.asking, vector) + self.asking_bias)
+
+    def of_words(self, words: Floats) -> Floats:
+        """Each need's highest chance by any one word: "a gym nearby" needs a sport and a town."""
+        chances = softmax(product(words, self.asking.T) + self.asking_bias)
+        highest: Floats = chances.max(axis=0, initial=0)
+        return highest
+
+    def met_by(self, vectors: Floats) -> Floats:
+        return softmax(product(vectors, self.meeting.T) + self.meeting_bias)
+
+    def kind_asked(self, vector: Floats) -> Floats:
+        return unit(np.vecdot(self.answer, vector) + self.answer_bias)
+
+    def direction(self, passage: Passage) -> Floats:
+        """Where the memories lie that meet a message's needs."""
+        vector = passage.encoded.vector
+        wanted = np.maximum(self.of_message(vector), self.of_words(passage.word_vectors))
+        by_need = unit(wanted[:-1] @ self.meeting)
+        by_kind = unit(np.vecdot(self.kind_model.projection, self.kind_asked(vector)))
+        return unit(by_need + 1.5 * by_kind)
+
+
+@functools.cache
+def load_needs() -> Needs:
+    return load_model(WEIGHTS, "needs", Needs)
+
+
 @dataclass(frozen=True)
-class Message:
+class UserMessage:
     text: str
     alone: Query
     # One passage: the end of the conversation, this message included. None without a history.
@@ -33,20 +86,20 @@ class Message:
     # None for the vectors of another embedder than the built-in one.
     needs: Needs | None
     # Those of its parts that are likeliest to need a memory. Empty if it is all one.
-    parts: Sequence[tuple[Kind, Passage]] = ()
+    parts: Sequence[tuple[PartKind, Passage]] = ()
 
     @cached_property
     def mentions(self) -> Mentions:
         return Mentions(self.text)
 
-    def part(self, passage: Passage) -> "Message":
+    def part(self, passage: Passage) -> "UserMessage":
         """One part, as if it were the whole message."""
         alone = replace(self.alone, passages=[passage])
         return replace(self, text=passage.text, alone=alone, thread=None, parts=())
 
     @property
     def suits_model(self) -> bool:
-        """Whether it is like what the model was fitted on: English, and about some subject."""
+        """Whether it is like what the network was fitted on: English, and about some subject."""
         said = self.alone.passages[0].words
         is_english = 2 * sum(is_latin(word.text) for word in said) > len(said)
         return is_english and self.alone.calibration.reliable and not self.alone.period_only
@@ -67,7 +120,7 @@ class Message:
 
     @property
     def widened(self) -> Query:
-        """A query for which a store shortlists all that the model may want to see."""
+        """A query for which a store shortlists all that the network may want to weigh."""
         query, own = self.in_thread, {passage.text for passage in self.alone.passages}
         parts = [passage for _, passage in self.parts if passage.text not in own]
         asking = [self.part(passage) for kind, passage in self.parts if kind.asks]
@@ -76,7 +129,9 @@ class Message:
         return replace(query, passages=[*query.passages, *parts, *implied])
 
 
-def read_message(text: str, earlier: Sequence[str], embedder: Embedder, now: datetime) -> Message:
+def read_message(
+    text: str, earlier: Sequence[str], embedder: Embedder, now: datetime
+) -> UserMessage:
     thread = None
     if earlier:
         joined = " ".join(map(_ends, [*earlier[-_EARLIER_MESSAGES:], text]))
@@ -84,11 +139,11 @@ def read_message(text: str, earlier: Sequence[str], embedder: Embedder, now: dat
     named = find_mentions(lowered(_ends(text)), now, ahead=True)
     periods = [mention.period for mention in named if mention.period.end > now]
     alone = parse_query(text, embedder, now)
-    needs = None if alone.passages[0].encoded.states is None else load_needs()
-    return Message(text, alone, thread, periods, now, needs, _parts(alone, embedder))
+    needs = load_needs() if alone.calibration.built_in else None
+    return UserMessage(text, alone, thread, periods, now, needs, _parts(alone, embedder))
 
 
-def _parts(query: Query, embedder: Embedder) -> list[tuple[Kind, Passage]]:
+def _parts(query: Query, embedder: Embedder) -> list[tuple[PartKind, Passage]]:
     parts = likeliest(parts_of(query.text), MAX_PARTS)
     if len(parts) < 2:
         return []

@@ -12,11 +12,9 @@ from typing import Any
 from langmem_tools.domain.entry import Entry
 from langmem_tools.domain.filters import Filter
 from langmem_tools.embedding import unit
-from langmem_tools.ranking.candidates import Candidates, WordCounts
-from langmem_tools.ranking.indexes import NEIGHBOURS
 from langmem_tools.ranking.query import Query
-from langmem_tools.ranking.search import highest
-from langmem_tools.ranking.signals import period_told, rarity
+from langmem_tools.ranking.search import highest, period_told, rarity
+from langmem_tools.ranking.table import NEIGHBOURS, Candidates, WordCounts
 from langmem_tools.storage.chroma.collection import batches
 from langmem_tools.storage.chroma.database import Database
 from langmem_tools.storage.chroma.rows import OWNER, microseconds, owner_key_of, search_key

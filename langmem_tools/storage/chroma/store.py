@@ -11,8 +11,8 @@ from langmem_tools.domain.entry import Address, Entry, Owner, Version
 from langmem_tools.domain.filters import Filter
 from langmem_tools.embedding import Embedder
 from langmem_tools.errors import StoreError
-from langmem_tools.ranking.candidates import Candidates
 from langmem_tools.ranking.query import Query
+from langmem_tools.ranking.table import Candidates
 from langmem_tools.storage.changes import Changes, Expected
 from langmem_tools.storage.chroma import migration, upkeep
 from langmem_tools.storage.chroma.collection import Row

@@ -7,11 +7,9 @@ scores only those that the vector index and the index of terms put forward.
 from itertools import combinations
 
 from langmem_tools.domain.filters import Filter
-from langmem_tools.ranking import fitted
-from langmem_tools.ranking.candidates import Candidates, WordCounts
-from langmem_tools.ranking.indexes import NEIGHBOURS, Floats
 from langmem_tools.ranking.query import Passage, Query
-from langmem_tools.ranking.signals import LONG_TEXT_TERMS, period_told, rarity, share_of_words
+from langmem_tools.ranking.search import LONG_TEXT_TERMS, period_told, rarity, share_of_words
+from langmem_tools.ranking.table import NEIGHBOURS, Candidates, Floats, WordCounts
 from langmem_tools.storage.postgres.filters import Parameters, where
 from langmem_tools.storage.postgres.pool import Connection
 from langmem_tools.storage.postgres.rows import ENTRIES, ENTRY, Codec, hashed
@@ -155,7 +153,7 @@ class Shortlist:
                 WHERE w.owner = m.owner AND w.id = m.id) END)"""
         if not terms:
             return meaning
-        share = share_of_words(passage, self._query, fitted.SEARCH)
+        share = share_of_words(passage, self._query)
         scale = share / (1 - share) / sum(self._rarity[term] for term in passage.terms)
         words = " + ".join(
             f"({self._keys[term]} = ANY(keys))::int * {self._rarity[term] * scale}::float8"
