@@ -25,6 +25,7 @@ from langmem_tools import MemoryEngine, MemoryRecord, Weights
 from langmem_tools.domain.entry import Embedding, Entry, Owner, Turn
 from langmem_tools.domain.filters import Filter
 from langmem_tools.embedding import resolve_embedder, unit
+from langmem_tools.engine import caller_of
 from langmem_tools.progress import progress
 from langmem_tools.ranking.query import parse_query
 from langmem_tools.ranking.search import rank
@@ -144,7 +145,7 @@ def filled(server: Postgres, corpus: Corpus, name: str, users: int, each: int) -
         )
         for index, _ in slow:
             server.sql(f"DROP INDEX {schema}.{index}")
-        entries, store = corpus.entries(each), engine._actor.store
+        entries, store = corpus.entries(each), caller_of(engine).store
         with progress("Loading", each, "memories") as advance:
             while puts := {entry.address: entry for entry in islice(entries, 2_000)}:
                 store.apply(Changes(puts=puts), Expected())
@@ -163,7 +164,7 @@ def agreement(url: str, questions: list[str]) -> float:
     owner, embedder, shares = owner_of("u0"), resolve_embedder(None), []
     options = {"weights": Weights(), "now": NOW, "min_similarity": 0, "min_confidence": 0}
     with MemoryEngine(url) as engine:
-        store = engine._actor.store
+        store = caller_of(engine).store
         everything = [Candidates.of(store.select([owner], Filter())[::-1])]
         for question in questions:
             query = parse_query(question, embedder, NOW)

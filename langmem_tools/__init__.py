@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from langmem_tools.agent.evaluation import Evaluation, evaluate
     from langmem_tools.agent.index import memory_index
     from langmem_tools.agent.learning import learn
-    from langmem_tools.domain.log_filter import RedactingFilter
+    from langmem_tools.domain.screening import RedactingFilter
     from langmem_tools.embedding import OnnxEmbedder
     from langmem_tools.engine import MemoryEngine
     from langmem_tools.errors import (
@@ -72,7 +72,7 @@ __all__ = [
 _MODULES = (
     "errors",
     "models",
-    "domain.log_filter",
+    "domain.screening",
     "embedding",
     "engine",
     "agent.index",

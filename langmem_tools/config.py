@@ -19,8 +19,7 @@ import yaml
 from pydantic import AliasChoices, BeforeValidator, Field, ImportString, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from langmem_tools.domain.pii import PiiPolicy
-from langmem_tools.domain.secrets import SecretsPolicy
+from langmem_tools.domain.screening import PiiPolicy, SecretsPolicy
 from langmem_tools.domain.validation import MAX_CONTENT_CHARS
 from langmem_tools.errors import ConfigurationError
 from langmem_tools.models import Scope, Weights

@@ -17,6 +17,7 @@ UV = [Path(sys.executable).with_name("uv"), "--system-certs", "--quiet"]
 
 MAIN_JOB = """
 import importlib, importlib.resources, sys
+from langmem_tools.engine import caller_of
 from langmem_tools import MemoryEngine, export_memories
 
 assert importlib.resources.files("langmem_tools").joinpath("py.typed").is_file()
@@ -26,7 +27,7 @@ memory = MemoryEngine("memory", user_id="ann", **options)
 memory.save("Prefers TypeScript strict mode", type="preference")
 assert memory.search("TypeScript") and memory.context("TypeScript").count == 1
 export_memories(memory, "exported")
-assert memory.checker.content("Call +44 7700 900123") == "Call [REDACTED]"
+assert caller_of(memory).checker.content("Call +44 7700 900123") == "Call [REDACTED]"
 
 for extra in {"langchain", "llamaindex", "mcp", "server"} - set(sys.argv[1:]):
     try:

@@ -21,7 +21,8 @@ from langmem_tools import MemoryEngine
 from langmem_tools.domain.entry import Entry
 from langmem_tools.domain.filters import Filter
 from langmem_tools.embedding import resolve_embedder, unit
-from langmem_tools.engine.arranging import follows
+from langmem_tools.engine import caller_of
+from langmem_tools.engine.history import follows
 from langmem_tools.ranking.change.features import load_kind_model
 from langmem_tools.ranking.network import Network, save_models
 from langmem_tools.ranking.recall.features import gather, recall_inputs
@@ -161,15 +162,15 @@ def case_turns() -> Iterator[Turn]:
             continue
         with MemoryEngine(":memory:", supersede=False) as engine:
             engine.save_many(cases.memories.values())
-            store, now = Candidates.of(_entries(engine)), engine.now()
+            store, now = Candidates.of(_entries(engine)), caller_of(engine).now()
         for case in cases.recall:
             labels = {cases.memories[id]: True for id in case["relevant"]}
             yield Turn(read_message(case["query"], [], resolve_embedder(None), now), store, labels)
 
 
 def _entries(engine: MemoryEngine) -> list[Entry]:
-    actor = engine._actor
-    return actor.store.select(actor.owners(), Filter())[::-1]
+    caller = caller_of(engine)
+    return caller.store.select(caller.owners(), Filter())[::-1]
 
 
 def in_small_store(turn: Turn, rng: random.Random) -> Turn:

@@ -21,7 +21,7 @@ from langmem_tools import display
 from langmem_tools.domain.entry import shows_as_ended
 from langmem_tools.domain.messages import as_query, read_messages
 from langmem_tools.domain.validation import check_flag, fold
-from langmem_tools.engine import MemoryEngine, check_engine
+from langmem_tools.engine import MemoryEngine, caller_of, check_engine
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import ContextBlock, MemoryRecord
 
@@ -183,7 +183,9 @@ class _Trial:
         standing = self.engine.profile(query=case.message).memories if self.profile else []
         recalled = [r for r in self._context(case).memories if r not in standing]
         shown = [*standing, *recalled]
-        current = [record for record in shown if not shows_as_ended(record, self.engine.now())]
+        current = [
+            record for record in shown if not shows_as_ended(record, caller_of(self.engine).now())
+        ]
         misses = [
             Miss(expected=name, reason=self._why(case, name) if explain else "below the threshold")
             for name in case.must
@@ -219,7 +221,7 @@ class _Trial:
             return "outranked"
         if not (records := self.names.find(name)):
             return "not stored"
-        if all(shows_as_ended(record, self.engine.now()) for record in records):
+        if all(shows_as_ended(record, caller_of(self.engine).now()) for record in records):
             return "ended"
         is_standing = self.profile and self.names.among(name, self.engine.profile(10_000).memories)
         return "over budget" if is_standing else "below the threshold"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from langmem_tools.domain.block import quote
 from langmem_tools.domain.entry import shows_as_ended
-from langmem_tools.engine import MemoryEngine, check_engine
+from langmem_tools.engine import MemoryEngine, caller_of, check_engine
 from langmem_tools.models import TURN_TYPE, MemoryRecord
 
 MAX_LINES = 200
@@ -34,7 +34,7 @@ def memory_index(engine: MemoryEngine) -> str:
 
 
 def current_memories(engine: MemoryEngine) -> list[MemoryRecord]:
-    now = engine.now()
+    now = caller_of(engine).now()
     return [r for r in engine.list_memories(limit=None) if not shows_as_ended(r, now)]
 
 

@@ -28,7 +28,14 @@ from langmem_tools.domain.messages import (
     role_and_text,
 )
 from langmem_tools.domain.validation import check_scope, fold
-from langmem_tools.engine import MemoryEngine, RevokedError, check_engine
+from langmem_tools.engine import (
+    Conversations,
+    ErasedMeanwhileError,
+    MemoryEngine,
+    caller_of,
+    check_engine,
+    restricted,
+)
 from langmem_tools.engine.chat import Chat, chat_with
 from langmem_tools.errors import InvalidInputError, LangmemToolsError, NotFoundError
 from langmem_tools.language.spelling import restatement_key
@@ -113,23 +120,29 @@ def learn(
     """
     chat, offered = chat_with(model, Extraction), check_types(types)
     scopes = [*PRIVATE_SCOPES, *([] if scope is None else [check_scope(scope)])]
-    engine = check_engine(engine).restricted(writable_scopes=scopes, spare_pinned=True)
+    engine = restricted(check_engine(engine), writable_scopes=scopes, spare_pinned=True)
     scope = scope_to_write(engine, scope)
     conversation = None if conversation_id is None else clean_id("conversation_id", conversation_id)
-    source = engine.checker.label("source", source) or source_of(conversation)
+    source = caller_of(engine).checker.label("source", source) or source_of(conversation)
     if isinstance(messages, Iterable) and not isinstance(messages, str | bytes | Mapping):
         messages = list(messages)
     said = read_messages(messages)
 
     first = _first_since_forgetting(messages)
-    new = engine.conversations.unlearned(said, conversation) if conversation else range(len(said))
+    new = (
+        Conversations(caller_of(engine)).unlearned(said, conversation)
+        if conversation
+        else range(len(said))
+    )
     fresh = [said[number] for number in new if number >= first]
     saved = []
     if fresh:
-        task = LearningTask(with_permit(engine), fresh, quoted_in(messages), scope, source, offered)
+        task = LearningTask(
+            with_erasure_stamp(engine), fresh, quoted_in(messages), scope, source, offered
+        )
         saved = task.run(chat)
     if conversation:
-        engine.conversations.unlearned(said, conversation, mark=True)
+        Conversations(caller_of(engine)).unlearned(said, conversation, mark=True)
     return saved
 
 
@@ -148,13 +161,13 @@ class LearningTask:
     def run(self, chat: Chat) -> list[Saved]:
         saved = []
         try:
-            self.engine.conversations.check_permit()
+            Conversations(caller_of(self.engine)).check_erasure_stamp()
             known = self._related_memories()
             facts = _read_facts(chat(*self._prompts(known)))
             for fact in self._new_facts(facts):
                 if result := self._store(fact, known):
                     saved.append(result)
-        except RevokedError:
+        except ErasedMeanwhileError:
             logger.info("Learning was dropped, because the user has erased memories meanwhile.")
         return saved
 
@@ -163,14 +176,16 @@ class LearningTask:
             match
             for message in self.messages[-_SEARCHED_MESSAGES:]
             # No threshold: "I moved to Rome" need not resemble "Lives in Paris".
-            for match in self.engine.conversations.facts_near(message.content, _KNOWN_PER_MESSAGE)
+            for match in Conversations(caller_of(self.engine)).facts_near(
+                message.content, _KNOWN_PER_MESSAGE
+            )
         ]
         matches.sort(key=lambda match: -match.similarity)
         return list({match.memory.id: match.memory for match in matches}.values())[:_MAX_KNOWN]
 
     def _prompts(self, known: Sequence[MemoryRecord]) -> tuple[str, str]:
         """The system prompt and the user's message for the model."""
-        now = self.engine.local_now()
+        now = caller_of(self.engine).local_now()
         system = _SYSTEM_PROMPT.format(types=", ".join(self.types), today=now.date().isoformat())
         memories = listing(known, 1000, now) if known else "None."
         turns = "\n".join(f"{quote(one.speaker)}: {quote(one.content)}" for one in self.messages)
@@ -191,7 +206,7 @@ class LearningTask:
         for arguments in self._save_attempts(fact, known):
             try:
                 return self.engine.save(fact.content, source=self.source, **arguments)
-            except RevokedError:
+            except ErasedMeanwhileError:
                 raise
             except (InvalidInputError, NotFoundError) as error:
                 fault = error
@@ -222,9 +237,9 @@ class LearningTask:
         return ways
 
 
-def with_permit(engine: MemoryEngine) -> MemoryEngine:
+def with_erasure_stamp(engine: MemoryEngine) -> MemoryEngine:
     """A view that can save only until its user next erases something."""
-    return engine.restricted(permit=engine.conversations.permit())
+    return restricted(engine, erasure_stamp=Conversations(caller_of(engine)).erasure_stamp())
 
 
 def quoted_in(messages: Iterable[Any]) -> frozenset[str]:
@@ -291,7 +306,7 @@ class BackgroundLearner:
         self._changed = threading.Condition()
 
     def submit(self, task: LearningTask) -> None:
-        user = (task.engine.identity.tenant, task.engine.identity.user)
+        user = (caller_of(task.engine).identity.tenant, caller_of(task.engine).identity.user)
         with self._changed:
             if user not in self._waiting:
                 self._unserved.append(user)

@@ -21,7 +21,7 @@ from langmem_tools.domain.validation import (
     check_fraction,
     check_strings,
 )
-from langmem_tools.engine import MemoryEngine, check_engine
+from langmem_tools.engine import MemoryEngine, caller_of, check_engine, restricted
 from langmem_tools.errors import ConfigurationError, InvalidInputError
 from langmem_tools.models import PRIVATE_SCOPES, SCOPES, Scope
 
@@ -78,12 +78,12 @@ class AgentOptions:
 
     def engine_for(self, engine: MemoryEngine, ids: Mapping[str, object] | None) -> MemoryEngine:
         """The view through which a model acts, in a call that carries these ids."""
-        view = engine.restricted(writable_scopes=self.writable_scopes, spare_pinned=True)
+        view = restricted(engine, writable_scopes=self.writable_scopes, spare_pinned=True)
         return with_user(view, ids)
 
     def writable_in(self, engine: MemoryEngine) -> list[Scope]:
         """The scopes that both these options and the engine let a model change."""
-        allowed = check_engine(engine).writable_scopes
+        allowed = caller_of(check_engine(engine)).writable_scopes
         return [scope for scope in self.writable_scopes if scope in allowed]
 
 
@@ -148,8 +148,8 @@ def default_type(types: Sequence[str]) -> str:
 
 def scope_to_write(engine: MemoryEngine, scope: str | None = None) -> str:
     """The scope asked for; else the default one; else the nearest that the engine may write to."""
-    identity = engine.identity
-    usable = [name for name in identity.owners if name in engine.writable_scopes]
+    identity = caller_of(engine).identity
+    usable = [name for name in identity.owners if name in caller_of(engine).writable_scopes]
     if not usable:
         raise InvalidInputError("This memory is read-only here, so nothing can be saved.")
     if scope is None:
@@ -163,8 +163,8 @@ def scope_to_write(engine: MemoryEngine, scope: str | None = None) -> str:
 
 def with_user(engine: MemoryEngine, ids: Mapping[str, object] | None) -> MemoryEngine:
     """A view in which a call's ids fill in those that the engine lacks. One must name the user."""
-    engine = engine.restricted(ids=ids)
-    if engine.identity.user_id is None:
+    engine = restricted(engine, ids=ids)
+    if caller_of(engine).identity.user_id is None:
         raise ConfigurationError(
             "No user is named, and one shared default would pool everyone's memories. "
             "Pass user_id to MemoryEngine, or with each call: in LangChain, "

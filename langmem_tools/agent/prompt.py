@@ -28,7 +28,7 @@ from langmem_tools.domain.block import (
 from langmem_tools.domain.entry import shows_as_ended
 from langmem_tools.domain.messages import History
 from langmem_tools.domain.obligations import is_overdue
-from langmem_tools.engine import MemoryEngine
+from langmem_tools.engine import MemoryEngine, caller_of, get_many
 from langmem_tools.errors import NotFoundError
 from langmem_tools.models import ContextBlock, MemoryRecord
 
@@ -79,9 +79,9 @@ class ThreadPrompt:
 
     def __init__(self, engine: MemoryEngine, blocks: Sequence[ShownBlock]) -> None:
         self.blocks = list(blocks)
-        self._engine, self._now = engine, engine.local_now()
+        self._engine, self._now = engine, caller_of(engine).local_now()
         ids = {line["id"] for block in blocks for line in block["lines"] if isinstance(line, dict)}
-        self._current = {record.id: record for record in engine.get_many(ids)}
+        self._current = {record.id: record for record in get_many(caller_of(engine), ids)}
         # These have been sent. Later ones may still change.
         self._sent = len(blocks)
         self._fill()
@@ -129,10 +129,10 @@ class ThreadPrompt:
         began = min((one["at"] for one in self.blocks if "at" in one), default=None)
         unwanted = set()
         if began is not None:
-            spent = sum(map(self._engine.count_tokens, self._profile_texts))
+            spent = sum(map(caller_of(self._engine).count_tokens, self._profile_texts))
             for record, row in lines_of(block):
                 if not self._shows("profile", record, row):
-                    spent += self._engine.count_tokens(row)
+                    spent += caller_of(self._engine).count_tokens(row)
                     if spent > max_tokens and record.updated_at.timestamp() <= began:
                         unwanted.add(row)
         text = "\n".join(row for row in block.text.split("\n") if row not in unwanted)
@@ -149,12 +149,12 @@ class ThreadPrompt:
             None
         ].keys()
         rows, told = [], []
-        for record in [*changed, *self._engine.get_many(successors)]:
+        for record in [*changed, *get_many(caller_of(self._engine), successors)]:
             if max_tokens > 0:
                 is_edit = record.id not in successors and not shows_as_ended(record, self._now)
                 rows.append(entry_line(record, self._now, *["changed"] * is_edit))
                 told.append(record)
-                max_tokens -= self._engine.count_tokens(rows[-1])
+                max_tokens -= caller_of(self._engine).count_tokens(rows[-1])
         self.add(place, "recalled", frame(rows), told)
 
     def _shows(self, kind: Kind, record: MemoryRecord, row: str) -> bool:

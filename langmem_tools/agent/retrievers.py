@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from langmem_tools.domain.messages import as_query
-from langmem_tools.engine import MemoryEngine, check_engine
+from langmem_tools.engine import MemoryEngine, caller_of, check_engine
 from langmem_tools.errors import ConfigurationError
 from langmem_tools.models import Match
 
@@ -17,7 +17,7 @@ _OPTIONS = [
 
 
 def check_user(engine: MemoryEngine, adapter: str) -> None:
-    if check_engine(engine).identity.user_id is None:
+    if caller_of(check_engine(engine)).identity.user_id is None:
         raise ConfigurationError(
             f"A {adapter} takes its user from its engine, and this one names none. "
             "Pass engine.bind(user_id=...)."

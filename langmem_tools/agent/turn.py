@@ -24,7 +24,7 @@ from langmem_tools.agent.learning import (
     describe,
     quoted_in,
     source_of,
-    with_permit,
+    with_erasure_stamp,
 )
 from langmem_tools.agent.options import PROFILE_TOKENS, AgentOptions, scope_to_write
 from langmem_tools.agent.prompt import SYSTEM, ThreadPrompt, ThreadState, checksum, still_in_view
@@ -38,7 +38,8 @@ from langmem_tools.domain.messages import (
     read_messages,
     role_and_text,
 )
-from langmem_tools.engine import MemoryEngine
+from langmem_tools.engine import Conversations, MemoryEngine, caller_of, restricted
+from langmem_tools.engine import touch as count_access
 from langmem_tools.errors import ConfigurationError, EmbedderError, StoreError
 from langmem_tools.models import ContextBlock, MemoryRecord
 
@@ -105,7 +106,7 @@ class TurnMemory:
     def deadline(self, share: float = 1) -> "Deadline":
         """A deadline that starts now, and allows this share of `time_limit`."""
         seconds = self.options.time_limit
-        return Deadline(seconds and seconds * share, self._engine.shared(Breakers))
+        return Deadline(seconds and seconds * share, caller_of(self._engine).shared(Breakers))
 
     def recall(
         self,
@@ -125,7 +126,9 @@ class TurnMemory:
             engine = self._without_unreachable_scopes(engine)
             if is_new_turn and self.writes:
                 # Taken now, so that an erasure during the turn keeps it from being saved.
-                thread["permit"] = deadline.run("permit", engine.conversations.permit)
+                thread["permit"] = deadline.run(
+                    "permit", Conversations(caller_of(engine)).erasure_stamp
+                )
             refill = partial(self._refill, engine, thread, place if is_new_turn else None)
             prompt = deadline.run("read", refill) if thread["blocks"] else refill()
             if is_new_turn:
@@ -138,7 +141,7 @@ class TurnMemory:
                     block = trace(query if self.options.trace_text else "", timed)
                     added = prompt.add(place, "recalled", block.text, block.memories)
                     if added and touch:
-                        deadline.run("touch", partial(engine.touch, added))
+                        deadline.run("touch", partial(count_access, caller_of(engine), added))
         if prompt is None:
             return Recalled({}, thread)
         thread["blocks"] = prompt.blocks
@@ -166,7 +169,9 @@ class TurnMemory:
         if self.options.record:
             kept = [turn for exchange in split if not asks_to_forget(exchange) for turn in exchange]
             with self._after_the_answer("recorded"):
-                record = partial(engine.conversations.record, kept, conversation, skip_refused=True)
+                record = partial(
+                    Conversations(caller_of(engine)).record, kept, conversation, skip_refused=True
+                )
                 deadline.run("record", partial(record, scope_to_write(engine)))
 
     def flush(self, timeout: float | None) -> bool:
@@ -197,7 +202,7 @@ class TurnMemory:
 
     def _without_unreachable_scopes(self, engine: MemoryEngine) -> MemoryEngine:
         """A view that skips the scopes whose own store, such as a Redis for sessions, is down."""
-        if not (elsewhere := engine.scopes_kept_elsewhere):
+        if not (elsewhere := caller_of(engine).scopes_kept_elsewhere):
             return engine
         # A store that hangs must leave time for the rest.
         deadline = self.deadline(share=1 / 3)
@@ -206,7 +211,7 @@ class TurnMemory:
             with self._unless_the_store_fails():
                 deadline.run(f"reach {scope}", partial(engine.count, scopes=[scope]))
                 down.remove(scope)
-        return engine.restricted(skipped_scopes=down)
+        return restricted(engine, skipped_scopes=down)
 
     def _refill(self, engine: MemoryEngine, thread: ThreadState, place: str | None) -> ThreadPrompt:
         """The thread's blocks so far and, at `place` if there is one, what has changed in them."""
@@ -255,13 +260,15 @@ class TurnMemory:
         # Two answers in a row: the history was sent again with nothing new from the user.
         if "user" not in roles or ("assistant", "assistant") in pairwise(roles):
             return
-        engine, fresh = with_permit(engine), read_messages(exchange)
+        engine, fresh = with_erasure_stamp(engine), read_messages(exchange)
         if conversation:
             # Noted as learned already now: a task that an erasure cancels must not come again.
             said = read_messages(history)
             first = len(said) - len(fresh)
             asked = range(first, first + len(read_messages(exchange[: roles.count("user")])))
-            if set(asked).isdisjoint(engine.conversations.unlearned(said, conversation, mark=True)):
+            if set(asked).isdisjoint(
+                Conversations(caller_of(engine)).unlearned(said, conversation, mark=True)
+            ):
                 return
         if fresh:
             scope, source = scope_to_write(engine), source_of(conversation)

@@ -10,6 +10,7 @@ from langmem_tools.cli import options
 from langmem_tools.cli.memories import full_id
 from langmem_tools.cli.options import CommandTarget, pass_target
 from langmem_tools.cli.terminal import check_unchanged, confirm, count, say, say_json, say_memories
+from langmem_tools.engine import caller_of, delete_many
 
 if TYPE_CHECKING:
     from langmem_tools.engine import MemoryEngine
@@ -96,7 +97,7 @@ def clear(
         raise click.UsageError(f"Name one scope to clear: {', '.join(options.SCOPES)}.")
     engine, scope = target.open(), check_scope(scopes.pop())
     # Without this, a scope whose id is missing would only look empty.
-    engine.check_writable(scope)
+    caller_of(engine).writable_owner(scope)
     records = engine.list_memories(limit=None, scopes=[scope])
     erased = len(records)
     if _agreed(records, f"Erase {count(erased)} in the {scope} scope", dry_run, yes, as_json):
@@ -172,7 +173,9 @@ def _erase_shown(engine: "MemoryEngine", shown: Sequence["MemoryRecord"]) -> int
     memories = [record for record in shown if "." not in record.id]
     check_unchanged(memories, [one for one in engine.list_memories(limit=None) if one.id in ids])
     return len(
-        engine.delete_many(ids, if_unchanged_since={one.id: one.updated_at for one in shown})
+        delete_many(
+            caller_of(engine), ids, if_unchanged_since={one.id: one.updated_at for one in shown}
+        )
     )
 
 

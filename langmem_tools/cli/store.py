@@ -11,6 +11,7 @@ import click
 from langmem_tools.cli import options
 from langmem_tools.cli.options import CommandTarget, pass_target
 from langmem_tools.cli.terminal import FAILED, count, say, say_json, say_table
+from langmem_tools.engine import caller_of
 from langmem_tools.errors import ConfigurationError
 
 
@@ -22,15 +23,15 @@ def stats(target: CommandTarget, as_json: bool) -> None:
     from langmem_tools.storage import resolve_location
 
     engine, place = target.open(), resolve_location(target.settings.location)
-    info, records = engine.info(), engine.list_memories(limit=None)
+    info, records = caller_of(engine).store_info(), engine.list_memories(limit=None)
     facts = {
         # A URL is shown without its password.
         "store": re.sub(r"(?<=://).*@|\?.*", "", place) if isinstance(place, str) else str(place),
         "bytes": _size(place) if isinstance(place, Path) else None,
         "embedder": info.embedder,
         "encrypted": info.is_sealed,
-        "tenant": engine.identity.tenant,
-        "user": engine.identity.user,
+        "tenant": caller_of(engine).identity.tenant,
+        "user": caller_of(engine).identity.user,
         "memories": len(records),
         "pinned": sum(record.pinned for record in records),
         "scopes": dict(Counter(record.scope for record in records).most_common()),

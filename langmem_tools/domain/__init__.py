@@ -1,1 +1,1 @@
-"""A stored memory, identity and scopes, filters as data, validation and secrets. No I/O."""
+"""A stored memory, identity and scopes, filters as data, validation, the block's text. No I/O."""

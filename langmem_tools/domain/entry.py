@@ -3,20 +3,24 @@
 import copy
 import re
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from datetime import datetime, timedelta
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from langmem_tools.domain.obligations import is_owed
 from langmem_tools.domain.validation import fold
+from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import MemoryRecord
 
 # The scopes of key-value items, and of the list of their namespaces. Neither holds memories.
 ITEMS_SCOPE = "namespace"
 CATALOGUE_SCOPE = "catalogue"
+
+SESSION_LIFETIME = timedelta(hours=24)
 
 
 class Owner(NamedTuple):
@@ -35,13 +39,14 @@ class Address(NamedTuple):
 
 
 class Links(NamedTuple):
-    """How a memory is tied to others of the same owner, by id."""
+    """How a memory relates to others of the same owner, by id."""
 
     # Those that it may have taken the place of. Recalling one of them brings this one too.
     may_outdate: tuple[str, ...] = ()
     # The first memory to say what this one says in other words.
     restates: str | None = None
-    # An ending with a successor counts as a guess, and one without as told, unless this differs.
+    # Whether the engine guessed the ending or was told it. None is the usual case: guessed if
+    # there is a successor, and told if there is none.
     ending: Literal["guessed", "told"] | None = None
 
 
@@ -83,8 +88,7 @@ class Entry:
     # JSON that an adapter keeps with the memory and the engine does not look at.
     extra: dict[str, Any] | None = None
     links: Links = field(default_factory=Links)
-    # When the time that it names will have passed. Unless it is owed, it has then ended, though
-    # nothing is written.
+    # When a plan is over. It then counts as ended, without any write, unless it is something owed.
     lapses_at: datetime | None = None
     # New with every write, so that a writer can tell whether what it read still stands.
     revision: str = ""
@@ -92,6 +96,11 @@ class Entry:
     @property
     def address(self) -> Address:
         return Address(self.owner, self.record.id)
+
+    @property
+    def memory_id(self) -> str:
+        """The id of the memory, which for a `VersionEntry` is not that of its record."""
+        return self.record.id
 
     @property
     def ends_at(self) -> datetime | None:
@@ -132,6 +141,9 @@ class Entry:
     def changed(self, **fields: Any) -> "Entry":
         return replace(self, record=self.record.model_copy(update=fields))
 
+    def with_links(self, **links: Any) -> "Entry":
+        return replace(self, links=self.links._replace(**links))
+
     def ended(self, at: datetime | None, by: str | None, *, guessed: bool) -> "Entry":
         """This memory as ended at a time, with `by` as its successor."""
         links = self.links._replace(ending=None)
@@ -149,6 +161,23 @@ class Entry:
         record = self.record
         metadata = copy.deepcopy(record.metadata) if record.metadata else {}
         return record.model_copy(update={"tags": list(record.tags), "metadata": metadata})
+
+
+class VersionId(NamedTuple):
+    """The public id of an earlier version, which is written `<memory>.<version>`."""
+
+    memory: str
+    version: str
+
+    @classmethod
+    def parse(cls, id: object) -> Self | None:
+        """None for a memory's own id, which has no dot."""
+        if not isinstance(id, str) or "." not in id:
+            return None
+        return cls(*id.split(".", 1))
+
+    def __str__(self) -> str:
+        return f"{self.memory}.{self.version}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,8 +198,59 @@ class Version:
 
     @property
     def full_id(self) -> str:
-        """Names this version alone. A memory's own id has no dot."""
-        return f"{self.record.id}.{self.id}"
+        return str(VersionId(self.record.id, self.id))
+
+    @property
+    def public_record(self) -> MemoryRecord:
+        """The record under the id that names this version alone."""
+        return self.record.model_copy(update={"id": self.full_id})
+
+
+@dataclass(frozen=True, slots=True)
+class VersionEntry(Entry):
+    """An earlier version with vectors, so that it can be ranked among the memories."""
+
+    stored: Version = field(kw_only=True)
+
+    @classmethod
+    def of(cls, version: Version, embedding: Embedding) -> Self:
+        return cls(version.owner, version.public_record, embedding, stored=version)
+
+    @property
+    def memory_id(self) -> str:
+        return self.stored.record.id
+
+
+def one_for_each_fact(entries: Iterable[Entry]) -> list[Entry]:
+    """The first of each memory and its restatements."""
+    first: dict[Address, Entry] = {}
+    for entry in entries:
+        first.setdefault(Address(entry.owner, entry.fact_id), entry)
+    return list(first.values())
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def check_order(record: MemoryRecord) -> None:
+    if record.valid_until and record.valid_until < record.valid_from:
+        raise InvalidInputError("valid_until is before valid_from. Pass an earlier valid_from.")
+
+
+def with_lifetime(record: MemoryRecord, now: datetime) -> MemoryRecord:
+    """The record with the expiry that its pin and its scope call for."""
+    expires_at, paused = record.expires_at, record.paused_expiry
+    if record.pinned:
+        expires_at, paused = None, expires_at or paused
+    elif paused:
+        # One that passed during the pin is dropped, or unpinning would erase the memory.
+        expires_at, paused = expires_at or (paused if paused > now else None), None
+    if record.scope == "session" and not record.pinned and expires_at is None:
+        expires_at = now + SESSION_LIFETIME
+    if (expires_at, paused) == (record.expires_at, record.paused_expiry):
+        return record
+    return record.model_copy(update={"expires_at": expires_at, "paused_expiry": paused})
 
 
 def shows_as_ended(record: MemoryRecord, now: datetime) -> bool:
@@ -179,11 +259,11 @@ def shows_as_ended(record: MemoryRecord, now: datetime) -> bool:
 
 
 def topic_key(record: MemoryRecord) -> str | None:
-    """The slot that a memory fills: its topic, for its subject."""
-    return record.topic and slot(record.topic, record.subject)
+    """What only one memory of an owner can have: a topic, for a subject."""
+    return record.topic and key_of_topic(record.topic, record.subject)
 
 
-def slot(topic: str, subject: str | None) -> str:
+def key_of_topic(topic: str, subject: str | None) -> str:
     return f"{fold_topic(topic)}\n{fold(subject or '')}"
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from typing import Any, Self
 
-from langmem_tools.domain.times import check_local_time
-from langmem_tools.domain.validation import check_scope, check_strings, fold
+from langmem_tools.domain.validation import check_local_time, check_scope, check_strings, fold
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import Scope
 
@@ -59,9 +58,11 @@ class Filter:
     where: tuple[Condition, ...] = ()
     # Leaves out what has expired by then.
     now: datetime | None = None
-    # Leave out what began to hold after, what has ended by, and what is not due before, a time.
+    # Only what had begun to hold by then.
     valid_by: datetime | None = None
+    # Only what has not ended by then.
     not_ended_by: datetime | None = None
+    # Only what is due before then.
     due_before: datetime | None = None
     # An empty set of ids lets nothing through.
     ids: frozenset[str] | None = None
@@ -81,19 +82,28 @@ class Filter:
         since: object = None,
         until: object = None,
         where: object = None,
+        as_of: object = None,
+        *,
         zone: tzinfo = UTC,
     ) -> Self:
         """A call's filters, checked. A bare date is that day in `zone`."""
         if not isinstance(subject, str | None):
             raise InvalidInputError("subject must be a string.")
+
+        def time(name: str, value: object, *, end_of_day: bool) -> datetime | None:
+            if value is None:
+                return None
+            return check_local_time(name, value, zone, end_of_day=end_of_day)
+
         return cls(
-            tuple(map(check_scope, check_strings("scopes", scopes))),
-            frozenset(map(fold, check_strings("types", types))),
-            fold(subject) if subject else None,
-            frozenset(map(fold, check_strings("tags", tags))),
-            None if since is None else check_local_time("since", since, zone),
-            None if until is None else check_local_time("until", until, zone, end_of_day=True),
-            _parse_where(where),
+            scopes=tuple(map(check_scope, check_strings("scopes", scopes))),
+            types=frozenset(map(fold, check_strings("types", types))),
+            subject=fold(subject) if subject else None,
+            tags=frozenset(map(fold, check_strings("tags", tags))),
+            since=time("since", since, end_of_day=False),
+            until=time("until", until, end_of_day=True),
+            where=_parse_where(where),
+            valid_by=time("as_of", as_of, end_of_day=True),
         )
 
     def passes_where(self, metadata: Mapping[str, Any]) -> bool:

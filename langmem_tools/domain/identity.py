@@ -71,7 +71,7 @@ class Identity:
         return self.owners[scope]
 
     def rebound(self, ids: Mapping[str, object]) -> "Identity":
-        """This identity with other ids, less those that must not carry over to them."""
+        """This identity with other ids. A new user or tenant does not inherit the old one's."""
         for name in ("user_id", "tenant_id"):
             if name in ids and ids[name] is None:
                 raise ConfigurationError(

@@ -1,4 +1,8 @@
-"""What several people can do to one memory: whose each label is, and who reads each version."""
+"""A memory that several people write: whose each label is, and who may read each version.
+
+A label is any of a memory's words but its content. Erasing a user takes their labels too. A memory
+that moves to a wider scope leaves its earlier versions with those who could read them before.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -11,14 +15,14 @@ from langmem_tools.domain.validation import fold
 from langmem_tools.models import PRIVATE_SCOPES, TURN_TYPE, MemoryRecord
 
 _SINGLE_LABELS = ("topic", "description", "subject", "source")
-# These types are switches of the engine's, and nobody's words.
-_SWITCHES = {"fact", "preference", "constraint", "instruction", "commitment", "event", "plan"}
+# The engine knows these types, so they count as nobody's words.
+_BUILT_IN_TYPES = {"fact", "preference", "constraint", "instruction", "commitment", "event", "plan"}
 
 
 def labels_of(record: MemoryRecord) -> dict[str, Any]:
     """All of a record's words but its content, under the names that `labelled_by` uses."""
     labels = {name: value for name in _SINGLE_LABELS if (value := getattr(record, name))}
-    if fold(record.type) not in {*_SWITCHES, TURN_TYPE}:
+    if fold(record.type) not in {*_BUILT_IN_TYPES, TURN_TYPE}:
         labels["type"] = record.type
     labels |= {f"tags.{tag}": tag for tag in record.tags}
     return labels | {f"metadata.{key}": value for key, value in record.metadata.items()}
@@ -55,6 +59,7 @@ def without_labels(record: MemoryRecord, users: Collection[str]) -> MemoryRecord
 
 
 def authors_words(record: MemoryRecord) -> MemoryRecord:
+    """A record less all the labels that others have given it."""
     return without_labels(record, record.labelled_by.values())
 
 
@@ -71,10 +76,11 @@ def readers_of(version: Version) -> tuple[Owner, ...]:
     """Who may read a version, if they can see its memory. The first is where it was written."""
     if version.readers:
         return version.readers
-    # Exports and release 0.2 keep only the scope in which it was written.
+    # Exports and release 0.2 keep only the scope in which it was written. If that scope was
+    # private, or its readers are not the present owner's, the version is its author's alone.
     owner, record = version.owner, version.record
-    is_native = record.scope in (owner.scope, "tenant") or owner.scope in PRIVATE_SCOPES
-    if is_native and record.scope not in PRIVATE_SCOPES:
+    shows_no_more_here = record.scope in (owner.scope, "tenant") or owner.scope in PRIVATE_SCOPES
+    if shows_no_more_here and record.scope not in PRIVATE_SCOPES:
         return (as_reader(owner),)
     return (person(owner.tenant, record.created_by),)
 

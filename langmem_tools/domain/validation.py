@@ -7,8 +7,9 @@ import sys
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Annotated, Any, Literal, TypeVar, cast
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     BeforeValidator,
@@ -20,9 +21,16 @@ from pydantic import (
     ValidationError,
 )
 
-from langmem_tools.domain.pii import Detector, PiiPolicy, find_pii
-from langmem_tools.domain.secrets import REDACTED, SecretsPolicy, find_secrets, redact
-from langmem_tools.errors import InvalidInputError
+from langmem_tools.domain.screening import (
+    REDACTED,
+    Detector,
+    PiiPolicy,
+    SecretsPolicy,
+    find_pii,
+    find_secrets,
+    redact,
+)
+from langmem_tools.errors import ConfigurationError, InvalidInputError
 from langmem_tools.models import SCOPES, Scope
 
 MAX_CONTENT_CHARS = 16_000
@@ -57,6 +65,36 @@ class Checker:
     max_chars: int = MAX_CONTENT_CHARS
     pii: PiiPolicy = "allow"
     find_pii: Detector = find_pii
+
+    def fields(self, arguments: Mapping[str, Any], now: datetime, zone: tzinfo) -> dict[str, Any]:
+        """Arguments of `save` or `update`, as the fields of the record that they set."""
+        fields = {n: self._field(n, value, zone) for n, value in arguments.items() if n != "ttl"}
+        if "ttl" in arguments:
+            ttl = arguments["ttl"]
+            fields["expires_at"] = None if ttl is None else check_expiry(ttl, now)
+            fields["paused_expiry"] = None
+        return fields
+
+    def _field(self, name: str, value: object, zone: tzinfo) -> object:
+        match name:
+            case "content":
+                return self.content(value)
+            case "type":
+                return self.type(value)
+            case "scope":
+                return check_scope(value)
+            case "tags":
+                return self.tags(value)
+            case "metadata":
+                return self.metadata(value)
+            case "pinned":
+                return check_flag(name, value)
+            case "valid_until" | "due_at" if value is None:
+                return None
+            case "created_at" | "valid_from" | "valid_until" | "due_at":
+                return check_local_time(name, value, zone)
+            case _:
+                return self.label(name, value)
 
     def content(self, value: object) -> str:
         return self._screen("content", check_text("content", value, self.max_chars))
@@ -178,6 +216,30 @@ def check_time(name: str, value: object, *, end_of_day: bool = False) -> datetim
     raise InvalidInputError(f"{name} must be a datetime, or ISO 8601 text such as 2025-03-14.")
 
 
+def check_local_time(
+    name: str, value: object, zone: tzinfo, *, end_of_day: bool = False
+) -> datetime:
+    """As `check_time`, but a date is that day in the user's zone."""
+    moment = check_time(name, value, end_of_day=end_of_day)
+    return moment.replace(tzinfo=zone).astimezone(UTC) if is_date(value) else moment
+
+
+def is_date(value: object) -> bool:
+    """Whether a time was given as a whole day."""
+    return len(value) <= 10 if isinstance(value, str) else type(value) is date
+
+
+def check_zone(zone: object) -> tzinfo | None:
+    if zone is None or isinstance(zone, tzinfo):
+        return zone
+    try:
+        return ZoneInfo(str(zone))
+    except (KeyError, ValueError, OSError):
+        raise ConfigurationError(
+            f'timezone {str(zone)[:60]!r} is unknown. Pass an IANA name, such as "Europe/Oslo".'
+        ) from None
+
+
 def check_expiry(ttl: object, now: datetime) -> datetime:
     """When something saved now with this `ttl` expires. A time stands for itself."""
     if isinstance(ttl, datetime):
@@ -215,6 +277,7 @@ def _count(least: int) -> TypeAdapter[int]:
 
 
 def _copy_json(value: object, depth: int, budget: list[int]) -> Any:
+    """A checked copy. `budget` holds one number: the bytes that are left for all calls together."""
     # pydantic would walk all of a huge or self-repeating value. The budget stops this early.
     budget[0] -= len(value) + 1 if isinstance(value, str) else 1
     if budget[0] < 0 or (isinstance(value, int) and value.bit_length() > 4096):

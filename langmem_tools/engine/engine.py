@@ -1,44 +1,24 @@
-"""`MemoryEngine`: a store plus an identity."""
+"""`MemoryEngine`, the public face of this folder. Each verb hands its work to a module here."""
 
 import asyncio
+import copy
 import functools
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime, tzinfo
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from langmem_tools.config import Settings, Source
+from langmem_tools.domain import validation
 from langmem_tools.domain.filters import Filter
-from langmem_tools.domain.identity import ID_NAMES, Id, Identity, parse_writable
-from langmem_tools.domain.pii import PiiPolicy
-from langmem_tools.domain.secrets import SecretsPolicy
-from langmem_tools.domain.times import check_local_time, check_zone
-from langmem_tools.domain.validation import (
-    MAX_CONTENT_CHARS,
-    Duration,
-    When,
-    check_flag,
-    check_scope,
-    check_time,
-)
-from langmem_tools.engine import (
-    editing,
-    erasure,
-    forgetting,
-    new_memory,
-    past,
-    profile,
-    recall,
-    restoring,
-    retrieval,
-    saving,
-    user_data,
-)
-from langmem_tools.engine.actor import Actor
-from langmem_tools.engine.services import Services
-from langmem_tools.engine.telemetry import observed
-from langmem_tools.engine.view import View
-from langmem_tools.errors import ConfigurationError
+from langmem_tools.domain.identity import ID_NAMES, Id
+from langmem_tools.domain.screening import PiiPolicy, SecretsPolicy
+from langmem_tools.domain.validation import MAX_CONTENT_CHARS, Duration, When, check_flag
+from langmem_tools.engine import browse, erase, history, profile, recall, save, update, user_data
+from langmem_tools.engine.caller import Caller
+from langmem_tools.engine.conversations import Conversations
+from langmem_tools.engine.observe import observed
+from langmem_tools.engine.search import SearchOptions, narrowed_to_subject, search
 from langmem_tools.models import (
     AuditEvent,
     ContextBlock,
@@ -66,15 +46,19 @@ class _Unchanged:
 _UNCHANGED: Any = _Unchanged()
 
 
-def _in_thread(verb: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
+def _in_thread(
+    verb: Callable[Concatenate[Any, P], R],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]:
     @functools.wraps(verb)
-    async def twin(*args: P.args, **kwargs: P.kwargs) -> R:
-        return await asyncio.to_thread(verb, *args, **kwargs)
+    async def twin(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        # By name, so that a subclass's own version of the verb runs.
+        result: R = await asyncio.to_thread(getattr(self, verb.__name__), *args, **kwargs)
+        return result
 
     return twin
 
 
-class MemoryEngine(View):
+class MemoryEngine:
     """Long-term memory for one caller. Thread-safe; each verb has an async twin, such as `asave`.
 
     Args:
@@ -133,11 +117,36 @@ class MemoryEngine(View):
         change_judge: object = None,
         reranker: object = None,
     ) -> None:
-        settings = Settings.of({k: v for k, v in locals().items() if k in Settings.model_fields})
-        identity = Identity().filled({name: getattr(settings, name) for name in ID_NAMES})
-        writable = parse_writable(settings.writable_scopes)
-        zone = check_zone(settings.timezone)
-        super().__init__(Actor(Services(settings), identity, writable, timezone=zone))
+        arguments = {
+            "location": location,
+            "user_id": user_id,
+            "tenant_id": tenant_id,
+            "session_id": session_id,
+            "workspace_id": workspace_id,
+            "agent_id": agent_id,
+            "team_id": team_id,
+            "domain_id": domain_id,
+            "embedder": embedder,
+            "weights": weights,
+            "encryption_key": encryption_key,
+            "secrets": secrets,
+            "writable_scopes": writable_scopes,
+            "clock": clock,
+            "max_chars": max_chars,
+            "token_counter": token_counter,
+            "timeout": timeout,
+            "defer_scrub": defer_scrub,
+            "pii": pii,
+            "pii_detector": pii_detector,
+            "on_event": on_event,
+            "scope_stores": scope_stores,
+            "timezone": timezone,
+            "supersede": supersede,
+            "change_judge": change_judge,
+            "reranker": reranker,
+        }
+        self._caller = Caller.open(Settings.of(arguments))
+        self._is_view = False
 
     @classmethod
     def from_config(cls, source: Source = None, **overrides: Any) -> Self:
@@ -175,16 +184,31 @@ class MemoryEngine(View):
         replaces a memory and keeps its id, its old version and any labels not given here.
         Otherwise the memories that it clearly outdates are ended, unless `supersede` is False.
         """
-        arguments = {name: value for name, value in locals().items() if name != "self"}
-        return saving.save(
-            self._actor, [new_memory.check_memory(self._actor, arguments, self.now())]
-        )[0]
+        arguments = {
+            "content": content,
+            "type": type,
+            "scope": scope,
+            "topic": topic,
+            "replaces": replaces,
+            "description": description,
+            "subject": subject,
+            "source": source,
+            "tags": tags,
+            "metadata": metadata,
+            "ttl": ttl,
+            "pinned": pinned,
+            "created_at": created_at,
+            "valid_from": valid_from,
+            "valid_until": valid_until,
+            "due_at": due_at,
+            "supersede": supersede,
+        }
+        return save.save(self._caller, [save.check_draft(self._caller, arguments)])[0]
 
     @observed("upsert_memory")
     def save_many(self, items: Iterable[str | Mapping[str, Any]]) -> Results[Saved]:
         """Save strings, or dicts of `save`'s arguments. All are checked before any is written."""
-        saved = saving.save(self._actor, new_memory.check_memories(self._actor, items, self.now()))
-        return Results(saved, Saved)
+        return Results(save.save(self._caller, save.check_drafts(self._caller, items)), Saved)
 
     @observed("create_memory")
     def save_conversation(
@@ -195,8 +219,7 @@ class MemoryEngine(View):
         scope: str | None = None,
     ) -> Results[MemoryRecord]:
         """Record the turns that this conversation has not had yet, and return them."""
-        turns = self.conversations.record(messages, conversation_id, scope)
-        return Results(turns)
+        return Results(Conversations(self._caller).record(messages, conversation_id, scope))
 
     @observed("search_memory")
     def search(
@@ -218,20 +241,12 @@ class MemoryEngine(View):
         as_of: When | None = None,
     ) -> Results[Match]:
         """The relevant memories, highest confidence first. `min_similarity=0` fills `limit`."""
-        filter = self._as_of(self._filter(types, scopes, subject, tags, since, until, where), as_of)
-        matches = retrieval.search(
-            self._actor,
-            query,
-            filter,
-            limit=limit,
-            min_similarity=min_similarity,
-            min_confidence=min_confidence,
-            weights=weights,
-        )
+        filter = self._filter(types, scopes, subject, tags, since, until, where, as_of)
+        options = SearchOptions(limit, min_similarity, min_confidence, weights)
+        matches = search(self._caller, query, filter, options)
         if touch:
-            self.touch(scored.entry.record for scored in matches)
-        then = filter.valid_by or self.now()
-        return Results([scored.as_match(then) for scored in matches], Match)
+            browse.touch(self._caller, (match.memory for match in matches))
+        return Results(matches, Match)
 
     @observed("search_memory")
     def context(
@@ -258,21 +273,13 @@ class MemoryEngine(View):
 
         `history` is the messages before it, in whose light a follow-up is read.
         """
-        filter = self._as_of(self._filter(types, scopes, subject, tags, since, until, where), as_of)
-        block = recall.context(
-            self._actor,
-            query,
-            filter,
-            history=history,
-            max_tokens=max_tokens,
-            limit=limit,
-            min_similarity=min_similarity,
-            min_confidence=min_confidence,
-            weights=weights,
-        )
+        filter = self._filter(types, scopes, subject, tags, since, until, where, as_of)
+        options = SearchOptions(limit, min_similarity, min_confidence, weights)
+        caller = self._caller
+        block = recall.context(caller, query, filter, options, history, max_tokens)
         if touch:
-            self.touch(block.memories)
-        return block
+            browse.touch(caller, (line.record for line in block.lines))
+        return block.as_context(caller.count_tokens)
 
     @observed("search_memory")
     def profile(self, max_tokens: int = 300, *, query: str | None = None) -> ContextBlock:
@@ -280,7 +287,8 @@ class MemoryEngine(View):
 
         When they do not all fit, those most relevant to `query` are shown, or else the newest.
         """
-        return profile.profile(self._actor, max_tokens, query)
+        block = profile.profile(self._caller, max_tokens, query)
+        return block.as_context(self._caller.count_tokens)
 
     @observed("delete_memory")
     def forget(
@@ -304,13 +312,13 @@ class MemoryEngine(View):
         """
         filter = self._filter(types, scopes, subject, tags, since, until, where)
         dry_run = check_flag("dry_run", dry_run)
-        return forgetting.forget(
-            self._actor, query, filter, threshold=threshold, limit=limit, dry_run=dry_run
+        return erase.forget(
+            self._caller, query, filter, threshold=threshold, limit=limit, dry_run=dry_run
         )
 
     @observed("search_memory")
     def get(self, id: str) -> MemoryRecord:
-        return retrieval.get(self._actor, id)
+        return browse.get(self._caller, id)
 
     @observed("update_memory")
     def update(
@@ -340,26 +348,37 @@ class MemoryEngine(View):
         With `if_unchanged_since`, the `updated_at` that was read, it raises `ConflictError` if
         someone else has changed the memory meanwhile.
         """
-        fields = {name: value for name, value in locals().items() if value is not _UNCHANGED}
-        del fields["self"], fields["id"], fields["keep_history"], fields["if_unchanged_since"]
-        if content is None:
-            del fields["content"]
-        keep_history = check_flag("keep_history", keep_history)
-        seen_at = _optional_time("if_unchanged_since", if_unchanged_since)
-        return editing.update(self._actor, id, fields, keep_history=keep_history, seen_at=seen_at)
+        arguments = {
+            "content": _UNCHANGED if content is None else content,
+            "type": type,
+            "scope": scope,
+            "topic": topic,
+            "description": description,
+            "subject": subject,
+            "source": source,
+            "tags": tags,
+            "metadata": metadata,
+            "ttl": ttl,
+            "pinned": pinned,
+            "valid_from": valid_from,
+            "valid_until": valid_until,
+            "due_at": due_at,
+        }
+        given = {name: value for name, value in arguments.items() if value is not _UNCHANGED}
+        return update.update(self._caller, id, given, keep_history, if_unchanged_since)
 
     @observed("delete_memory")
     def delete(self, id: str) -> MemoryRecord:
         """Erase one memory with its history, pinned or not, and return it."""
-        return self.delete_many([id])[0]
+        return erase.delete_many(self._caller, [id])[0]
 
     @observed("create_memory")
-    def restore(self, erased: restoring.Erased) -> Results[MemoryRecord]:
+    def restore(self, erased: erase.Erased) -> Results[MemoryRecord]:
         """Put back what `forget` or `delete` returned, with its id, fields and dates.
 
         The store keeps no copy, so a memory's earlier versions do not come back with it.
         """
-        return Results(restoring.restore(self._actor, erased))
+        return Results(erase.restore(self._caller, erased))
 
     @observed("search_memory")
     def list_memories(
@@ -377,8 +396,8 @@ class MemoryEngine(View):
         as_of: When | None = None,
     ) -> Results[MemoryRecord]:
         """Memories, newest first. `limit=None` lists all."""
-        filter = self._as_of(self._filter(types, scopes, subject, tags, since, until, where), as_of)
-        return Results(retrieval.newest(self._actor, filter, limit, offset))
+        filter = self._filter(types, scopes, subject, tags, since, until, where, as_of)
+        return Results(browse.newest(self._caller, filter, limit, offset))
 
     @observed("search_memory")
     def count(
@@ -393,28 +412,28 @@ class MemoryEngine(View):
         where: Json = None,
         as_of: When | None = None,
     ) -> int:
-        filter = self._as_of(self._filter(types, scopes, subject, tags, since, until, where), as_of)
-        return retrieval.count(self._actor, filter)
+        filter = self._filter(types, scopes, subject, tags, since, until, where, as_of)
+        return browse.count(self._caller, filter)
 
     @observed("search_memory")
     def history(self, id: str) -> Results[MemoryRecord]:
         """A memory's earlier versions, oldest first."""
-        return Results(retrieval.history(self._actor, id))
+        return Results(history.history(self._caller, id))
 
     @observed("search_memory")
     def timeline(self, id: str) -> Results[MemoryRecord]:
         """A fact through time, oldest first: what it ended, what ended it, and their versions."""
-        return Results(past.timeline(self._actor, id))
+        return Results(history.timeline(self._caller, id))
 
     @observed("delete_memory")
     def clear(self, scope: str) -> int:
         """Erase every memory in one of this caller's scopes, and return how many."""
-        return erasure.clear(self._actor, check_scope(scope))
+        return erase.clear(self._caller, validation.check_scope(scope))
 
     @observed("delete_memory")
     def end_session(self) -> int:
         """Erase this session's working memory, and return how many memories that was."""
-        return erasure.clear(self._actor, "session")
+        return erase.clear(self._caller, "session")
 
     @observed("delete_memory")
     def erase_user(self, *, aliases: Labels = None, dry_run: bool = False) -> int:
@@ -422,12 +441,12 @@ class MemoryEngine(View):
 
         Returns how many memories that was. `aliases` are other subjects that mean the user.
         """
-        return user_data.erase_user(self._actor, aliases, dry_run=check_flag("dry_run", dry_run))
+        return user_data.erase_user(self._caller, aliases, dry_run=check_flag("dry_run", dry_run))
 
     @observed("delete_memory")
     def scrub(self) -> None:
         """Remove the bytes of erased memories that `defer_scrub` has left in the files."""
-        self._actor.store.scrub()
+        self._caller.store.scrub()
 
     def bind(
         self,
@@ -449,35 +468,28 @@ class MemoryEngine(View):
         """
         ids = (tenant_id, user_id, session_id, workspace_id, agent_id, team_id, domain_id)
         given = {name: id for name, id in zip(ID_NAMES, ids, strict=True) if id is not _UNCHANGED}
-        identity = self._actor.identity.rebound(given)
-        zone = check_zone(timezone) or self._actor.timezone
-        actor = replace(self._actor, identity=identity, timezone=zone)
-        return self._view(actor.narrowed(writable_scopes))
+        identity = self._caller.identity.rebound(given)
+        zone = validation.check_zone(timezone) or self._caller.timezone
+        caller = replace(self._caller, identity=identity, timezone=zone)
+        return self._view(caller.narrowed(writable_scopes))
 
     def close(self) -> None:
         """Let go of the store, for this engine and its views. On a view it does nothing."""
         if not self._is_view:
-            self._actor.services.close()
+            self._caller.resources.close()
 
-    def _filter(
-        self,
-        types: Labels,
-        scopes: Labels,
-        subject: str | None,
-        tags: Labels,
-        since: When | None,
-        until: When | None,
-        where: Json,
-    ) -> Filter:
-        actor = self._actor
-        filter = Filter.parse(types, scopes, subject, tags, since, until, where, zone=actor.zone)
-        return retrieval.only_about(actor, filter, actor.about) if actor.about else filter
+    def _view(self, caller: Caller) -> Self:
+        view = copy.copy(self)
+        view._caller, view._is_view = caller, True
+        return view
 
-    def _as_of(self, filter: Filter, as_of: When | None) -> Filter:
-        if as_of is None:
-            return filter
-        time = check_local_time("as_of", as_of, self._actor.zone, end_of_day=True)
-        return replace(filter, valid_by=time)
+    def _filter(self, *arguments: object) -> Filter:
+        """Takes the filters in the order of `Filter.parse`."""
+        return narrowed_to_subject(self._caller, Filter.parse(*arguments, zone=self._caller.zone))
+
+    def __deepcopy__(self, memo: object) -> Self:
+        # Agent frameworks copy what they are given, and an open store cannot be copied.
+        return self._view(self._caller)
 
     def __enter__(self) -> Self:
         return self
@@ -492,7 +504,7 @@ class MemoryEngine(View):
         await self.aclose()
 
     def __repr__(self) -> str:
-        ids = ((name, getattr(self._actor.identity, name)) for name in ID_NAMES)
+        ids = ((name, getattr(self._caller.identity, name)) for name in ID_NAMES)
         return f"MemoryEngine({', '.join(f'{name}={id!r}' for name, id in ids if id)})"
 
     asave = _in_thread(save)
@@ -515,13 +527,3 @@ class MemoryEngine(View):
     aerase_user = _in_thread(erase_user)
     ascrub = _in_thread(scrub)
     aclose = _in_thread(close)
-
-
-def _optional_time(name: str, value: object) -> datetime | None:
-    return None if value is None else check_time(name, value)
-
-
-def check_engine(engine: object) -> MemoryEngine:
-    if not isinstance(engine, MemoryEngine):
-        raise ConfigurationError(f"engine must be a MemoryEngine, not {type(engine).__name__}.")
-    return engine

@@ -9,7 +9,7 @@ from langgraph.runtime import get_runtime
 from langmem_tools.agent.options import CALL_FIELDS
 from langmem_tools.domain.identity import clean_id
 from langmem_tools.domain.validation import check_strings
-from langmem_tools.engine import MemoryEngine, check_engine
+from langmem_tools.engine import MemoryEngine, caller_of, check_engine
 from langmem_tools.errors import ConfigurationError, InvalidInputError
 
 TrustedCallers = bool | Iterable[str]
@@ -22,7 +22,7 @@ class CallIds:
     """Reads a call's ids. Behind a LangGraph server, the authenticated user's come first."""
 
     def __init__(self, engine: MemoryEngine, trusted_callers: TrustedCallers) -> None:
-        self._bound = check_engine(engine).identity
+        self._bound = caller_of(check_engine(engine)).identity
         self._trusts_all = trusted_callers is True
         try:
             named = () if isinstance(trusted_callers, bool) else trusted_callers

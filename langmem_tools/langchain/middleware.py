@@ -20,7 +20,7 @@ from langmem_tools.agent.options import AgentOptions, Configurable, OnError
 from langmem_tools.agent.prompt import SYSTEM, RecentThreads, ThreadState
 from langmem_tools.agent.turn import Conversation, RunSearch, TurnMemory
 from langmem_tools.domain.messages import History, as_dict, exchanges, role_and_text
-from langmem_tools.engine import MemoryEngine
+from langmem_tools.engine import MemoryEngine, caller_of, restricted
 from langmem_tools.errors import StoreError
 from langmem_tools.langchain.identity import CallIds, TrustedCallers, thread_id
 from langmem_tools.langchain.toolkit import LangChainTool
@@ -127,8 +127,10 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
         thread, history = self._thread(state), _history(state["messages"])
         if not any(message["role"] == "user" for message in history):
             history = [message for _, message in self._turn(state)]
-        engine = self._view().restricted(permit=thread["permit"] if thread else None)
-        self._turn_memory.remember(engine, history, thread_id() or engine.identity.session_id)
+        engine = restricted(self._view(), erasure_stamp=thread["permit"] if thread else None)
+        self._turn_memory.remember(
+            engine, history, thread_id() or caller_of(engine).identity.session_id
+        )
         return {"langmem_turns": {self.name: []}}
 
     async def aafter_agent(self, state: _State, runtime: object) -> dict[str, Any] | None:
@@ -154,8 +156,8 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
         self, request: ModelRequest[Any]
     ) -> tuple[ModelRequest[Any], Command[Any] | None]:
         engine, conversation = self._view(), _conversation(request)
-        recent = engine.shared(RecentThreads)
-        key = (self.name, engine.identity), conversation.history, conversation.places
+        recent = caller_of(engine).shared(RecentThreads)
+        key = (self.name, caller_of(engine).identity), conversation.history, conversation.places
         checkpointed = self._thread(request.state)
         # Without a checkpointer, each run starts with no state and its caller resends the history.
         earlier = checkpointed or recent.earlier_turn(*key)

@@ -25,7 +25,7 @@ from langgraph.store.base import (
 
 from langmem_tools.domain.identity import Id, clean_id
 from langmem_tools.domain.validation import check_count, check_strings
-from langmem_tools.engine import MemoryEngine, check_engine, items
+from langmem_tools.engine import MemoryEngine, caller_of, check_engine, items
 from langmem_tools.errors import ConfigurationError, InvalidInputError
 
 # A century.
@@ -55,7 +55,7 @@ class MemoryStore(BaseStore):
         index: IndexConfig | None = None,
         ttl: TTLConfig | None = None,
     ) -> None:
-        self._items = check_engine(engine).items
+        self._items = items.Items(caller_of(check_engine(engine)))
         if namespace_to_user is not None and not callable(namespace_to_user):
             raise ConfigurationError(
                 "namespace_to_user must be a function, such as `lambda namespace: namespace[1]`."

@@ -24,7 +24,7 @@ from langmem_tools.domain.messages import (
     latest_question,
     role_and_text,
 )
-from langmem_tools.engine import MemoryEngine
+from langmem_tools.engine import MemoryEngine, caller_of, restricted
 from langmem_tools.llamaindex.retriever import TracedRecall
 from langmem_tools.models import ContextBlock
 
@@ -165,7 +165,7 @@ class MemoryBlock(BaseMemoryBlock[str]):
         if finished and turn_memory.writes:
             began = turn if turn and turn.question == hash(latest_question(finished)) else None
             turn_memory.remember(
-                engine.restricted(permit=began.permit if began else None),
+                restricted(engine, erasure_stamp=began.permit if began else None),
                 finished,
                 session or "default",
                 # An earlier exchange is learned from only if this block saw it begin.
@@ -198,8 +198,8 @@ class MemoryBlock(BaseMemoryBlock[str]):
         history = history[:-1] if is_repeat else history
         roles = [message["role"] for message in history]
         places = [str(number) for number in range(roles.count("user"))]
-        recent = engine.shared(RecentThreads)
-        key = (self.name, engine.identity, session, grows), history, places
+        recent = caller_of(engine).shared(RecentThreads)
+        key = (self.name, caller_of(engine).identity, session, grows), history, places
         is_under_way = is_repeat or (grows and roles[-1:] != ["user"])
         thread = recent.this_turn(*key) if is_under_way else None
         if grows and thread is None:
@@ -217,7 +217,7 @@ class MemoryBlock(BaseMemoryBlock[str]):
 
     def _view(self, session: str | None) -> MemoryEngine:
         engine = self._turn_memory.engine_for()
-        if engine.identity.session_id:
+        if caller_of(engine).identity.session_id:
             return engine
         return self._turn_memory.engine_for({"session_id": session})
 

@@ -17,7 +17,7 @@ from mcp.server.stdio import stdio_server
 
 from langmem_tools.agent.index import memory_index
 from langmem_tools.domain.block import shortened, split_recalled
-from langmem_tools.engine import MemoryEngine
+from langmem_tools.engine import MemoryEngine, caller_of
 from langmem_tools.errors import ConfigurationError, LangmemToolsError
 from langmem_tools.mcp.roots import Context, ask_for_roots, with_file_uris, workspace_of
 from langmem_tools.tools import MODEL_MISTAKES, TOOL_NAMES, Reply, Tool, Toolbox
@@ -84,7 +84,7 @@ def create_server(
     )
     # With no user named, fail now and not at the first call.
     toolbox.engine_for()
-    if auto_workspace and engine.identity.workspace_id:
+    if auto_workspace and caller_of(engine).identity.workspace_id:
         raise ConfigurationError("auto_workspace needs an engine with no workspace_id.")
     names = [tool.name for tool in toolbox.tools]
     return build_server(names, lambda context: toolbox, auto_workspace=auto_workspace)

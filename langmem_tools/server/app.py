@@ -22,7 +22,7 @@ from starlette.types import Receive, Scope, Send
 
 from langmem_tools.domain.identity import Identity
 from langmem_tools.domain.validation import check_strings
-from langmem_tools.engine import MemoryEngine, check_engine
+from langmem_tools.engine import MemoryEngine, caller_of, check_engine, restricted
 from langmem_tools.errors import ConfigurationError, NotFoundError
 from langmem_tools.mcp.server import build_server
 from langmem_tools.server.errors import HANDLERS
@@ -53,7 +53,7 @@ def create_app(
         allowed_hosts: Names that the server answers to, beyond localhost and its own address.
         tools: The tools offered over MCP. By default, all.
     """
-    if check_engine(engine).identity != Identity():
+    if caller_of(check_engine(engine)).identity != Identity():
         raise ConfigurationError("Tokens decide who is calling, so create the engine with no ids.")
     mcp = McpRoute(engine, tools)
     app = FastAPI(
@@ -90,7 +90,7 @@ class McpRoute:
         # Building the tools' schemas takes longer than most calls do.
         @functools.lru_cache(_CACHED_CALLERS)
         def toolbox_of(grant: Grant, zone: tzinfo | None) -> Toolbox:
-            view = engine.restricted(ids=asdict(grant.identity) | {"timezone": zone})
+            view = restricted(engine, ids=asdict(grant.identity) | {"timezone": zone})
             return Toolbox(view, tools=names, writable_scopes=grant.writable_scopes)
 
         def toolbox_for(request: Request) -> Toolbox:

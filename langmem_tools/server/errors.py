@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from langmem_tools.domain.identity import ID_NAMES
-from langmem_tools.engine import MemoryEngine
+from langmem_tools.engine import MemoryEngine, caller_of
 from langmem_tools.errors import (
     ConflictError,
     EmbedderError,
@@ -50,12 +50,19 @@ _STATUSES = (
 
 
 def writable_scopes(memory: MemoryEngine) -> list[Scope]:
-    return [scope for scope in memory.identity.owners if scope in memory.writable_scopes]
+    return [
+        scope
+        for scope in caller_of(memory).identity.owners
+        if scope in caller_of(memory).writable_scopes
+    ]
 
 
 def check_bound(memory: MemoryEngine, scope: Scope | None) -> None:
     """Refuse a scope that the token has no id for. The engine's own error says to call `bind`."""
-    if scope in memory.writable_scopes and scope not in memory.identity.owners:
+    if (
+        scope in caller_of(memory).writable_scopes
+        and scope not in caller_of(memory).identity.owners
+    ):
         usable = ", ".join(writable_scopes(memory)) or "none"
         raise InvalidInputError(f"scope: This token has no {scope}. It can write to: {usable}.")
 

@@ -19,8 +19,8 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from langmem_tools.domain.times import check_zone
-from langmem_tools.engine import MemoryEngine
+from langmem_tools.domain.validation import check_zone
+from langmem_tools.engine import MemoryEngine, restricted
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.server.errors import MAX_BODY_BYTES, explain
 from langmem_tools.server.tokens import Grant, Tokens
@@ -95,7 +95,7 @@ class Guard:
             grant = self._authenticate(headers)
             zone = _time_zone(headers)
             ids = asdict(grant.identity) | {"timezone": zone}
-            engine = self._engine.restricted(ids=ids, writable_scopes=grant.writable_scopes)
+            engine = restricted(self._engine, ids=ids, writable_scopes=grant.writable_scopes)
             scope.setdefault("state", {}).update(grant=grant, engine=engine, zone=zone)
         length = headers.get("content-length", "")
         if length.isdecimal() and int(length) > MAX_BODY_BYTES:

@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 from langmem_tools.domain.block import split_recalled
 from langmem_tools.domain.entry import fold_topic
 from langmem_tools.domain.validation import Checker
-from langmem_tools.engine import MemoryEngine
+from langmem_tools.engine import MemoryEngine, caller_of, delete_many, memory_with_topic
 from langmem_tools.errors import ConflictError, InvalidInputError
 from langmem_tools.models import SCOPES, ContextBlock, Forgotten, Match, MemoryRecord, Saved, Scope
 from langmem_tools.server import schemas
@@ -121,7 +121,9 @@ def update(
 def delete(memory: Memory, id: str, if_match: IfMatch = None) -> MemoryRecord:
     """Erase one memory with its history, pinned or not, and return it."""
     with _if_match(memory, id, if_match) as seen:
-        return memory.delete_many([id], if_unchanged_since={id: seen} if seen else None)[0]
+        return delete_many(
+            caller_of(memory), [id], if_unchanged_since={id: seen} if seen else None
+        )[0]
 
 
 @routes.get("/memory/{id}/history", dependencies=_NO_PARAMETERS, responses=documented(404))
@@ -142,7 +144,7 @@ def get_topic(
 ) -> MemoryRecord | None:
     """The memory that a save with this topic would replace, or null."""
     check_bound(memory, slot.scope)
-    return memory.topic_holder(slot.topic, subject=slot.subject, scope=slot.scope)
+    return memory_with_topic(caller_of(memory), slot.topic, subject=slot.subject, scope=slot.scope)
 
 
 @routes.post("/search", dependencies=_NO_PARAMETERS, responses=documented(*_WITH_BODY))
@@ -176,7 +178,7 @@ def erase(memory: Memory, body: schemas.EraseRequest) -> schemas.Erased:
     """Erase exactly these memories, such as those of a dry run: all of them, or none."""
     ids = [one.id for one in body.memories]
     shown = {one.id: one.updated_at for one in body.memories if one.updated_at}
-    erased = memory.delete_many(ids, if_unchanged_since=shown)
+    erased = delete_many(caller_of(memory), ids, if_unchanged_since=shown)
     return schemas.Erased(erased=len(erased))
 
 
@@ -225,7 +227,7 @@ def export(memory: Memory) -> Response:
 @routes.get("/me", dependencies=_NO_PARAMETERS)
 async def get_me(memory: Memory) -> schemas.Me:
     """The token's identity and scopes, and the weights behind `confidence`."""
-    identity, weights = memory.identity, memory.weights
+    identity, weights = caller_of(memory).identity, caller_of(memory).weights
     return schemas.Me(
         **asdict(identity) | {"tenant_id": identity.tenant},
         scopes=list(identity.owners),
@@ -303,9 +305,11 @@ def _write_preferences(
     memory: MemoryEngine, changes: Mapping[str, str | None], scope: Scope | None
 ) -> None:
     """Set these topics and erase those that are None. All are checked before any is written."""
-    scope = scope or memory.identity.default_scope
-    memory.check_writable(scope)
-    checked = dict(_checked_preference(memory.checker, *change) for change in changes.items())
+    scope = scope or caller_of(memory).identity.default_scope
+    caller_of(memory).writable_owner(scope)
+    checked = dict(
+        _checked_preference(caller_of(memory).checker, *change) for change in changes.items()
+    )
     if len({fold_topic(topic) for topic in checked}) < len(changes):
         raise InvalidInputError("Two topics differ only in case or spacing. Send one of them.")
 
@@ -323,7 +327,7 @@ def _write_preferences(
     if ids := [
         record.id for key, record in _preferences_in(memory, scope).items() if key in unwanted
     ]:
-        memory.delete_many(ids)
+        delete_many(caller_of(memory), ids)
 
 
 def _preferences_in(memory: MemoryEngine, scope: Scope) -> dict[str, MemoryRecord]:

@@ -19,8 +19,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from langmem_tools.domain.identity import ID_NAMES, Id, Identity, parse_writable
 from langmem_tools.domain.validation import check_expiry, check_text
-from langmem_tools.engine import MemoryEngine
-from langmem_tools.engine.registry import Registry
+from langmem_tools.engine import MemoryEngine, Registry, caller_of
 from langmem_tools.errors import ConfigurationError, NotFoundError, StoreError
 from langmem_tools.models import PRIVATE_SCOPES, SCOPES, Scope
 from langmem_tools.storage.token_files import FILE_PATTERN
@@ -65,7 +64,7 @@ class Tokens:
     def in_store(cls, engine: MemoryEngine) -> Self:
         """Tokens kept in an engine's store, and so shared by every server on it."""
         tokens = cls()
-        tokens._stored = engine.registry("token")
+        tokens._stored = Registry(caller_of(engine), "token")
         return tokens
 
     def create(

@@ -7,9 +7,8 @@ from typing import Any
 from langmem_tools.agent.options import PROFILE_TOKENS, AgentOptions, default_type, scope_to_write
 from langmem_tools.domain.block import frame, lines_of
 from langmem_tools.domain.entry import fold_topic
-from langmem_tools.domain.times import check_local_time
-from langmem_tools.domain.validation import fold
-from langmem_tools.engine import MemoryEngine
+from langmem_tools.domain.validation import check_local_time, fold
+from langmem_tools.engine import MemoryEngine, caller_of, delete_many, restricted
 from langmem_tools.errors import InvalidInputError, NotFoundError
 from langmem_tools.language.names import ONESELF, is_about, other_party
 from langmem_tools.language.spelling import restatement_key
@@ -40,13 +39,15 @@ class Call:
 
     @property
     def now(self) -> datetime:
-        return self.engine.local_now()
+        return caller_of(self.engine).local_now()
 
     def about(self, subject: str | None) -> MemoryEngine:
         """The engine, narrowed to a subject. The user's own memories have no name to go by."""
         if subject is None or fold(subject) in ONESELF:
             return self.engine
-        return self.engine.restricted(about=self.engine.checker.label("subject", subject))
+        return restricted(
+            self.engine, about=caller_of(self.engine).checker.label("subject", subject)
+        )
 
 
 def save(call: Call, content: str, scope: str | None = None, **labels: Any) -> Reply:
@@ -91,14 +92,14 @@ def context(call: Call, query: str, subject: str | None = None) -> Reply:
     others = frame([line for _, line in rest]) if rest else ""
     text = "\n".join(filter(None, [profile.text, others]))
     memories = [*profile.memories, *(record for record, _ in rest)]
-    tokens = engine.count_tokens(text)
+    tokens = caller_of(engine).count_tokens(text)
     return replies.context(
         ContextBlock(text=text, count=len(memories), tokens=tokens, memories=memories)
     )
 
 
 def forget(call: Call, query: str, subject: str | None = None) -> Reply:
-    engine, writable = call.about(subject), call.engine.writable_scopes
+    engine, writable = call.about(subject), caller_of(call.engine).writable_scopes
     scopes = writable.intersection(PRIVATE_SCOPES) or writable
     named = _with_id(call, query)
     if named is None or named.scope not in scopes:
@@ -142,7 +143,7 @@ def _is_instruction(call: Call, content: str, labels: dict[str, Any]) -> bool:
     """Whether this is the user's wish about answers, under a type that the profile skips."""
     if "instruction" not in call.options.types or labels.get("type") in {*WISH_TYPES, "constraint"}:
         return False
-    is_own = not other_party(content, labels.get("subject"), call.engine.identity.user)
+    is_own = not other_party(content, labels.get("subject"), caller_of(call.engine).identity.user)
     return is_own and is_wish_about_answers(content)
 
 
@@ -161,7 +162,7 @@ def _replace(call: Call, old: MemoryRecord, content: str, labels: dict[str, Any]
         # The same words can be about two people, or fill two slots.
         and fold(record.subject or "") == fold(subject or "")
         and not (record.topic and topic and fold_topic(record.topic) != fold_topic(topic))
-        and record.created_by == engine.identity.user
+        and record.created_by == caller_of(engine).identity.user
         and not (record.pinned or record.metadata or record.type == TURN_TYPE)
         and not engine.history(record.id)
     )
@@ -173,7 +174,7 @@ def _replace(call: Call, old: MemoryRecord, content: str, labels: dict[str, Any]
         # The topic can move only once the copy has given it up.
         labels.pop("topic", None)
     saved = engine.save(content, replaces=old.id, **labels)
-    engine.delete_many([copy.id], cancel_learning=False)
+    delete_many(caller_of(engine), [copy.id], cancel_learning=False)
     memory = engine.update(old.id, topic=copy.topic) if copy.topic else saved.memory
     related = [record for record in saved.related if record.id != copy.id]
     linked = [record for record in saved.linked if record.id != copy.id]
@@ -202,7 +203,7 @@ def _with_topic(call: Call, topic: str) -> MemoryRecord:
         if record.topic and fold_topic(record.topic) == wanted
     ]
     holders = [
-        record for record in holders if record.scope in call.engine.writable_scopes
+        record for record in holders if record.scope in caller_of(call.engine).writable_scopes
     ] or holders
     if not holders:
         raise NotFoundError("No memory has that id or topic. Search or list memories to find it.")

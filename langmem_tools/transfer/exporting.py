@@ -15,19 +15,17 @@ from langmem_tools.domain.entry import (
     ITEMS_SCOPE,
     Address,
     Entry,
-    Owner,
     Version,
 )
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.identity import ids_of
 from langmem_tools.domain.validation import check_flag
-from langmem_tools.engine import MemoryEngine, audit, check_engine, erasure
-from langmem_tools.engine.actor import Actor
+from langmem_tools.engine import MemoryEngine, caller_of, check_engine, observe
+from langmem_tools.engine.caller import Caller
+from langmem_tools.engine.conversations import TurnDigest, ledger_key, words_digest
 from langmem_tools.engine.items import Item
-from langmem_tools.engine.ledgers import Mark, ledger_key, words_mark
 from langmem_tools.engine.transaction import Transaction
-from langmem_tools.engine.user_data import UserData
-from langmem_tools.engine.view import actor_of
+from langmem_tools.engine.user_data import UserData, written_by
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import SCOPES, MemoryRecord
 from langmem_tools.printable import printable
@@ -56,7 +54,7 @@ def export_memories(
         everywhere: Add what the user wrote in workspaces, sessions and teams that are not bound.
     """
     engine, place = check_engine(engine), files.check_path(path)
-    actor, everywhere = actor_of(engine), check_flag("everywhere", everywhere)
+    caller, everywhere = caller_of(engine), check_flag("everywhere", everywhere)
     with files.explained("write", place):
         format = format or _format_of(place, os.fspath(path))
         if format not in ("jsonl", "json", "markdown"):
@@ -64,17 +62,17 @@ def export_memories(
         if format == "markdown":
             if everywhere:
                 raise InvalidInputError("A Markdown folder cannot hold everywhere. Use JSON Lines.")
-            memories = _snapshot(actor, history=False)
-            export_folder(engine, place, memories, _fingerprint(actor))
+            memories = _snapshot(caller, history=False)
+            export_folder(engine, place, memories, _fingerprint(caller))
             return len(memories)
-        memories = _snapshot(actor, history=True, everywhere=everywhere)
+        memories = _snapshot(caller, history=True, everywhere=everywhere)
         files.write(place, _array(memories) if format == "json" else map(to_line, memories))
     return len(memories)
 
 
 def export_lines(engine: MemoryEngine, *, everywhere: bool = False) -> Iterator[str]:
     """The JSON Lines export, each line with its line feed. The store is read before it returns."""
-    return map(to_line, _snapshot(actor_of(engine), history=True, everywhere=everywhere))
+    return map(to_line, _snapshot(caller_of(engine), history=True, everywhere=everywhere))
 
 
 def export_user(
@@ -89,12 +87,12 @@ def export_user(
         file: A path, or an open file or buffer for text or for bytes.
         aliases: Subjects other than the user's id that mean the user, such as their full name.
     """
-    actor = actor_of(check_engine(engine))
-    memories, items, labels = _user_snapshot(actor, UserData(actor, aliases, to_erase=False))
+    caller = caller_of(check_engine(engine))
+    memories, items, labels = _user_snapshot(caller, UserData(caller, aliases, to_erase=False))
     document = {
-        "tenant_id": engine.identity.tenant,
-        "user_id": engine.identity.user,
-        "exported_at": engine.now(),
+        "tenant_id": caller_of(engine).identity.tenant,
+        "user_id": caller_of(engine).identity.user,
+        "exported_at": caller_of(engine).now(),
         "memories": [memory.to_json() for memory in memories],
         "items": [item.to_json() for item in items],
         "labels": labels,
@@ -112,7 +110,7 @@ def export_user(
 
 def user_records(engine: MemoryEngine, aliases: Iterable[str] | None) -> list[MemoryRecord]:
     """What `erase_user` would count, newest first."""
-    data = UserData(actor_of(engine), aliases, to_erase=True)
+    data = UserData(caller_of(engine), aliases, to_erase=True)
     return [data.shown(entry.copy_of_record(), [entry.owner]) for entry in data.entries]
 
 
@@ -134,26 +132,26 @@ def _array(memories: list[PortableMemory]) -> Iterator[str]:
     yield "\n]\n"
 
 
-def _fingerprint(actor: Actor) -> str:
+def _fingerprint(caller: Caller) -> str:
     """A digest of the store and of the caller, by which a folder knows where it came from."""
-    who = actor.identity
+    who = caller.identity
     lasting = replace(who, tenant_id=who.tenant, user_id=who.user, session_id=None)
-    return actor.store.digest("folder", *astuple(lasting))
+    return caller.store.digest("folder", *astuple(lasting))
 
 
-def _snapshot(actor: Actor, *, history: bool, everywhere: bool = False) -> list[PortableMemory]:
+def _snapshot(caller: Caller, *, history: bool, everywhere: bool = False) -> list[PortableMemory]:
     """What the caller sees, oldest first; with `everywhere`, all that they wrote too."""
-    store, now, visible = actor.store, actor.now(), actor.owners()
+    store, now, visible = caller.store, caller.now(), caller.owners()
     entries = store.select(visible, Filter(now=now))[::-1]
     if everywhere:
-        check_reaches_all(actor.services.store)
+        check_reaches_all(caller.store)
         # LangGraph's items have a scope of their own, and are not exported.
-        written = (entry for entry in erasure.written_by(actor) if entry.owner.scope in SCOPES)
+        written = (entry for entry in written_by(caller) if entry.owner.scope in SCOPES)
         # Where the user cannot read, they get only their own words.
         elsewhere = [entry for entry in written if entry.owner not in visible][::-1]
         entries += [replace(e, record=sharing.authors_words(e.record)) for e in elsewhere]
-    versions = _histories(actor, entries) if history else {}
-    return _exported(actor, entries, versions)
+    versions = _histories(caller, entries) if history else {}
+    return _exported(caller, entries, versions)
 
 
 class _UserSnapshot(NamedTuple):
@@ -163,7 +161,7 @@ class _UserSnapshot(NamedTuple):
     labels: list[dict[str, Any]]
 
 
-def _user_snapshot(actor: Actor, data: UserData) -> _UserSnapshot:
+def _user_snapshot(caller: Caller, data: UserData) -> _UserSnapshot:
     """All that is by or about the user, and nothing that is only other people's."""
 
     def shown(old: Version) -> MemoryRecord:
@@ -175,7 +173,7 @@ def _user_snapshot(actor: Actor, data: UserData) -> _UserSnapshot:
     }
     oldest_first = [replace(e, record=data.shown(e.record, [e.owner])) for e in data.entries[::-1]]
     items = [entry for entry in oldest_first if entry.owner.scope == ITEMS_SCOPE]
-    memories = _exported(actor, [e for e in oldest_first if e.owner.scope in SCOPES], histories)
+    memories = _exported(caller, [e for e in oldest_first if e.owner.scope in SCOPES], histories)
     # The user's texts that someone else has since rewritten are exported as ended memories.
     for old in (strays := data.versions_elsewhere()):
         owner, record = sharing.readers_of(old)[0], shown(old)
@@ -187,7 +185,7 @@ def _user_snapshot(actor: Actor, data: UserData) -> _UserSnapshot:
         *(Address(old.owner, old.full_id) for old in strays),
         *(entry.address for entry in data.labelled),
     ]
-    audit.report(actor, (("exported", address) for address in others))
+    observe.report(caller, (("exported", address) for address in others))
     return _UserSnapshot(memories, list(map(Item, items)), _labels_elsewhere(data))
 
 
@@ -212,10 +210,10 @@ def _as_exported(old: Version) -> MemoryRecord:
 
 
 def _exported(
-    actor: Actor, entries: list[Entry], versions: dict[Address, list[MemoryRecord]]
+    caller: Caller, entries: list[Entry], versions: dict[Address, list[MemoryRecord]]
 ) -> list[PortableMemory]:
-    audit.report(actor, (("exported", entry.address) for entry in entries))
-    transaction = Transaction(actor)
+    observe.report(caller, (("exported", entry.address) for entry in entries))
+    transaction = Transaction(caller)
     return [
         PortableMemory(
             e.copy_of_record(),
@@ -229,18 +227,15 @@ def _exported(
     ]
 
 
-def _histories(actor: Actor, entries: list[Entry]) -> dict[Address, list[MemoryRecord]]:
+def _histories(caller: Caller, entries: list[Entry]) -> dict[Address, list[MemoryRecord]]:
     """The earlier versions that the caller may read, and of the others only their own words."""
-    revised: dict[Owner, list[str]] = {}
-    for entry in entries:
-        if entry.version:
-            revised.setdefault(entry.owner, []).append(entry.record.id)
+    revised = (entry for entry in entries if entry.version)
     histories: dict[Address, list[MemoryRecord]] = {}
-    for owner, ids in revised.items():
-        for old in actor.services.store.history(owner, ids):
-            if sharing.may_read(actor.identity, old):
+    for versions in caller.histories(revised, unreadable_too=True).values():
+        for old in versions:
+            if sharing.may_read(caller.identity, old):
                 histories.setdefault(old.address, []).append(_as_exported(old))
-            elif old.record.created_by == actor.identity.user:
+            elif old.record.created_by == caller.identity.user:
                 own = sharing.authors_words(_as_exported(old))
                 histories.setdefault(old.address, []).append(own)
     return histories
@@ -254,6 +249,6 @@ def _portable_turn(transaction: Transaction, entry: Entry) -> PortableTurn | Non
     name = (record.source or "").removeprefix("conversation ")
     if ledger_key(store, entry.owner, record.created_by, name) != key:
         name = key
-    marks = [Mark(*mark) for mark in transaction.ledger(key)[position : position + 1]]
-    if_dated = words_mark(store, key, record, is_dated=True)
+    marks = [TurnDigest(*mark) for mark in transaction.ledger(key)[position : position + 1]]
+    if_dated = words_digest(store, key, record, is_dated=True)
     return PortableTurn(name, position, any(mark.words == if_dated for mark in marks))

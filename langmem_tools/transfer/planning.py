@@ -13,16 +13,14 @@ from datetime import datetime
 from functools import partial
 from typing import Literal
 
-from langmem_tools.domain.entry import Entry, Owner, topic_key
+from langmem_tools.domain.entry import Entry, Owner, new_id, topic_key, with_lifetime
 from langmem_tools.domain.filters import Filter, same_json
 from langmem_tools.domain.identity import Identity
 from langmem_tools.domain.validation import fold
-from langmem_tools.engine import MemoryEngine
-from langmem_tools.engine.actor import Actor
-from langmem_tools.engine.ledgers import ledger_key
-from langmem_tools.engine.new_memory import new_id, with_lifetime
+from langmem_tools.engine import MemoryEngine, caller_of
+from langmem_tools.engine.caller import Caller
+from langmem_tools.engine.conversations import ledger_key
 from langmem_tools.engine.transaction import Transaction
-from langmem_tools.engine.view import actor_of
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.language.spelling import restatement_key
 from langmem_tools.models import PRIVATE_SCOPES, MemoryRecord
@@ -42,12 +40,12 @@ _KEEP = "Pass keep_owners=True (--keep-owners) to keep them apart, or split the 
 Outcome = Literal["created", "updated", "unchanged", "skipped"]
 
 
-def check_not_pooled(actor: Actor, rows: Sequence[CheckedRow], *, keep_owners: bool) -> None:
+def check_not_pooled(caller: Caller, rows: Sequence[CheckedRow], *, keep_owners: bool) -> None:
     """Refuse a file in which several users, tenants or teams would become one."""
     first: dict[str, tuple[str, CheckedRow]] = {}
     for row in rows:
         for name, id in _ids(row).items():
-            becomes_callers = name == "user_id" or getattr(actor.identity, name)
+            becomes_callers = name == "user_id" or getattr(caller.identity, name)
             if name != "tenant_id" and (keep_owners or not becomes_callers):
                 continue
             other_id, other = first.setdefault(name, (id, row))
@@ -60,10 +58,10 @@ def check_not_pooled(actor: Actor, rows: Sequence[CheckedRow], *, keep_owners: b
 
 
 def assign_owner(
-    actor: Actor, row: CheckedRow, *, keep_owners: bool
+    caller: Caller, row: CheckedRow, *, keep_owners: bool
 ) -> tuple[Owner, Identity, CheckedRow]:
     """The row's owner, who it is imported as, and the row with its authors set."""
-    identity, memory = actor.identity, row.memory
+    identity, memory = caller.identity, row.memory
     ids = {name: id for name, id in _ids(row).items() if name != "tenant_id"}
     if not keep_owners:
         # A file may name a workspace or a session of the caller's, but cannot add them to a team.
@@ -74,9 +72,9 @@ def assign_owner(
     scope = memory.record.scope
     if "scope" not in row.given:
         # Another user's memory does not belong in this caller's workspace.
-        scope = identity.default_scope if identity.user == actor.identity.user else "user"
+        scope = identity.default_scope if identity.user == caller.identity.user else "user"
     try:
-        actor.check_writable(scope)
+        caller.check_writable(scope)
         owner = identity.owner(scope)
     except InvalidInputError as error:
         raise row.place.error(error, "scope") from None
@@ -153,8 +151,8 @@ class _MemoryIndex:
 class ImportPlan:
     """The changes that the rows added so far would make."""
 
-    def __init__(self, actor: Actor, transaction: Transaction) -> None:
-        self._actor, self._store, self._now = actor, transaction.store, transaction.now
+    def __init__(self, caller: Caller, transaction: Transaction) -> None:
+        self._caller, self._store, self._now = caller, transaction.store, transaction.now
         self._indexes: dict[Owner, _MemoryIndex] = {}
         self.has_written = False
         # The memories to write, in the order of the file, each with the last row that changed it.
@@ -269,7 +267,7 @@ class ImportPlan:
                 f"this has the same id or topic (name) as {earlier.place}, but differs from it. "
                 "Remove or rename one of them."
             )
-        if target.stored and old.created_by != self._actor.identity.user:
+        if target.stored and old.created_by != self._caller.identity.user:
             raise _Skip(f"memory {old.id} is another user's, and was left as it is.")
         if not self._supersedes(row, target):
             raise _Skip(f"the store has a newer version, as memory {old.id}.")
@@ -302,7 +300,7 @@ class ImportPlan:
         self, target: PlannedMemory, owner: Owner, new: MemoryRecord, row: CheckedRow
     ) -> None:
         try:
-            self._actor.check_changeable(target.record)
+            self._caller.check_changeable(target.record)
         except InvalidInputError as error:
             raise row.place.error(error) from None
         index = self._index_of(owner)
@@ -341,7 +339,7 @@ class ImportPlan:
         stored = planned.stored
         if not stored or not stored.version:
             return planned.new_versions
-        versions = self._store.history(stored.owner, [stored.record.id])
+        versions = self._caller.history(stored)
         return [version.record for version in versions] + planned.new_versions
 
     def _index_of(self, owner: Owner) -> _MemoryIndex:
@@ -376,11 +374,11 @@ def _times_changed(
 
 def rows_that_add_nothing(engine: MemoryEngine, rows: Iterable[CheckedRow]) -> list[CheckedRow]:
     """The rows from which an import would take nothing, and in which it would find no fault."""
-    actor, found = actor_of(engine), []
-    plan = ImportPlan(actor, Transaction(actor))
+    caller, found = caller_of(engine), []
+    plan = ImportPlan(caller, Transaction(caller))
     for row in rows:
         with suppress(InvalidInputError):
-            outcome = plan.add(*assign_owner(actor, row, keep_owners=False))
+            outcome = plan.add(*assign_owner(caller, row, keep_owners=False))
             if outcome in ("unchanged", "skipped"):
                 found.append(row)
     return found

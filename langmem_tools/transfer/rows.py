@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from langmem_tools.domain.entry import Links
 from langmem_tools.domain.identity import ID_NAMES, clean_id
-from langmem_tools.domain.secrets import find_secrets
+from langmem_tools.domain.screening import find_secrets
 from langmem_tools.domain.sharing import labels_of
 from langmem_tools.domain.validation import (
     Checker,
@@ -22,7 +22,7 @@ from langmem_tools.domain.validation import (
     check_expiry,
     check_scope,
 )
-from langmem_tools.engine import MemoryEngine
+from langmem_tools.engine import MemoryEngine, caller_of
 from langmem_tools.errors import ConfigurationError, InvalidInputError
 from langmem_tools.models import MemoryRecord
 from langmem_tools.transfer.fields import (
@@ -128,8 +128,12 @@ class RowChecker:
     """Holds what is imported to the same limits and secrets policy as what is saved."""
 
     def __init__(self, engine: MemoryEngine) -> None:
-        checker = engine.checker
-        self._identity, self._checker, self._now = engine.identity, checker, engine.now()
+        checker = caller_of(engine).checker
+        self._identity, self._checker, self._now = (
+            caller_of(engine).identity,
+            checker,
+            caller_of(engine).now(),
+        )
         self._checks: dict[str, Callable[[Any], Any]] = {
             "content": checker.content,
             "type": lambda value: checker.type(_text(value)),

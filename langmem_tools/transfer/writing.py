@@ -23,12 +23,17 @@ from langmem_tools.domain.entry import (
     topic_key,
 )
 from langmem_tools.domain.sharing import credited
-from langmem_tools.engine import MemoryEngine
-from langmem_tools.engine.actor import Actor
-from langmem_tools.engine.ledgers import MARKS_AT_ONCE, Mark, ledger_key, read_ledger, words_mark
+from langmem_tools.engine import MemoryEngine, caller_of
+from langmem_tools.engine.caller import Caller
+from langmem_tools.engine.conversations import (
+    TURNS_AT_ONCE,
+    TurnDigest,
+    ledger_key,
+    read_ledger,
+    words_digest,
+)
+from langmem_tools.engine.endings import due_in, with_due
 from langmem_tools.engine.transaction import Transaction, transact
-from langmem_tools.engine.validity import due_in, with_due
-from langmem_tools.engine.view import actor_of
 from langmem_tools.errors import InvalidInputError, StoreError
 from langmem_tools.language.due import Due
 from langmem_tools.language.spelling import restatement_key
@@ -68,13 +73,13 @@ def merge_rows(
     engine: MemoryEngine, rows: Sequence[CheckedRow], *, keep_owners: bool, dry_run: bool
 ) -> Imported:
     """Check all of the rows against the store, and only then write them."""
-    actor = actor_of(engine)
-    check_not_pooled(actor, rows, keep_owners=keep_owners)
+    caller = caller_of(engine)
+    check_not_pooled(caller, rows, keep_owners=keep_owners)
     owned, skipped = [], []
     # Exported rows go first: they bring the ids and the history that others are matched with.
     for row in sorted(rows, key=lambda row: not row.is_export):
         try:
-            owned.append(assign_owner(actor, row, keep_owners=keep_owners))
+            owned.append(assign_owner(caller, row, keep_owners=keep_owners))
         except InvalidInputError as error:
             if not row.skippable:
                 raise
@@ -83,31 +88,31 @@ def merge_rows(
     plans: list[ImportPlan] = []
 
     def decide(transaction: Transaction) -> None:
-        plans.append(plan := ImportPlan(actor, transaction))
+        plans.append(plan := ImportPlan(caller, transaction))
         for owner, identity, row in owned:
             plan.add(owner, identity, row)
         if not dry_run:
-            _embed(actor, plan, embeddings)
-            _write(actor, transaction, plan, embeddings)
+            _embed(caller, plan, embeddings)
+            _write(caller, transaction, plan, embeddings)
 
-    transact(actor, decide)
+    transact(caller, decide)
     # A plan made after some rows were written counts those as unchanged, so the earlier one counts.
     plan = next((plan for plan in plans if plan.has_written), plans[-1])
-    unseen = sum(change.owner not in actor.owners() for change in plan.changes)
+    unseen = sum(change.owner not in caller.owners() for change in plan.changes)
     if unseen and not keep_owners:
         logger.warning("%d of these are seen only with their own workspace or session.", unseen)
     counts = {name: plan.counts[name] for name in ("created", "updated", "unchanged")}
     return Imported(**counts, skipped=skipped + plan.skipped)
 
 
-def _embed(actor: Actor, plan: ImportPlan, known: dict[str, Embedding]) -> None:
+def _embed(caller: Caller, plan: ImportPlan, known: dict[str, Embedding]) -> None:
     records = {searchable_text(change.record): change.record for change in plan.changes}
     missing = {text: record for text, record in records.items() if text not in known}
-    known.update(zip(missing, actor.services.embed(list(missing.values())), strict=True))
+    known.update(zip(missing, caller.embed(list(missing.values())), strict=True))
 
 
 def _write(
-    actor: Actor, transaction: Transaction, plan: ImportPlan, embeddings: dict[str, Embedding]
+    caller: Caller, transaction: Transaction, plan: ImportPlan, embeddings: dict[str, Embedding]
 ) -> None:
     """Commit the plan in chunks. The first chunk also carries the conversations' ledgers."""
     changes = list(plan.changes)
@@ -124,18 +129,18 @@ def _write(
                 _check_still_planned(transaction, plan, change)
             for change in chunk:
                 embedding = embeddings[searchable_text(change.record)]
-                entry = _entry(change, embedding, turns.get(change), actor.identity.user)
+                entry = _entry(change, embedding, turns.get(change), caller.identity.user)
                 id_here, row = partial(plan.id_here, change.owner), plan.changes[change]
                 _put(
                     transaction,
                     change,
-                    _with_links_and_times(entry, change.stored, row, id_here, actor.zone),
+                    _with_links_and_times(entry, change.stored, row, id_here, caller.zone),
                 )
             try:
                 transaction.commit()
             except StoreError as error:
                 raise StoreError(f"{error} Run the import again to finish it.") from error
-            plan.has_written, transaction = True, Transaction(actor)
+            plan.has_written, transaction = True, Transaction(caller)
             advance(len(chunk))
 
 
@@ -229,30 +234,30 @@ class _LedgerUpdate:
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
         self._store = transaction.store
-        self._marks: dict[str, list[Mark]] = {}
+        self._marks: dict[str, list[TurnDigest]] = {}
         self._stored: dict[str, int] = {}
 
     def enter(self, owner: Owner, record: MemoryRecord, turn: PortableTurn) -> Turn:
         """A turn's place here: the one that it had if that is free, else the next."""
         key = ledger_key(self._store, owner, record.created_by, turn.conversation)
-        words = words_mark(self._store, key, record, is_dated=turn.dated)
+        words = words_digest(self._store, key, record, is_dated=turn.dated)
         if self._holds(key, turn.position, words):
             return Turn(key, turn.position)
         marks = self._read(key)
-        marks += [Mark("", "")] * min(turn.position - len(marks), _MAX_GAP)
-        marks.append(Mark("", words))
+        marks += [TurnDigest("", "")] * min(turn.position - len(marks), _MAX_GAP)
+        marks.append(TurnDigest("", words))
         return Turn(key, len(marks) - 1)
 
     def append(self) -> None:
         for key, marks in self._marks.items():
-            for start in range(self._stored[key], len(marks), MARKS_AT_ONCE):
-                self._transaction.append(key, marks[start : start + MARKS_AT_ONCE])
+            for start in range(self._stored[key], len(marks), TURNS_AT_ONCE):
+                self._transaction.append(key, marks[start : start + TURNS_AT_ONCE])
 
     def _holds(self, key: str, position: int, words: str) -> bool:
         marks = self._read(key)
         return position < len(marks) and marks[position].words == words
 
-    def _read(self, key: str) -> list[Mark]:
+    def _read(self, key: str) -> list[TurnDigest]:
         if key not in self._marks:
             self._marks[key] = read_ledger(self._transaction, key)
             self._stored[key] = len(self._marks[key])

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from langmem_tools.cli import main, options
 from langmem_tools.domain.entry import Address
+from langmem_tools.engine import caller_of
 from langmem_tools.models import SCOPES
 from tests.support import contents, files_holding
 
@@ -160,9 +161,9 @@ def test_doctor_finds_damage_and_mends_what_it_can(run, ann):
     assert "healthy" in run("doctor").stdout
 
     def damage(id, field):
-        database = ann._actor.store._database
+        database = caller_of(ann).store._database
         with database.locked(None):
-            row = database.codec.row_id(Address(ann.identity.owner("user"), id))
+            row = database.codec.row_id(Address(caller_of(ann).identity.owner("user"), id))
             database.collection.update({row: {field: "junk"}})
 
     damage(ids[0], "embedding_a")

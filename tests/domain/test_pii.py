@@ -6,8 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from langmem_tools import ConfigurationError, InvalidInputError, MemoryEngine, RedactingFilter
-from langmem_tools.domain.pii import find_pii
-from langmem_tools.domain.secrets import redact
+from langmem_tools.domain.screening import find_pii, redact
 from tests.support import cheap_embedder, files_holding
 
 PERSONAL = [

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from langmem_tools import MemoryEngine
+from langmem_tools.engine import caller_of, touch
 from langmem_tools.engine.transaction import transact
 from tests.support import cheap_embedder, contents
 
@@ -22,15 +23,15 @@ SHAPES = [
 
 def link_at_random(engine, rng):
     """Links as a judge at its worst would make them."""
-    actor = engine._actor
+    caller = caller_of(engine)
     ids = [record.id for record in engine.list_memories(limit=None)]
 
     def decide(transaction):
-        for entry in actor.find_all(ids, transaction.now):
+        for entry in caller.find_all(ids, transaction.now):
             others = tuple(id for id in rng.sample(ids, 6) if id != entry.record.id)
             transaction.put(replace(entry, links=entry.links._replace(may_outdate=others)))
 
-    transact(actor, decide)
+    transact(caller, decide)
 
 
 @pytest.mark.parametrize(("seed", "embedder"), [(1, None), (2, None), (3, cheap_embedder)])
@@ -45,7 +46,7 @@ def test_a_live_memory_is_first_for_its_own_text(seed, embedder, clock):
             clock.advance(days=rng.randrange(1, 200))
         link_at_random(memory, rng)
         records = memory.list_memories(limit=None)
-        memory.touch(records[:40] * 50)
+        touch(caller_of(memory), records[:40] * 50)
         for record in rng.sample([one for one in records if not one.valid_until], 30):
             limit = rng.choice([1, 2, 5])
             assert contents(memory.search(record.content, limit=limit))[0] == record.content

@@ -8,6 +8,7 @@ from llama_index.core.memory import Memory
 
 from integrations.scripted import langchain_model, llamaindex_model
 from langmem_tools import MemoryEngine
+from langmem_tools.engine import caller_of
 from langmem_tools.engine.transaction import transact
 from langmem_tools.langchain import MemoryMiddleware, MemoryToolkit
 from langmem_tools.llamaindex import MemoryBlock
@@ -49,13 +50,13 @@ def memory(clock):
 def end_by_guess(engine, old, new):
     """As any judge might, the one of an earlier release included."""
     old, new = (engine.save(text, supersede=False).memory for text in (old, new))
-    actor = engine._actor
+    caller = caller_of(engine)
 
     def decide(transaction):
-        entry = actor.find(old.id, transaction.now)
+        entry = caller.find(old.id, transaction.now)
         transaction.put(entry.ended(transaction.now, new.id, guessed=True))
 
-    transact(actor, decide)
+    transact(caller, decide)
     return old, new
 
 
@@ -82,7 +83,7 @@ def test_it_is_shown_once_its_successor_is_erased_and_not_once_told_to_end(ann):
     assert LINE in block.text
     assert ann.save(f"{block.text}\nHas a dog").memory.content == "Has a dog"
     assert ann.save_conversation([("user", block.text)]) == []
-    ann.update(old.id, valid_until=ann.now())
+    ann.update(old.id, valid_until=caller_of(ann).now())
     assert PRODUCTION not in ann.context(QUESTION).text
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from langmem_tools import ConflictError, InvalidInputError, MemoryEngine
+from langmem_tools.engine import restricted
 from langmem_tools.tools import Toolbox
 from tests.support import contents
 
@@ -97,7 +98,7 @@ def test_a_copy_is_held_to_all_that_a_save_is(memory):
 
 def test_a_token_cannot_restore_words_in_another_users_name(memory):
     erased = memory.delete(memory.save("Standup is at nine", scope="tenant").memory.id)
-    assert memory.bind(user_id="bob").restricted().restore(erased)[0].created_by == "bob"
+    assert restricted(memory.bind(user_id="bob")).restore(erased)[0].created_by == "bob"
 
 
 def test_the_store_keeps_no_byte_for_an_undo(folder):

@@ -12,6 +12,7 @@ from langmem_tools import (
     export_user,
     import_memories,
 )
+from langmem_tools.engine import caller_of
 from langmem_tools.tools import Toolbox
 from tests.support import contents, files_holding
 
@@ -141,7 +142,7 @@ def test_no_restatement_by_a_model_changes_a_pinned_memory(memory):
     for more in ({"description": "x"}, {"topic": "job"}, {"due_at": "2099-01-01"}, {"tags": ["x"]}):
         assert save.run({"content": "Works at Acme", **more}).artifact.status == "duplicate"
     assert memory.get(id) == before
-    ended = memory.update(id, valid_until=memory.now())
+    ended = memory.update(id, valid_until=caller_of(memory).now())
     with pytest.raises(InvalidInputError, match="pinned"):
         save.run({"content": "Works at Acme", "replaces": id})
     assert memory.get(id) == ended

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 
 from langmem_tools import ConfigurationError, InvalidInputError, MemoryEngine
-from langmem_tools.engine import superseding
+from langmem_tools.engine import endings
 from langmem_tools.ranking.change.judge import Relation
 from langmem_tools.tools import TOOL_NAMES, Toolbox
 from tests.support import contents
@@ -35,7 +35,7 @@ def verdicts(monkeypatch):
             for number, entry in enumerate(new)
         ]
 
-    monkeypatch.setattr(superseding, "find_relations", judge)
+    monkeypatch.setattr(endings, "find_relations", judge)
     return said
 
 

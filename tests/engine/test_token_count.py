@@ -9,14 +9,14 @@ import pytest
 import tiktoken
 
 from langmem_tools.domain.block import frame
-from langmem_tools.engine.token_count import estimate_tokens
+from langmem_tools.engine.tokens import estimate_tokens
 from tests.support import ROOT
 
 PROGRAM = """
 import os
-from langmem_tools.engine import token_count
-token_count._WAIT_SECONDS = float(os.environ["WAIT"])
-print(token_count.count_tokens("绿茶 is green tea"), "TIKTOKEN_CACHE_DIR" in os.environ)
+from langmem_tools.engine import tokens
+tokens._WAIT_SECONDS = float(os.environ["WAIT"])
+print(tokens.count_tokens("绿茶 is green tea"), "TIKTOKEN_CACHE_DIR" in os.environ)
 """
 
 

@@ -10,7 +10,7 @@ import pytest
 from langmem_tools import ConflictError, InvalidInputError, MemoryEngine
 from langmem_tools.domain.filters import Filter
 from langmem_tools.embedding import Embedder
-from langmem_tools.engine import arranging
+from langmem_tools.engine import history
 from langmem_tools.ranking import search
 from langmem_tools.storage.chroma import tables
 from langmem_tools.storage.chroma.collection import Collection
@@ -123,8 +123,8 @@ def test_a_deep_copy_is_a_view_of_the_same_store(users):
 
 def test_following_links_costs_no_more_than_the_results(monkeypatch):
     pairs = []
-    follows = arranging.follows
-    monkeypatch.setattr(arranging, "follows", lambda *pair: pairs.append(pair) or follows(*pair))
+    follows = history.follows
+    monkeypatch.setattr(history, "follows", lambda *pair: pairs.append(pair) or follows(*pair))
     with MemoryEngine(":memory:", supersede=False) as memory:
         saved = memory.save_many(f"The daily limit is now {n} requests" for n in range(300))
         assert sum(bool(one.linked) for one in saved) > 100

@@ -11,6 +11,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from integrations.scripted import call, langchain_model
 from langmem_tools import MemoryEngine
+from langmem_tools.engine import caller_of
 from langmem_tools.langchain import MemoryMiddleware
 
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -94,9 +95,10 @@ def test_ten_turns_rewrite_nothing_but_what_was_erased(memory, clock, kept_by, i
     assert 'changed, topic "home city", source "a phone call"] "Lives in Rome"' in told
     assert "Rome" not in chat.say("Name another colour.").question
 
-    memory.update(tabs, valid_until=memory.now())
+    memory.update(tabs, valid_until=caller_of(memory).now())
     assert (
-        f'ended {memory.now().date()}, topic "indentation"' in chat.say("Name a planet.").question
+        f'ended {caller_of(memory).now().date()}, topic "indentation"'
+        in chat.say("Name a planet.").question
     )
     assert chat.rewrites() == []
 
@@ -172,7 +174,10 @@ def test_an_outdated_memory_is_told_with_its_successor(memory, clock):
     clock.advance(days=30)
     assert memory.save("Moved to Edinburgh").superseded
     told = chat.say("Name a colour.").question
-    assert f'ended {memory.now().date()}] "Lives in Manchester"' in told and "Edinburgh" in told
+    assert (
+        f'ended {caller_of(memory).now().date()}] "Lives in Manchester"' in told
+        and "Edinburgh" in told
+    )
     assert chat.rewrites() == []
 
 

@@ -15,6 +15,7 @@ from langmem_tools import (
     admin,
     export_user,
 )
+from langmem_tools.engine import Conversations, caller_of, restricted
 from langmem_tools.storage.chroma.store import ChromaStore
 from langmem_tools.storage.redis import RedisStore
 from langmem_tools.storage.redis.connection import Connection
@@ -301,7 +302,7 @@ def test_a_store_can_do_without_a_redis_that_is_gone(connect):
 def test_a_write_that_was_planned_before_an_erasure_never_stays(connect, client, monkeypatch):
     write = Connection.write
     with connect() as memory, connect() as other:
-        planned = memory.restricted(permit=memory.conversations.permit())
+        planned = restricted(memory, erasure_stamp=Conversations(caller_of(memory)).erasure_stamp())
 
         def erase_first(connection, **job):
             if job.get("puts"):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from langmem_tools.domain.entry import Entry
+from langmem_tools.domain.entry import Entry, VersionEntry
 from langmem_tools.language.detection import is_english
 from langmem_tools.language.english import OLD
 from langmem_tools.language.requests import read_phrasing
@@ -311,8 +311,9 @@ def _meant_in_time(request: Request, memories: list[Listed]) -> list[Listed]:
 
 def _follows(new: Listed, old: Listed) -> bool:
     """Whether one memory ended the other, or is its present version."""
-    id, earlier = new.close.entry.record.id, old.close.entry.record
-    return earlier.superseded_by == id or earlier.id.startswith(f"{id}.")
+    id, earlier = new.close.entry.record.id, old.close.entry
+    is_its_version = isinstance(earlier, VersionEntry) and earlier.memory_id == id
+    return earlier.record.superseded_by == id or is_its_version
 
 
 def says_the_same(judge: ForgetJudge, fact: Entry, other: Entry) -> bool:

@@ -8,6 +8,7 @@ import pytest
 
 from langmem_tools import StoreError, admin
 from langmem_tools.domain.entry import Address
+from langmem_tools.engine import caller_of
 from langmem_tools.storage import Changes, Expected
 from langmem_tools.storage.chroma import database, tables
 from langmem_tools.storage.chroma.rows import Codec
@@ -60,8 +61,8 @@ def test_loading_an_owner_holds_up_no_writer_and_misses_no_write(folder, monkeyp
 
         def write():
             ann.bind(user_id="bob").save("plays chess")
-            erased = {Address(ann.identity.owner("user"), ids[1])}
-            ann._actor.store.apply(Changes(erased=erased), Expected())
+            erased = {Address(caller_of(ann).identity.owner("user"), ids[1])}
+            caller_of(ann).store.apply(Changes(erased=erased), Expected())
 
         while_stopped_in(monkeypatch, Codec, "entry", ann.count, write)
         assert contents(ann.list_memories()) == ["likes tea"]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from langmem_tools import MemoryEngine, StoreError, admin
+from langmem_tools.engine import caller_of
 from langmem_tools.storage.chroma import leases, shortlist
 from langmem_tools.storage.chroma.cache import Cache
 from langmem_tools.storage.chroma.database import Database
@@ -97,8 +98,10 @@ def test_a_large_owner_is_never_loaded(shared_server, tenant, url, monkeypatch, 
         assert memory.save("lives in Rome", topic="home").memory.id == id
         assert contents(memory.forget("lives in Rome").deleted) == ["lives in Rome"]
         assert "blue one" in memory.context("which ferry").text + memory.profile().text
-        store = memory._actor.store
-        assert store._keys([memory.identity.owner("user")])[0] not in store._database.cache
+        store = caller_of(memory).store
+        assert (
+            store._keys([caller_of(memory).identity.owner("user")])[0] not in store._database.cache
+        )
 
 
 def test_racing_clients_leave_one_memory_with_every_version(url):
@@ -120,8 +123,8 @@ def test_the_lease_of_a_dead_client_runs_out(url, monkeypatch):
 
 def test_a_held_lease_is_a_clear_error(url):
     with open_engine(url, timeout=2) as memory:
-        store = memory._actor.store
-        held = store._locked(store._keys([memory.identity.owner("user")]))
+        store = caller_of(memory).store
+        held = store._locked(store._keys([caller_of(memory).identity.owner("user")]))
         with held, pytest.raises(StoreError, match="Other clients"):
             memory.save("likes tea")
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from langmem_tools import MemoryEngine, admin
+from langmem_tools.engine import caller_of
 from tests.support import cheap_embedder, contents
 
 NOW = datetime(2025, 6, 1, tzinfo=UTC)
@@ -80,5 +81,5 @@ def test_the_owner_is_never_loaded(engines):
     large, _ = engines
     for word in WORDS:
         large.search(word, touch=False)
-    store = large._actor.store
+    store = caller_of(large).store
     assert not store._cache.holds(*store._keys(store.owners()))
