@@ -31,7 +31,7 @@ from langmem_tools.ranking.query import parse_query
 from langmem_tools.ranking.search import rank
 from langmem_tools.ranking.table import Candidates
 from langmem_tools.storage import Changes, Expected
-from langmem_tools.storage.postgres.rows import Codec, hashed
+from langmem_tools.storage.postgres.rows import PostgresCodec, hashed
 from tests.servers import Postgres
 from tests.support import cheap_embedder
 
@@ -90,7 +90,7 @@ class Corpus:
         return np.array([embedding.vectors[0] for embedding in embeddings], np.float32)
 
 
-def copy_first_user(server: Postgres, schema: str, codec: Codec, users: int) -> None:
+def copy_first_user(server: Postgres, schema: str, codec: PostgresCodec, users: int) -> None:
     """Give the others the same memories, interleaved in tens as if all had written at once."""
     names = [f"u{number}" for number in range(users)]
     keys = [codec.owner_key(owner_of(name)) for name in names]
@@ -151,7 +151,7 @@ def filled(server: Postgres, corpus: Corpus, name: str, users: int, each: int) -
                 store.apply(Changes(puts=puts), Expected())
                 advance(len(puts))
     if users > 1:
-        copy_first_user(server, schema, Codec(store.manifest, store.cipher), users)
+        copy_first_user(server, schema, PostgresCodec(store.manifest, store.cipher), users)
     for _, definition in slow:
         server.sql(f"SET maintenance_work_mem = '1GB'; {definition}")
     server.sql(f"VACUUM ANALYZE {schema}.memories, {schema}.windows, {schema}.owners")

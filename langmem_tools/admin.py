@@ -18,17 +18,32 @@ from langmem_tools.domain.identity import Id, Identity
 from langmem_tools.embedding import resolve_embedder
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.models import PRIVATE_SCOPES
-from langmem_tools.storage import Key, Location, RepairReport, Store, StoreOptions
-from langmem_tools.storage.cipher import check_key
+from langmem_tools.storage import (
+    Key,
+    Location,
+    RepairReport,
+    Store,
+    StoreOptions,
+    check_reaches_all,
+    open_stores,
+)
+from langmem_tools.storage.codec import check_key
 from langmem_tools.storage.copying import CopyReport, copy_store
 from langmem_tools.storage.locations import IN_MEMORY
-from langmem_tools.storage.routing import check_reaches_all, open_stores
 
 __all__ = ["CopyReport", "RepairReport", "copy", "reembed", "repair", "tenants", "users"]
 
 ScopeStores = Mapping[str, str] | None
 
-_SAME_KEY: Any = type("SameKey", (), {"__repr__": lambda _: "<the source's>"})()
+
+class _SameKey:
+    """The default of `target_key`, since None means a copy without a key."""
+
+    def __repr__(self) -> str:
+        return "<the source's>"
+
+
+_SAME_KEY: Any = _SameKey()
 
 
 def copy(
@@ -53,7 +68,7 @@ def copy(
         if target_key is _SAME_KEY:
             target_key = settings.encryption_key
         if isinstance(target_key, EnvironmentKey):
-            # As a key that was passed, which a plain target refuses.
+            # As a plain string, so that a target without a key is refused and not written to.
             target_key = str(target_key)
         check_key(target_key)
         return copy_store(store, settings.location, target, target_key, timeout)
@@ -110,7 +125,7 @@ def reembed(
     """
     model = resolve_embedder(embedder)
     with _opened(_settings(location, encryption_key, scope_stores, timeout)) as store:
-        return store.reembed(model) - _listings(store)
+        return store.reembed(model) - _catalogue_size(store)
 
 
 def repair(
@@ -129,14 +144,14 @@ def repair(
     model = resolve_embedder(embedder)
     with _opened(_settings(location, encryption_key, scope_stores, timeout)) as store:
         report = store.repair(model, dry_run=dry_run)
-        # A dry run leaves damaged listings in the way of counting them.
+        # After a dry run, the catalogue may still be too damaged to count.
         with suppress(StoreError):
-            return replace(report, memories=report.memories - _listings(store))
+            return replace(report, memories=report.memories - _catalogue_size(store))
         return report
 
 
-def _listings(store: Store) -> int:
-    """How many entries only list a namespace of items."""
+def _catalogue_size(store: Store) -> int:
+    """How many entries are no memories, but name a namespace of LangGraph items."""
     return store.count([o for o in store.owners() if o.scope == CATALOGUE_SCOPE], Filter())
 
 

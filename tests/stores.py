@@ -3,8 +3,7 @@
 from datetime import UTC, datetime
 
 from langmem_tools.embedding import resolve_embedder
-from langmem_tools.storage import StoreOptions
-from langmem_tools.storage.routing import open_stores
+from langmem_tools.storage import StoreOptions, open_stores
 
 KINDS = ["memory", "folder", "encrypted", "server", "cloud", "redis"]
 KINDS += ["postgres", "postgres-sealed", "postgres-large"]

@@ -128,7 +128,8 @@ def serve(
     and --writable-scopes are for that token; `token create` makes lasting ones.
     """
     from langmem_tools.server import app
-    from langmem_tools.server.tokens import Tokens, default_folder
+    from langmem_tools.server.tokens import Tokens
+    from langmem_tools.storage import token_folder as default_folder
 
     if not host.strip():
         raise click.BadParameter("Name an address, such as 127.0.0.1.", param_hint="--host")
@@ -177,7 +178,7 @@ def create(
     token_folder: Path | None,
 ) -> None:
     """Print a new token for --user and any other ids, such as --team."""
-    from langmem_tools.storage.locations import MARKER, resolve_location
+    from langmem_tools.storage import MARKER, resolve_location
 
     tokens, store = _tokens(target, token_folder), resolve_location(target.settings.location)
     if isinstance(store, Path) and not token_folder and not (store / MARKER).exists():
@@ -221,13 +222,14 @@ def revoke(target: CommandTarget, id: str, token_folder: Path | None) -> None:
 
 
 def _keeps_tokens_in_store(target: CommandTarget, folder: Path | None) -> bool:
-    from langmem_tools.storage.locations import is_postgres
+    from langmem_tools.storage import is_postgres
 
     return folder is None and is_postgres(target.settings.location)
 
 
 def _tokens(target: CommandTarget, folder: Path | None) -> "Tokens":
-    from langmem_tools.server.tokens import Tokens, default_folder
+    from langmem_tools.server.tokens import Tokens
+    from langmem_tools.storage import token_folder as default_folder
 
     if _keeps_tokens_in_store(target, folder):
         return Tokens.in_store(target.open())

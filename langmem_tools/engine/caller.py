@@ -31,8 +31,7 @@ from langmem_tools.errors import (
 )
 from langmem_tools.models import MemoryRecord, Scope, Weights
 from langmem_tools.ranking.reranker import Reranker
-from langmem_tools.storage import Store, StoreInfo, StoreOptions
-from langmem_tools.storage.routing import open_stores
+from langmem_tools.storage import Store, StoreInfo, StoreOptions, open_stores
 
 T = TypeVar("T")
 

@@ -30,8 +30,7 @@ from langmem_tools.errors import ConfigurationError, InvalidInputError
 from langmem_tools.models import MemoryRecord
 from langmem_tools.ranking.query import parse_query
 from langmem_tools.ranking.search import rank
-from langmem_tools.storage import Store
-from langmem_tools.storage.lookups import prefix_key
+from langmem_tools.storage import Store, prefix_key
 
 Namespace = tuple[str, ...]
 Test = Callable[[Any], bool]

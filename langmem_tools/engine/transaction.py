@@ -18,8 +18,16 @@ from langmem_tools.engine import observe
 from langmem_tools.engine.caller import Caller
 from langmem_tools.errors import ConfigurationError, InvalidInputError, StoreError
 from langmem_tools.models import PRIVATE_SCOPES, SCOPES
-from langmem_tools.storage import By, Changes, Expected, Lookup, StaleReadError, Store, keys_of
-from langmem_tools.storage.changes import Append
+from langmem_tools.storage import (
+    Append,
+    By,
+    Changes,
+    Expected,
+    Lookup,
+    StaleReadError,
+    Store,
+    keys_of,
+)
 
 T = TypeVar("T")
 

@@ -21,8 +21,7 @@ from langmem_tools.engine.items import check_none_unassigned
 from langmem_tools.engine.transaction import Transaction, guest_ledger, host_digest, transact
 from langmem_tools.errors import ConfigurationError
 from langmem_tools.models import PRIVATE_SCOPES, SCOPES, MemoryRecord
-from langmem_tools.storage.payload import DamagedError
-from langmem_tools.storage.routing import check_reaches_all
+from langmem_tools.storage import DamagedError, check_reaches_all
 
 _SHARED_SCOPES = set(SCOPES) - set(PRIVATE_SCOPES)
 # Everybody's recorded turns have these subjects, so they never stand for one user.

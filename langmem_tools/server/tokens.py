@@ -22,8 +22,7 @@ from langmem_tools.domain.validation import check_expiry, check_text
 from langmem_tools.engine import MemoryEngine, Registry, caller_of
 from langmem_tools.errors import ConfigurationError, NotFoundError, StoreError
 from langmem_tools.models import PRIVATE_SCOPES, SCOPES, Scope
-from langmem_tools.storage.token_files import FILE_PATTERN
-from langmem_tools.storage.token_files import default_folder as default_folder
+from langmem_tools.storage import TOKEN_FILES
 from langmem_tools.transfer.files import write_atomically
 
 FORMAT = 1
@@ -153,7 +152,7 @@ class _TokenFolder:
         return None
 
     def keys(self) -> list[str]:
-        return [file.stem for file in self._path.glob(FILE_PATTERN)]
+        return [file.stem for file in self._path.glob(TOKEN_FILES)]
 
     def put(self, key: str, value: object) -> None:
         with self._file(key) as file:

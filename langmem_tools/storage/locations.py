@@ -1,5 +1,6 @@
-"""From what a user passes as `location` to an open store."""
+"""What a user may pass as `location`, and where the files that belong to a store are."""
 
+import hashlib
 import os
 import re
 from pathlib import Path
@@ -8,33 +9,26 @@ from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 import platformdirs
 
 from langmem_tools.errors import ConfigurationError
-from langmem_tools.storage.cipher import check_key
-from langmem_tools.storage.protocol import Store, StoreOptions
 
 if TYPE_CHECKING:
     from chromadb.api import ClientAPI
 
 Location: TypeAlias = "str | os.PathLike[str] | ClientAPI | None"
+# A folder as an absolute path, `":memory:"` or a URL as a string, or a Chroma client.
+ResolvedLocation: TypeAlias = "Path | str | ClientAPI"
 
 IN_MEMORY = ":memory:"
 # The file by which a folder is known to be a store.
 MARKER = "langmem-tools.json"
+# The HTTP server keeps each token in a file that is named after the token's hash.
+TOKEN_FILES = "[0-9a-f]" * 64 + ".json"
 # SQLAlchemy, and so LangChain, adds a driver's name, as in postgresql+asyncpg://.
 _POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://")
 
 
-def data_folder() -> Path:
-    return platformdirs.user_data_path("langmem-tools", appauthor=False)
-
-
-def is_postgres(location: object) -> TypeGuard[str]:
-    return isinstance(location, str) and bool(_POSTGRES.match(location))
-
-
-def resolve_location(location: Location) -> "Path | str | ClientAPI":
-    """A folder as an absolute path, `":memory:"` or a URL as a string, or a client."""
+def resolve_location(location: Location) -> ResolvedLocation:
     if location is None:
-        location = data_folder() / "store"
+        location = _data_folder() / "store"
     if isinstance(location, str | os.PathLike):
         text = os.fspath(location)
         if text == IN_MEMORY or text.startswith(("http://", "https://")) or is_postgres(text):
@@ -49,15 +43,20 @@ def resolve_location(location: Location) -> "Path | str | ClientAPI":
     )
 
 
-def open_store(location: Location, options: StoreOptions) -> Store:
-    """The store at a location, to be closed once."""
-    check_key(options.key)
+def is_postgres(location: object) -> TypeGuard[str]:
+    return isinstance(location, str) and bool(_POSTGRES.match(location))
+
+
+def token_folder(location: Location) -> Path | None:
+    """Where a store's token files are: inside a folder, or on this machine for a URL."""
     place = resolve_location(location)
-    # Here, because PostgreSQL is an extra, and importing Chroma takes a second.
-    if is_postgres(place):
-        from langmem_tools.storage.postgres import PostgresStore
+    if isinstance(place, Path):
+        return place / "tokens"
+    if not isinstance(place, str) or place == IN_MEMORY:
+        return None
+    name = hashlib.sha256(place.rstrip("/").encode(errors="replace")).hexdigest()
+    return _data_folder() / "tokens" / name[:16]
 
-        return PostgresStore(place, options)
-    from langmem_tools.storage.chroma import open_chroma
 
-    return open_chroma(place, options)
+def _data_folder() -> Path:
+    return platformdirs.user_data_path("langmem-tools", appauthor=False)

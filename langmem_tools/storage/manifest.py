@@ -4,7 +4,7 @@ import base64
 import hmac
 import os
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,7 @@ from langmem_tools.config import EnvironmentKey
 from langmem_tools.domain.entry import Signature
 from langmem_tools.embedding import Embedder
 from langmem_tools.errors import ConfigurationError, StoreError
-from langmem_tools.storage.cipher import Cipher, Key, make_cipher
-from langmem_tools.storage.protocol import StoreInfo, StoreOptions
+from langmem_tools.storage.codec import Cipher, Key, make_cipher
 
 FORMAT = 3
 MANIFEST_ID = "manifest"
@@ -34,24 +33,24 @@ def check_format(found: int) -> None:
         )
 
 
+class StoreInfo(NamedTuple):
+    embedder: str
+    is_sealed: bool
+
+
 @dataclass(frozen=True)
 class Manifest:
     salt: str
     # Proves a key right before anything is read with it. None in a store without a key.
     key_check: str | None
     embedder: str
+    # The embedder's vector for a fixed sentence, in base64. Names alone cannot tell two apart.
     probe: str
     embedding_field: str = EMBEDDING_FIELDS[0]
-    # In a copy: the original's digest key, sealed. Ledgers, turns and items are filed under it.
+    # Only a copy has this: the original's digest key, sealed. The keys of ledgers, turns and items
+    # are digests, so a copy must go on making the same ones.
     digest_key: str | None = None
     format: int = FORMAT
-
-    @classmethod
-    def first(cls, options: StoreOptions) -> "Manifest | None":
-        """What a store that has no manifest starts with; None if it must exist already."""
-        if options.manifest or options.embedder is None:
-            return options.manifest
-        return cls.new(options.key, options.embedder.signature())
 
     @classmethod
     def new(cls, key: Key | None, signature: Signature) -> "Manifest":
@@ -63,9 +62,14 @@ class Manifest:
     def from_row(cls, row: dict[str, Any]) -> "Manifest":
         try:
             check_format(row["format"])
-            names = (row["embedder"], row["probe"], row["embedding"])
             return cls(
-                row["salt"], row.get("key_check"), *names, row.get("digest_key"), row["format"]
+                salt=row["salt"],
+                key_check=row.get("key_check"),
+                embedder=row["embedder"],
+                probe=row["probe"],
+                embedding_field=row["embedding"],
+                digest_key=row.get("digest_key"),
+                format=row["format"],
             )
         except (KeyError, TypeError):
             raise StoreError(
@@ -104,6 +108,7 @@ class Manifest:
         return replace(new, digest_key=new.unlock(key).seal(cipher.digest_key, "digest key"))
 
     def switched_to(self, signature: Signature) -> "Manifest":
+        """The manifest once another embedder's vectors are in the spare field."""
         return replace(
             self, embedder=signature.name, probe=_pack(signature), embedding_field=self.spare_field
         )
@@ -118,9 +123,11 @@ class Manifest:
             )
 
     def unlock(self, key: Key | None) -> Cipher:
+        """The store's cipher, if `key` is the right one."""
         if key is None and self.key_check is not None:
             raise ConfigurationError("This store is encrypted. Pass its encryption_key.")
         if isinstance(key, EnvironmentKey) and self.key_check is None:
+            # The variable may be meant for another store. The engine will read, and not write.
             key = None
         if key is not None and self.key_check is None:
             raise ConfigurationError(

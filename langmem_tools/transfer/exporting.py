@@ -29,7 +29,7 @@ from langmem_tools.engine.user_data import UserData, written_by
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.models import SCOPES, MemoryRecord
 from langmem_tools.printable import printable
-from langmem_tools.storage.routing import check_reaches_all
+from langmem_tools.storage import check_reaches_all
 from langmem_tools.transfer import files
 from langmem_tools.transfer.formats import markdown
 from langmem_tools.transfer.formats.folder import export_folder

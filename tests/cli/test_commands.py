@@ -161,10 +161,10 @@ def test_doctor_finds_damage_and_mends_what_it_can(run, ann):
     assert "healthy" in run("doctor").stdout
 
     def damage(id, field):
-        database = caller_of(ann).store._database
-        with database.locked(None):
-            row = database.codec.row_id(Address(caller_of(ann).identity.owner("user"), id))
-            database.collection.update({row: {field: "junk"}})
+        store = caller_of(ann).store
+        with store._locked():
+            row = store._cache.codec.row_id(Address(caller_of(ann).identity.owner("user"), id))
+            store._backend.update({row: {field: "junk"}})
 
     damage(ids[0], "embedding_a")
     assert "mend the vectors of 1 memory" in run("doctor", "--check", code=1).stdout

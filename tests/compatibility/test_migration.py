@@ -13,13 +13,13 @@ from pathlib import Path
 
 import pytest
 
-from langmem_tools.storage.chroma.collection import Collection
+from langmem_tools.storage.chroma.backend import Backend
 from tests.storage.crashes import PROCESSES, open_engine
 from tests.support import contents
 
 
 def open_and_die(folder, writes):
-    put = Collection.put
+    put = Backend.put
 
     def put_or_die(collection, rows):
         if not writes:
@@ -27,7 +27,7 @@ def open_and_die(folder, writes):
         writes.pop()
         put(collection, rows)
 
-    Collection.put = put_or_die
+    Backend.put = put_or_die
     open_engine(folder)
 
 

@@ -12,9 +12,9 @@ from langmem_tools.domain.filters import Filter
 from langmem_tools.embedding import Embedder
 from langmem_tools.engine import history
 from langmem_tools.ranking import search
-from langmem_tools.storage.chroma import tables
-from langmem_tools.storage.chroma.collection import Collection
-from langmem_tools.storage.chroma.folder import FolderCollection
+from langmem_tools.storage.chroma import folder as folder_module
+from langmem_tools.storage.chroma.backend import Backend
+from langmem_tools.storage.chroma.folder import FolderBackend
 from tests.support import cheap_embedder, contents
 
 
@@ -70,7 +70,11 @@ def test_another_user_reads_and_writes_meanwhile(users, monkeypatch, owner, name
 def test_another_user_searches_during_a_scrub(users, monkeypatch):
     ann, bob = users
     found = while_stopped_in(
-        monkeypatch, tables, "vacuum", lambda: ann.clear("user"), lambda: bob.search("standup")
+        monkeypatch,
+        folder_module,
+        "vacuum",
+        lambda: ann.clear("user"),
+        lambda: bob.search("standup"),
     )
     assert contents(found) == ["standup at nine"]
 
@@ -96,8 +100,8 @@ def test_get_loads_no_owner(folder, monkeypatch):
     with MemoryEngine(folder, embedder=cheap_embedder) as memory:
         id = memory.save_many(["likes tea", "has a dog"])[0].memory.id
     with MemoryEngine(folder, embedder=cheap_embedder) as memory:
-        monkeypatch.delattr(FolderCollection, "find")
-        monkeypatch.delattr(Collection, "find")
+        monkeypatch.delattr(FolderBackend, "find")
+        monkeypatch.delattr(Backend, "find")
         assert memory.get(id).content == "likes tea"
 
 

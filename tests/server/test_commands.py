@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from langmem_tools import MemoryEngine
 from langmem_tools.cli import main
 from langmem_tools.server import Tokens
-from langmem_tools.server.tokens import default_folder
+from langmem_tools.storage import token_folder
 from tests.server.support import client, serve_command, url_in
 from tests.support import ROOT, cheap_embedder, files_holding
 
@@ -96,9 +96,9 @@ def test_a_urls_tokens_stay_on_this_machine_and_apart(tmp_path, monkeypatch):
     # Never dialled: tokens need nothing from the store.
     url = "http://127.0.0.1:8000"
     token = run("token create --user ann --writable-scopes none --store", url).stdout.strip()
-    assert default_folder(url).is_relative_to(tmp_path)
-    assert Tokens(default_folder(f"{url}/")).find(token).writable_scopes == ()
-    assert Tokens(default_folder(f"{url}1")).find(token) is None
+    assert token_folder(url).is_relative_to(tmp_path)
+    assert Tokens(token_folder(f"{url}/")).find(token).writable_scopes == ()
+    assert Tokens(token_folder(f"{url}1")).find(token) is None
 
 
 @pytest.mark.parametrize(

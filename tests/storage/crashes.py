@@ -15,7 +15,7 @@ from tests.support import cheap_embedder
 # A fork server that has only imported Chroma starts a worker in milliseconds.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["langmem_tools.engine", "langmem_tools.storage.chroma", "tests.support"]
+    ["langmem_tools.engine", "langmem_tools.storage.chroma.client", "tests.support"]
 )
 
 AIMS = ("at random", "in an index flush", "in an erase", "in a VACUUM", "in a recovery")

@@ -16,9 +16,7 @@ from langmem_tools.embedding import resolve_embedder
 from langmem_tools.language.spelling import restatement_key
 from langmem_tools.ranking.query import parse_query
 from langmem_tools.ranking.search import rank
-from langmem_tools.storage import Changes, Expected, Lookup, StaleReadError
-from langmem_tools.storage.changes import Append
-from langmem_tools.storage.lookups import prefix_key
+from langmem_tools.storage import Append, Changes, Expected, Lookup, StaleReadError, prefix_key
 from tests.stores import KINDS, store_of
 
 NOW = datetime.now(UTC)

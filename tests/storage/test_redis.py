@@ -18,7 +18,7 @@ from langmem_tools import (
 from langmem_tools.engine import Conversations, caller_of, restricted
 from langmem_tools.storage.chroma.store import ChromaStore
 from langmem_tools.storage.redis import RedisStore
-from langmem_tools.storage.redis.connection import Connection
+from langmem_tools.storage.redis.connection import RedisConnection
 from tests.servers import Redis, old_redis, programs
 from tests.storage.crashes import open_engine
 from tests.storage.test_admin import other_embedder
@@ -300,7 +300,7 @@ def test_a_store_can_do_without_a_redis_that_is_gone(connect):
 
 
 def test_a_write_that_was_planned_before_an_erasure_never_stays(connect, client, monkeypatch):
-    write = Connection.write
+    write = RedisConnection.write
     with connect() as memory, connect() as other:
         planned = restricted(memory, erasure_stamp=Conversations(caller_of(memory)).erasure_stamp())
 
@@ -310,7 +310,7 @@ def test_a_write_that_was_planned_before_an_erasure_never_stays(connect, client,
                 other.erase_user()
             return write(connection, **job)
 
-        monkeypatch.setattr(Connection, "write", erase_first)
+        monkeypatch.setattr(RedisConnection, "write", erase_first)
         with pytest.raises(InvalidInputError, match="has erased"):
             planned.save("uses tabs")
         assert client.keys() == []

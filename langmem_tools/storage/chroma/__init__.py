@@ -1,5 +1,14 @@
-"""Memories in one Chroma collection: in a folder, in memory, or on a server."""
+"""Memories in one Chroma collection: in a folder, in memory, or on a server.
 
-from langmem_tools.storage.chroma.opening import open_chroma
+Three parts, each of which calls only those after it:
 
-__all__ = ["open_chroma"]
+- store.py implements the `Store` protocol, with shortlist.py and upkeep.py.
+- cache.py holds the owners that this process has read, and keeps them in step with every write.
+- backend.py reads and writes flat rows. folder.py and server.py adapt it to their places.
+
+rows.py says what is in each row. Only client.py imports Chroma.
+"""
+
+from langmem_tools.storage.chroma.store import ChromaStore
+
+__all__ = ["ChromaStore"]

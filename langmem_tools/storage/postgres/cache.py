@@ -1,128 +1,213 @@
-"""The owners that this process holds in memory, kept in step with the tables."""
+"""The owners that this process holds in memory, and the access counts that it has yet to write.
 
-from collections.abc import Sequence
+Every write gives its owner a new revision, and every row a higher `sequence`. So one look at the
+owner's row tells whether an index is current, and one query fetches what it lacks.
+"""
+
+import logging
+import threading
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from langmem_tools.errors import StoreError
-from langmem_tools.ranking.table import collector_paused
-from langmem_tools.storage.owner_cache import Cached, OwnerCache
-from langmem_tools.storage.owner_index import OwnerIndex
-from langmem_tools.storage.postgres.pool import INCOMPLETE_ADVICE, Connection
-from langmem_tools.storage.postgres.rows import ENTRIES, ENTRY, Codec, storable
+from langmem_tools.storage.index import CachedOwner, OwnerCache, OwnerIndex
+from langmem_tools.storage.postgres.connection import (
+    INCOMPLETE_ADVICE,
+    ConnectionPool,
+    PostgresConnection,
+)
+from langmem_tools.storage.postgres.rows import ENTRIES, ENTRY, PostgresCodec, PrimaryKey, storable
+
+logger = logging.getLogger("langmem_tools")
+
+# The store's generation, each owner's row, and the access counts that have changed since `seen`.
+# A restore brings back the column `generation` as it was, but in a row with a new `xmin`.
+_STATES = """
+    SELECT concat_ws(' ', generation, pg_postmaster_start_time(), s.tableoid, s.xmin),
+        o.owner, revision, size, u.sequence, u.id, access_count, last_accessed_at
+    FROM {schema}.store s LEFT JOIN (
+        unnest(%s::text[], %s::bigint[]) asked (owner, seen)
+        CROSS JOIN LATERAL (SELECT * FROM {schema}.owners WHERE owner = asked.owner OFFSET 0) o
+        LEFT JOIN LATERAL (
+            SELECT * FROM {schema}.uses WHERE owner = o.owner AND sequence > seen OFFSET 0
+        ) u ON true
+    ) ON true
+"""
+# One statement, so that the owner's row and its new memories are of the same moment.
+_NEW_ROWS = f"""
+    SELECT revision, size, new.* FROM {{schema}}.owners o LEFT JOIN (
+        SELECT m.sequence, {ENTRY} FROM {ENTRIES} WHERE owner = %(owner)s AND m.sequence > %(seen)s
+    ) new ON true WHERE o.owner = %(owner)s ORDER BY new.sequence
+"""
+# It skips a memory that is being erased, and does not wait for the disk.
+_ADD_USES = """
+    INSERT INTO {schema}.uses AS u (owner, id, access_count, last_accessed_at)
+    SELECT used.* FROM unnest(%s::text[], %s::text[], %s::bigint[], %s::timestamptz[])
+        used (owner, id), LATERAL (
+            SELECT FROM {schema}.memories WHERE owner = used.owner AND id = used.id
+            FOR KEY SHARE SKIP LOCKED
+        ) m, set_config('synchronous_commit', 'off', true)
+    ORDER BY owner, id
+    ON CONFLICT (owner, id) DO UPDATE SET sequence = DEFAULT,
+        access_count = u.access_count + excluded.access_count,
+        last_accessed_at = excluded.last_accessed_at
+"""
 
 
-class State(NamedTuple):
-    """An owner's row. Every write gives it a new revision."""
+class OwnerState(NamedTuple):
+    """An owner's row in the table `owners`."""
 
     revision: object
     size: int
 
 
+# By owner key. An owner without memories has no state.
+States = dict[str, OwnerState]
+
+
 @dataclass
-class Held(Cached):
+class _PostgresOwner(CachedOwner):
     # None until the index is loaded.
     revision: object = None
     # The last row of `memories`, and of `uses`, that the index has seen.
     sequence: int = 0
     use_sequence: int | None = None
-    # What shortlists have cost for want of the index, in rows that could have been loaded.
-    spent: int = 0
+    # What shortlists have cost while the owner was not loaded, in rows that could have been.
+    shortlist_cost: int = 0
 
 
-_UNKNOWN = Held()
+class PostgresCache:
+    """In every method, `key` is an owner's."""
 
-
-class Cache(OwnerCache[Held]):
     def __init__(self) -> None:
-        super().__init__(Held)
+        self._owners = OwnerCache(_PostgresOwner)
 
-    def holds(self, owner: str) -> bool:
-        held = self.peek(owner)
-        return held is not None and held.revision is not None
+    def holds(self, key: str) -> bool:
+        owner = self._owners.peek(key)
+        return owner is not None and owner.revision is not None
 
-    def spend(self, owner: str, rows: int) -> int:
-        """Add to what an owner's shortlists have cost, and return the sum."""
-        held = self.use(owner)
-        with held.lock:
-            held.spent += rows
-            self.tidy(owner, held)
-            return held.spent
+    def add_shortlist_cost(self, key: str, rows: int) -> int:
+        """Returns the sum so far."""
+        owner = self._owners.use(key)
+        with owner.lock:
+            owner.shortlist_cost += rows
+            self._owners.trim(key, owner)
+            return owner.shortlist_cost
 
-    def states(self, connection: Connection, owners: Sequence[str]) -> tuple[str, dict[str, State]]:
-        """In one round trip: the store's generation, and the state of each owner that has rows.
-
-        A restore brings back the column `generation` as it was, but in a row with a new `xmin`.
-        """
-        asked = {owner: self.peek(owner) or _UNKNOWN for owner in owners}
-        rows = connection.rows(
-            """
-            SELECT concat_ws(' ', generation, pg_postmaster_start_time(), s.tableoid, s.xmin),
-                o.owner, revision, size, u.sequence, u.id, access_count, last_accessed_at
-            FROM {schema}.store s LEFT JOIN (
-                unnest(%s::text[], %s::bigint[]) asked (owner, seen)
-                CROSS JOIN LATERAL (
-                    SELECT * FROM {schema}.owners WHERE owner = asked.owner OFFSET 0
-                ) o
-                LEFT JOIN LATERAL (
-                    SELECT * FROM {schema}.uses WHERE owner = o.owner AND sequence > seen OFFSET 0
-                ) u ON true
-            ) ON true
-            """,
-            [list(asked), [held.use_sequence for held in asked.values()]],
-        )
+    def states(self, connection: PostgresConnection, keys: Sequence[str]) -> tuple[str, States]:
+        """The store's generation and the owners' states. New access counts come along."""
+        owners = {key: self._owners.peek(key) for key in keys}
+        seen = [owner.use_sequence if owner else None for owner in owners.values()]
+        rows = connection.rows(_STATES, [list(owners), seen])
         if not rows:
             raise StoreError(f"The store's tables are empty. {INCOMPLETE_ADVICE}")
-        for _, owner, _, _, *use in rows:
-            if use[0]:
-                _note_use(asked[owner], *use)
-        return rows[0][0], {row[1]: State(*row[2:4]) for row in rows if row[1]}
+        states = {}
+        for _, key, revision, size, use_sequence, id, count, when in rows:
+            if key:
+                states[key] = OwnerState(revision, size)
+            if use_sequence and (owner := owners[key]):
+                _note_use(owner, use_sequence, id, count, when)
+        return rows[0][0], states
 
-    def index(self, connection: Connection, codec: Codec, owner: str, state: State) -> OwnerIndex:
-        held = self.use(owner)
-        with held.lock:
-            if held.revision != state.revision:
-                _catch_up(connection, codec, owner, held)
-                self.tidy(owner, held)
-            return held.index
+    def index(
+        self, connection: PostgresConnection, codec: PostgresCodec, key: str, state: OwnerState
+    ) -> OwnerIndex:
+        """An owner's index, at least as new as `state`."""
+        owner = self._owners.use(key)
+        with owner.lock:
+            if owner.revision != state.revision:
+                _catch_up(connection, codec, key, owner)
+                self._owners.trim(key, owner)
+            return owner.index
 
-    def note_erased(self, owner: str, state: State, id: str) -> None:
-        """Spare an index that stood at `state` the search for what this process has erased."""
-        if held := self.peek(owner):
-            with held.lock:
-                if held.revision == state.revision:
-                    held.index.remove(id)
+    def note_erased(self, key: str, state: OwnerState, id: str) -> None:
+        """Drop what this process has erased, which saves the next read from listing every id."""
+        if owner := self._owners.peek(key):
+            with owner.lock:
+                if owner.revision == state.revision:
+                    owner.index.remove(id)
+
+    def clear(self) -> None:
+        self._owners.clear()
 
 
-def _catch_up(connection: Connection, codec: Codec, owner: str, held: Held) -> None:
-    # One statement, so that the size and the rows are of the same moment.
-    rows = connection.rows(
-        f"""
-        SELECT revision, size, new.* FROM {{schema}}.owners o LEFT JOIN (
-            SELECT m.sequence, {ENTRY} FROM {ENTRIES}
-            WHERE owner = %(owner)s AND m.sequence > %(seen)s
-        ) new ON true WHERE o.owner = %(owner)s ORDER BY new.sequence
-        """,
-        {"owner": owner, "seen": held.sequence},
-    )
+def _catch_up(
+    connection: PostgresConnection, codec: PostgresCodec, key: str, owner: _PostgresOwner
+) -> None:
+    rows = connection.rows(_NEW_ROWS, {"owner": key, "seen": owner.sequence})
+    # Without new memories there is one row, whose sequence is NULL.
     revision, size, sequence = rows[-1][:3] if rows else (None, 0, None)
-    index = held.index
-    with collector_paused():
-        index.put(codec.entry(row[3:]) for row in rows if sequence)
+    index = owner.index
+    if sequence:
+        index.put(codec.entry(row[3:]) for row in rows)
     if len(index) > size:
-        stored = connection.rows("SELECT id FROM {schema}.memories WHERE owner = %s", [owner])
+        # Some have been erased.
+        stored = connection.rows("SELECT id FROM {schema}.memories WHERE owner = %s", [key])
         kept = {id for (id,) in stored}
         for id in [id for id in index.slots if id not in kept and storable(id) not in kept]:
             index.remove(id)
-    held.revision = revision
-    held.sequence, held.use_sequence = sequence or held.sequence, held.use_sequence or 0
+    owner.revision = revision
+    owner.sequence, owner.use_sequence = sequence or owner.sequence, owner.use_sequence or 0
 
 
-def _note_use(held: Held, sequence: int, id: str, count: int, when: datetime | None) -> None:
-    with held.lock:
-        held.use_sequence = max(held.use_sequence or 0, sequence)
+def _note_use(
+    owner: _PostgresOwner, sequence: int, id: str, count: int, when: datetime | None
+) -> None:
+    with owner.lock:
+        owner.use_sequence = max(owner.use_sequence or 0, sequence)
         if when:
-            for entry in held.index.lookup("id", [id]):
+            for entry in owner.index.lookup("id", [id]):
                 if (more := count - entry.record.access_count) > 0:
-                    held.index.note_use(id, more, when.astimezone(UTC))
+                    owner.index.note_use(id, more, when.astimezone(UTC))
+
+
+class UseCounter:
+    """Writes access counts in a thread of its own, so that no search waits for the write."""
+
+    def __init__(self, pool: ConnectionPool) -> None:
+        self._pool = pool
+        self._changed = threading.Condition()
+        # For each memory: how many accesses, and the time of the last.
+        self._waiting: dict[PrimaryKey, tuple[int, datetime]] = {}
+        self._writing: dict[PrimaryKey, tuple[int, datetime]] = {}
+        self._is_running = False
+
+    def note(self, used: Iterable[PrimaryKey], now: datetime) -> None:
+        with self._changed:
+            for key in used:
+                times, _ = self._waiting.get(key, (0, now))
+                self._waiting[key] = times + 1, now
+            if not self._is_running:
+                threading.Thread(target=self._drain, name="langmem-tools-uses").start()
+                self._is_running = True
+
+    def wait(self, owners: Iterable[str] | None = None) -> None:
+        """Until what has been noted so far, of these owners or of all, is written."""
+        wanted = None if owners is None else set(owners)
+        with self._changed:
+            batches = [
+                batch
+                for batch in (self._waiting, self._writing)
+                if any(wanted is None or owner in wanted for owner, _ in batch)
+            ]
+            # A batch is emptied once it is written.
+            self._changed.wait_for(lambda: not any(batches), self._pool.timeout)
+
+    def _drain(self) -> None:
+        while True:
+            with self._changed:
+                self._writing.clear()
+                self._writing, self._waiting = self._waiting, {}
+                self._changed.notify_all()
+                if not self._writing:
+                    self._is_running = False
+                    return
+            try:
+                self._pool.run(self._write)
+            except StoreError as error:
+                logger.warning("Some accesses to memories were not counted: %s", error)
+
+    def _write(self, connection: PostgresConnection) -> None:
+        connection.for_all(_ADD_USES, [(*key, *use) for key, use in self._writing.items()])

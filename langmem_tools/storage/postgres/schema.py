@@ -8,7 +8,7 @@ from psycopg.types.json import Jsonb
 
 from langmem_tools.errors import ConfigurationError, StoreError
 from langmem_tools.storage.manifest import Manifest
-from langmem_tools.storage.postgres.pool import INCOMPLETE_ADVICE, Connection
+from langmem_tools.storage.postgres.connection import INCOMPLETE_ADVICE, PostgresConnection
 from langmem_tools.storage.protocol import StoreOptions
 
 # The most that pgvector can index. Of a longer vector, the database sees this many dimensions.
@@ -135,7 +135,7 @@ MIGRATIONS = [
 TABLES = ("store", "owners", "memories", "windows", "uses", "versions", "set_aside", "ledgers")
 
 
-def lock(connection: Connection, keys: Iterable[str] | None, timeout: float) -> None:
+def lock(connection: PostgresConnection, keys: Iterable[str] | None, timeout: float) -> None:
     """Begin a transaction that keeps other writers off these keys, or with None off the store."""
     store = zlib.crc32(connection.schemas["schema"].encode()) >> 1
     if keys is None:
@@ -156,11 +156,11 @@ def lock(connection: Connection, keys: Iterable[str] | None, timeout: float) -> 
     )
 
 
-def prepare(connection: Connection, options: StoreOptions, timeout: float) -> None:
+def prepare(connection: PostgresConnection, options: StoreOptions, timeout: float) -> None:
     """Bring the tables up to date. Any number of processes may call this at once."""
     if (version := _version(connection)) == len(MIGRATIONS) and _find_pgvector(connection):
         return
-    first = None if version else Manifest.first(options)
+    first = None if version else options.first_manifest()
     if version == 0 and first is None:
         raise StoreError("There is no store in that schema of the database. Check the URL.")
     lock(connection, None, timeout)
@@ -177,7 +177,11 @@ def prepare(connection: Connection, options: StoreOptions, timeout: float) -> No
     connection.commit()
 
 
-def write_manifest(connection: Connection, manifest: Manifest) -> None:
+def read_manifest(connection: PostgresConnection) -> Manifest:
+    return Manifest.from_row(connection.rows("SELECT manifest FROM {schema}.store")[0][0])
+
+
+def write_manifest(connection: PostgresConnection, manifest: Manifest) -> None:
     connection.rows(
         "UPDATE {schema}.store SET manifest = %s, generation = DEFAULT", [Jsonb(manifest.to_row())]
     )
@@ -190,8 +194,9 @@ def write_manifest(connection: Connection, manifest: Manifest) -> None:
     )
 
 
-def _version(connection: Connection) -> int:
-    # Read as a table: a cached lookup would miss what another instance has just created.
+def _version(connection: PostgresConnection) -> int:
+    """How many migrations the schema has had. Refuses tables that are not ours, or not whole."""
+    # Not to_regclass, whose cache would miss what another process has just created.
     columns = connection.rows(
         "SELECT relname::text, attname::text FROM pg_class c "
         "JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_attribute ON attrelid = c.oid "
@@ -218,7 +223,8 @@ def _version(connection: Connection) -> int:
     return version
 
 
-def _find_pgvector(connection: Connection) -> bool:
+def _find_pgvector(connection: PostgresConnection) -> bool:
+    """Whether the extension is installed. If so, the connection learns its schema."""
     for version, schema, is_usable, role in connection.rows(
         "SELECT extversion, extnamespace::regnamespace, "
         "has_schema_privilege(extnamespace, 'USAGE'), quote_ident(current_user) "
@@ -239,7 +245,7 @@ def _find_pgvector(connection: Connection) -> bool:
     return False
 
 
-def _install_pgvector(connection: Connection) -> None:
+def _install_pgvector(connection: PostgresConnection) -> None:
     try:
         # Stores in other schemas may be starting too.
         connection.rows(

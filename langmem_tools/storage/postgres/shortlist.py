@@ -10,9 +10,15 @@ from langmem_tools.domain.filters import Filter
 from langmem_tools.ranking.query import Passage, Query
 from langmem_tools.ranking.search import LONG_TEXT_TERMS, period_told, rarity, share_of_words
 from langmem_tools.ranking.table import NEIGHBOURS, Candidates, Floats, WordCounts
-from langmem_tools.storage.postgres.filters import Parameters, where
-from langmem_tools.storage.postgres.pool import Connection
-from langmem_tools.storage.postgres.rows import ENTRIES, ENTRY, Codec, hashed
+from langmem_tools.storage.postgres.connection import PostgresConnection
+from langmem_tools.storage.postgres.rows import (
+    ENTRIES,
+    ENTRY,
+    PostgresCodec,
+    SqlParameters,
+    hashed,
+    where,
+)
 from langmem_tools.storage.postgres.schema import MAX_DIMENSIONS
 
 # The fewest rows that a search hands to ranking. Context can lift one from far down.
@@ -27,14 +33,35 @@ _MAX_TIMELY = 5_000
 _LATEST = 200
 _OWN = "FROM {schema}.memories WHERE owner = %(owner)s"
 _PRODUCT = "OPERATOR({vector}.<#>)"
+# The planner cannot see that a key belongs to one owner, and would rather read the whole table.
+_SNAPSHOT = (
+    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
+    "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+)
 
 
-class Shortlist:
+def read_shortlist(
+    connection: PostgresConnection,
+    codec: PostgresCodec,
+    owner: str,
+    size: int,
+    query: Query,
+    filter: Filter,
+    limit: int,
+    large: int,
+) -> Candidates:
+    connection.rows(_SNAPSHOT)
+    candidates = _Shortlist(connection, owner, size, query, filter, large).candidates(codec, limit)
+    connection.rollback()
+    return candidates
+
+
+class _Shortlist:
     """One owner's, within one snapshot of the database."""
 
     def __init__(
         self,
-        connection: Connection,
+        connection: PostgresConnection,
         owner: str,
         size: int,
         query: Query,
@@ -43,13 +70,13 @@ class Shortlist:
     ) -> None:
         self._large = large
         self._connection, self._owner, self._query = connection, owner, query
-        self._parameters = Parameters(owner=owner)
+        self._parameters = SqlParameters(owner=owner)
         self._passes = where([owner], filter, self._parameters)
         self._keys = dict(zip(query.terms, hashed(owner, "term", query.terms), strict=True))
         self._counts = self._count(size)
         self._rarity = rarity(self._counts)
 
-    def candidates(self, codec: Codec, limit: int) -> Candidates:
+    def candidates(self, codec: PostgresCodec, limit: int) -> Candidates:
         query, ids = self._query, set()
         for passage, direction in zip(query.passages, query.directions(self._rarity), strict=True):
             wanted = max(3 * limit, _MIN_ROWS * passage.weight) if passage.words else limit
@@ -97,7 +124,7 @@ class Shortlist:
 
     def _best(self, passage: Passage, direction: Floats, count: int) -> list[str]:
         """The ids of the best rows, those of the query's period, and the turns around them."""
-        parameters, period = Parameters(self._parameters), period_told(self._query)
+        parameters, period = SqlParameters(self._parameters), period_told(self._query)
         vector = parameters.add(_literal(direction), "{vector}.halfvec")
         held = [term for term in passage.terms if self._counts.holders[term]]
         terms = sorted(held, key=self._counts.holders.__getitem__)[:_MAX_TERMS]
@@ -161,7 +188,7 @@ class Shortlist:
         )
         return f"{meaning} + ({words}) / (1 + term_count / {LONG_TEXT_TERMS}::float8)"
 
-    def _nearest(self, vector: str, size: int, count: int, parameters: Parameters) -> list[str]:
+    def _nearest(self, vector: str, size: int, count: int, parameters: SqlParameters) -> list[str]:
         """The closest ids in the graph, or none if it cannot find enough that pass the filter."""
         self._connection.rows(
             "SET LOCAL hnsw.iterative_scan = relaxed_order;"
@@ -184,7 +211,7 @@ class Shortlist:
         return [id for (id,) in rows] if len(rows) == count else []
 
     def _put_forward(
-        self, nearest: list[str], terms: list[str], within: str, parameters: Parameters
+        self, nearest: list[str], terms: list[str], within: str, parameters: SqlParameters
     ) -> str:
         """The rows that are near, outside the graph, recent, timely, or hold telling terms."""
         own = f"SELECT ctid {_OWN}"

@@ -15,20 +15,22 @@ from langmem_tools.errors import ConfigurationError, StoreError
 
 _SCRIPT = files(__package__).joinpath("write.lua").read_text("utf-8")
 # A script, because a Redis 7 that is full refuses even reads inside MULTI.
-_CHANGES = """return {
+_SCORED_FROM = """return {
     redis.call('ZRANGEBYSCORE', KEYS[1], ARGV[1], '+inf', 'WITHSCORES'),
     redis.call('ZCARD', KEYS[1])
 }"""
 _DEFAULT_TIMEOUT = 20.0
 
 
-class Connection:
+class RedisConnection:
+    """Keys are given without `prefix`, which keeps one store's keys apart from another's."""
+
     def __init__(self, url: str, prefix: str, timeout: float | None) -> None:
         self.prefix = prefix
         seconds = _DEFAULT_TIMEOUT if timeout is None else timeout
         defaults = {"socket_timeout": seconds, "socket_connect_timeout": seconds}
-        # These hold whatever the URL says. Replies are read in the forms of protocol 2, and a
-        # write that ran twice would find itself in the way, and seem to have failed.
+        # The URL cannot change these. We read replies as protocol 2 gives them. A write must not
+        # be retried: the second run would see the first as a rival's, and report a failure.
         fixed = {"decode_responses": True, "protocol": 2, "retry": Retry(NoBackoff(), 0)}
         try:
             given = parse_url(url)  # type: ignore[no-untyped-call]
@@ -46,7 +48,7 @@ class Connection:
                 "For TLS, begin the URL with rediss://."
             ) from None
         self._script = self._client.register_script(_SCRIPT)
-        self._changes = self._client.register_script(_CHANGES)
+        self._scored_from = self._client.register_script(_SCORED_FROM)
 
     def read(self, *commands: tuple[object, ...]) -> list[Any]:
         """Run commands, each on one of this store's keys, in one round trip."""
@@ -56,13 +58,14 @@ class Connection:
                 pipeline.execute_command(*command)  # type: ignore[no-untyped-call]
             return list(pipeline.execute())
 
-    def changes(self, key: str, since: float) -> tuple[list[str], int]:
+    def scored_from(self, key: str, since: float) -> tuple[list[str], int]:
         """At one moment: a sorted set's members and scores from a score on, and its size."""
         with _errors():
-            pairs, size = self._changes([self.prefix + key], [f"{since:.0f}"])
+            pairs, size = self._scored_from([self.prefix + key], [f"{since:.0f}"])
         return pairs, size
 
     def may_have_evicted(self) -> bool:
+        """True too if the server will not say."""
         with _errors():
             try:
                 info: Any = self._client.info()

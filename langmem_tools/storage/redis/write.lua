@@ -4,11 +4,11 @@ local prefix, job = ARGV[1], cjson.decode(ARGV[2])
 local call, expiring = redis.call, prefix .. 'expiring'
 
 local function memory(row) return prefix .. 'memory:' .. row end
-local function listing(row) return prefix .. 'owner:' .. row:match('^%x+') end
+local function owner_set(row) return prefix .. 'owner:' .. row:match('^%x+') end
 local function latest(key) return tonumber(call('ZREVRANGE', key, 0, 0, 'WITHSCORES')[2] or 0) end
 
 -- Add to an index, which then lasts at least as long as the row.
-local function file(row, command, key, ...)
+local function add_to_index(row, command, key, ...)
   local had, needs = call('PTTL', key), call('PTTL', memory(row))
   call(command, key, ...)
   if needs == -1 then
@@ -21,21 +21,22 @@ end
 -- Give a row the highest stamp of its owner, which tells caches to read it again.
 local function stamp(row)
   local time = call('TIME')
-  local value = string.format('%.0f', math.max(time[1] * 1e6 + time[2], latest(listing(row)) + 1))
-  file(row, 'ZADD', listing(row), value, row)
+  local value = string.format('%.0f', math.max(time[1] * 1e6 + time[2], latest(owner_set(row)) + 1))
+  add_to_index(row, 'ZADD', owner_set(row), value, row)
   return value
 end
 
 local function erase(row)
   call('DEL', memory(row))
-  call('ZREM', listing(row), row)
+  call('ZREM', owner_set(row), row)
   call('ZREM', expiring, row)
 end
 
 local function exists(row) return call('EXISTS', memory(row)) == 1 end
 
+-- Write nothing if an owner has changed since the caller checked its reads.
 for owner, seen in pairs(job.seen or {}) do
-  if latest(listing(owner)) ~= tonumber(seen[1]) or call('ZCARD', listing(owner)) ~= seen[2] then
+  if latest(owner_set(owner)) ~= tonumber(seen[1]) or call('ZCARD', owner_set(owner)) ~= seen[2] then
     return 0
   end
 end
@@ -50,7 +51,7 @@ for _, put in ipairs(job.puts or {}) do
   call('HSET', key, unpack(put.fields))
   if put.ttl then
     call('PEXPIRE', key, put.ttl)
-    file(put.row, 'ZADD', expiring, put.expires, put.row)
+    add_to_index(put.row, 'ZADD', expiring, put.expires, put.row)
   else
     call('PERSIST', key)
     call('ZREM', expiring, put.row)
@@ -76,14 +77,22 @@ for author, rows in pairs(job.erased_authors or {}) do
   -- Release 0.2 kept a set of each author's rows.
   call('DEL', prefix .. 'author:' .. author)
 end
-for _, row in ipairs(job.halves or {}) do
-  local is_listed = call('ZSCORE', listing(row), row)
+-- Eviction may have taken a row's hash or its place in the set. The other half goes too.
+for _, row in ipairs(job.remnants or {}) do
+  local is_listed = call('ZSCORE', owner_set(row), row)
   local is_set_aside = exists(row) and call('HEXISTS', memory(row), 'order') == 0
   if not (is_set_aside or (is_listed and exists(row))) then erase(row) end
 end
-for _, row in ipairs(job.set_aside or {}) do
-  call('HDEL', memory(row), 'order')
-  call('ZREM', listing(row), row)
+-- What a repair sets aside stays in its hash, where erasing its author still finds it.
+for _, damaged in ipairs(job.set_aside or {}) do
+  local row, version = damaged[1], damaged[2]
+  if not version then
+    call('HDEL', memory(row), 'order')
+    call('ZREM', owner_set(row), row)
+  elseif call('HEXISTS', memory(row), version) == 1 then
+    call('HSET', memory(row), version .. ':aside', call('HGET', memory(row), version))
+    call('HDEL', memory(row), version)
+  end
 end
 if job.purge then
   for _, row in ipairs(call('ZRANGEBYSCORE', expiring, '-inf', job.purge)) do erase(row) end
@@ -96,6 +105,7 @@ for _, row in ipairs(job.used or {}) do
     stamp(row)
   end
 end
+-- New vectors, for rows whose text is still the one that was embedded.
 for _, new in ipairs(job.vectors or {}) do
   if call('HGET', memory(new.row), 'revision') == new.revision then
     call('HSET', memory(new.row), unpack(new.fields))

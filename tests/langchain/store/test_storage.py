@@ -9,8 +9,8 @@ from langgraph.store.base import PutOp
 
 from langmem_tools import ConfigurationError, MemoryEngine, StoreError, admin, export_user
 from langmem_tools.langchain import MemoryStore
-from langmem_tools.storage.chroma.collection import Collection
-from langmem_tools.storage.chroma.rows import Codec
+from langmem_tools.storage.chroma.backend import Backend
+from langmem_tools.storage.chroma.rows import ChromaCodec
 from langmem_tools.storage.chroma.store import ChromaStore
 from tests.support import ROOT, cheap_embedder, files_holding
 
@@ -136,15 +136,15 @@ def test_one_users_search_reads_no_other_users_items(folder, monkeypatch):
     with MemoryEngine(folder, embedder=cheap_embedder) as engine:
         puts = (PutOp(("users", str(n % 20)), str(n), {"text": "tea"}) for n in range(100))
         MemoryStore(engine=engine).batch(puts)
-    read, decode = [], Codec.entry
-    monkeypatch.setattr(Codec, "entry", lambda *args: read.append(decode(*args)) or read[-1])
+    read, decode = [], ChromaCodec.entry
+    monkeypatch.setattr(ChromaCodec, "entry", lambda *args: read.append(decode(*args)) or read[-1])
     with MemoryEngine(folder, embedder=cheap_embedder) as engine:
         assert len(MemoryStore(engine=engine).search(("users", "7"), query="tea")) == 5
     assert {entry.owner.ids for entry in read} == {(), ("users", "7")}
 
 
 def test_what_a_failed_batch_did_write_can_be_found(engine, monkeypatch):
-    store, put, calls = MemoryStore(engine=engine), Collection.put, []
+    store, put, calls = MemoryStore(engine=engine), Backend.put, []
 
     def fail_second(backend, rows):
         calls.append(rows)
@@ -152,8 +152,8 @@ def test_what_a_failed_batch_did_write_can_be_found(engine, monkeypatch):
             raise StoreError("The disk is full.")
         put(backend, rows)
 
-    monkeypatch.setattr(Collection, "batch_size", 8)
-    monkeypatch.setattr(Collection, "put", fail_second)
+    monkeypatch.setattr(Backend, "batch_size", 8)
+    monkeypatch.setattr(Backend, "put", fail_second)
     with pytest.raises(StoreError):
         store.batch(PutOp((name,), "k", {}) for name in "abcd")
     written = [(name,) for name in "abcd" if store.get((name,), "k")]

@@ -3,7 +3,7 @@ from langgraph.store.base import GetOp, PutOp
 
 from langmem_tools import MemoryEngine
 from langmem_tools.langchain import MemoryStore
-from langmem_tools.storage.chroma.collection import Collection
+from langmem_tools.storage.chroma.backend import Backend
 from tests.support import cheap_embedder, files_holding
 
 CACHE = ("cache", "ann")
@@ -70,8 +70,8 @@ def test_the_default_ttl_and_refresh_on_read(engine, clock):
 
 def test_frequent_reads_write_seldom_and_never_shorten_a_life(store, clock, monkeypatch):
     store.put(CACHE, "k", {}, ttl=100)
-    writes, put = [], Collection.put
-    monkeypatch.setattr(Collection, "put", lambda *args: (writes.append(1), put(*args)))
+    writes, put = [], Backend.put
+    monkeypatch.setattr(Backend, "put", lambda *args: (writes.append(1), put(*args)))
     for _ in range(100):
         clock.advance(seconds=1)
         store.get(CACHE, "k")

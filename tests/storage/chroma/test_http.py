@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from langmem_tools import StoreError, admin
-from langmem_tools.storage.chroma import failures
+from langmem_tools.storage.chroma import client as chroma_client
 from tests.storage.crashes import open_engine
 from tests.support import contents
 
@@ -21,7 +21,7 @@ def url(shared_server, tenant):
 @pytest.fixture
 def proxy(shared_server, url, monkeypatch):
     """Stands before the server, and answers with each status in `refusals` before passing on."""
-    monkeypatch.setattr(failures, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(chroma_client, "_FIRST_PAUSE", 0.001)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):

@@ -8,8 +8,8 @@ from contextlib import closing
 import numpy as np
 
 from langmem_tools.storage import StoreOptions, open_store
-from langmem_tools.storage.chroma import clients
-from langmem_tools.storage.chroma.collection import Collection
+from langmem_tools.storage.chroma.backend import Backend
+from langmem_tools.storage.chroma.client import borrowed
 from tests.storage.crashes import open_engine
 
 
@@ -55,21 +55,21 @@ def test_reading_the_tables_gives_what_chroma_gives(folder):
         memory.update(memory.list_memories()[-1].id, "rewritten", ttl=None)
         with closing(open_store(folder, StoreOptions())) as store, store._locked():
             authors = [store.digest("author", "default", "ann"), "nobody"]
-            ours = list(store._collection.find("author", authors))
+            ours = list(store._backend.find("author", authors))
             assert len(ours) == 151
-            assert ours == list(Collection.find(store._collection, "author", authors))
-            assert store._collection.all_ids() == Collection.all_ids(store._collection)
+            assert ours == list(Backend.find(store._backend, "author", authors))
+            assert store._backend.all_ids() == Backend.all_ids(store._backend)
 
 
 def test_a_clients_timeout_can_be_set(shared_server):
     client = shared_server.cloud_like_client()
-    clients.borrowed(client, 7)
+    borrowed(client, 7)
     assert client._server._session.timeout.read == 7
 
 
 def test_importing_chroma_does_not_count_as_running_it():
     program = (
-        "from langmem_tools.storage.chroma import clients as c\n"
-        "print(c.embedded_has_run(), c.embedded(None) and c.embedded_has_run())"
+        "from langmem_tools.storage.chroma import backend as b, client as c\n"
+        "print(b.embedded_has_run(), c.embedded(None) and b.embedded_has_run())"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False True\n"

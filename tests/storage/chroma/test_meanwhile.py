@@ -10,8 +10,9 @@ from langmem_tools import StoreError, admin
 from langmem_tools.domain.entry import Address
 from langmem_tools.engine import caller_of
 from langmem_tools.storage import Changes, Expected
-from langmem_tools.storage.chroma import database, tables
-from langmem_tools.storage.chroma.rows import Codec
+from langmem_tools.storage.chroma import folder as folder_module
+from langmem_tools.storage.chroma import store
+from langmem_tools.storage.chroma.rows import ChromaCodec
 from tests.engine.test_waiting import while_stopped_in
 from tests.storage.crashes import PROCESSES, open_engine
 from tests.support import contents, files_holding
@@ -31,16 +32,16 @@ def test_a_new_process_opens_and_searches_during_a_scrub(folder, monkeypatch):
         id = ann.save("secret").memory.id
         pool.submit(int).result()
         read = lambda: pool.submit(read_as_bob, folder).result()  # noqa: E731
-        found = while_stopped_in(monkeypatch, tables, "vacuum", lambda: ann.delete(id), read)
+        found = while_stopped_in(monkeypatch, folder_module, "vacuum", lambda: ann.delete(id), read)
     assert found == (["likes coffee", "likes tea"], 0)
     assert not files_holding(folder, "secret")
 
 
 def test_erases_that_arrive_together_share_a_scrub(folder, monkeypatch):
-    scrubs, vacuum, start = [], tables.vacuum, threading.Barrier(6)
-    monkeypatch.setattr(tables, "vacuum", lambda path: scrubs.append(vacuum(path)))
+    scrubs, vacuum, start = [], folder_module.vacuum, threading.Barrier(6)
+    monkeypatch.setattr(folder_module, "vacuum", lambda path: scrubs.append(vacuum(path)))
     # Long enough for a busy machine to run every thread.
-    monkeypatch.setattr(database, "_GATHER_SECONDS", 0.5)
+    monkeypatch.setattr(store, "_GATHER_SECONDS", 0.5)
     with open_engine(folder) as memory:
         ids = [saved.memory.id for saved in memory.save_many(f"secret{n}" for n in range(6))]
 
@@ -64,7 +65,7 @@ def test_loading_an_owner_holds_up_no_writer_and_misses_no_write(folder, monkeyp
             erased = {Address(caller_of(ann).identity.owner("user"), ids[1])}
             caller_of(ann).store.apply(Changes(erased=erased), Expected())
 
-        while_stopped_in(monkeypatch, Codec, "entry", ann.count, write)
+        while_stopped_in(monkeypatch, ChromaCodec, "entry", ann.count, write)
         assert contents(ann.list_memories()) == ["likes tea"]
 
 

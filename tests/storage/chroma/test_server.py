@@ -7,8 +7,9 @@ import httpx
 import pytest
 
 from langmem_tools import InvalidInputError, MemoryEngine, StoreError
-from langmem_tools.storage.chroma import counters, leases
-from langmem_tools.storage.chroma.remote import ServerCollection
+from langmem_tools.storage.chroma import cache
+from langmem_tools.storage.chroma import server as server_module
+from langmem_tools.storage.chroma.server import ServerBackend
 from tests.chroma_server import ChromaServer
 from tests.storage.crashes import open_engine
 from tests.support import contents, free_port
@@ -59,7 +60,7 @@ def test_clients_that_write_at_once_all_end_up_with_everything(connect):
 
 
 def test_a_reader_keeps_up_while_many_writers_come_and_go(connect, monkeypatch):
-    monkeypatch.setattr(counters, "MAX_WRITERS", 3)
+    monkeypatch.setattr(cache, "MAX_WRITERS", 3)
     with connect() as reader:
         for number in range(8):
             with connect() as writer:
@@ -86,11 +87,11 @@ def test_a_write_that_arrives_after_its_retry_is_not_doubled(connect, monkeypatc
             raise StoreError("timed out")
 
         with monkeypatch.context() as patch, pytest.raises(StoreError):
-            patch.setattr(ServerCollection, "put", time_out)
+            patch.setattr(ServerBackend, "put", time_out)
             memory.save("Likes tea")
         assert memory.count() == 0
         memory.save("Likes tea")
-        ServerCollection.put(*late[0])
+        ServerBackend.put(*late[0])
         assert contents(memory.list_memories()) == ["Likes tea"]
 
 
@@ -146,18 +147,18 @@ def test_a_client_that_only_reads_shares_its_access_counts(connect):
 
 
 def test_a_writer_that_stalls_past_its_lease_overwrites_nothing(connect, monkeypatch):
-    put = ServerCollection.put
+    put = ServerBackend.put
     with connect() as slow, connect() as other:
         id = slow.save("Likes tea").memory.id
 
         def stall(collection, rows):
-            monkeypatch.setattr(ServerCollection, "put", put)
+            monkeypatch.setattr(ServerBackend, "put", put)
             other.delete(id)
             put(collection, rows)
 
         # Every lease has then run out as soon as it is taken, and is renewed for each request.
-        monkeypatch.setattr(leases, "SECONDS", 0)
-        monkeypatch.setattr(ServerCollection, "put", stall)
+        monkeypatch.setattr(server_module, "LEASE_SECONDS", 0)
+        monkeypatch.setattr(ServerBackend, "put", stall)
         with pytest.raises(StoreError, match="stalled"):
             slow.update(id, "Likes green tea")
         assert (slow.count(), other.count()) == (0, 0)

@@ -8,10 +8,9 @@ import pytest
 
 from langmem_tools import MemoryEngine, StoreError, admin
 from langmem_tools.engine import caller_of
-from langmem_tools.storage.chroma import leases, shortlist
-from langmem_tools.storage.chroma.cache import Cache
-from langmem_tools.storage.chroma.database import Database
-from langmem_tools.storage.chroma.remote import ServerCollection
+from langmem_tools.storage.chroma import server, shortlist, store
+from langmem_tools.storage.chroma.cache import ChromaCache, ChromaWriter
+from langmem_tools.storage.chroma.server import ServerBackend
 from tests.engine.test_waiting import while_stopped_in
 from tests.storage.crashes import open_engine
 from tests.storage.test_admin import other_embedder
@@ -60,8 +59,8 @@ def test_an_index_that_does_not_fit_is_unused_until_a_copy(url, collection, monk
 
     with monkeypatch.context() as patch:
         if cause == "placeholders":
-            patch.setattr(Database, "manifest_row", lambda _, manifest: manifest.to_row())
-            patch.setattr(ServerCollection, "dimension", property(lambda _: 1, lambda *_: None))
+            patch.setattr(store, "manifest_row", lambda manifest, _: manifest.to_row())
+            patch.setattr(ServerBackend, "dimension", property(lambda _: 1, lambda *_: None))
         with open_engine(url) as memory:
             memory.save("likes tea")
     admin.reembed(url, wider)
@@ -88,7 +87,7 @@ def test_a_large_owner_is_never_loaded(shared_server, tenant, url, monkeypatch, 
         memory.save_many([*notes, {"content": "a note to sail", "type": "plan", "tags": ["X"]}])
         turns = [("user", "which ferry?"), ("assistant", "the blue one")]
         memory.save_conversation([{"role": role, "content": text} for role, text in turns])
-        monkeypatch.setattr(Database, "note_uses", lambda *_: None)
+        monkeypatch.setattr(ChromaWriter, "note_uses", lambda *_: None)
         exact = [contents(call(memory)) for call in calls]
     monkeypatch.setattr(shortlist, "LARGE", 200)
     with open_engine(location) as memory:
@@ -98,10 +97,8 @@ def test_a_large_owner_is_never_loaded(shared_server, tenant, url, monkeypatch, 
         assert memory.save("lives in Rome", topic="home").memory.id == id
         assert contents(memory.forget("lives in Rome").deleted) == ["lives in Rome"]
         assert "blue one" in memory.context("which ferry").text + memory.profile().text
-        store = caller_of(memory).store
-        assert (
-            store._keys([caller_of(memory).identity.owner("user")])[0] not in store._database.cache
-        )
+        opened = caller_of(memory).store
+        assert not opened._cache.holds(*opened._keys([caller_of(memory).identity.owner("user")]))
 
 
 def test_racing_clients_leave_one_memory_with_every_version(url):
@@ -113,9 +110,9 @@ def test_racing_clients_leave_one_memory_with_every_version(url):
 
 
 def test_the_lease_of_a_dead_client_runs_out(url, monkeypatch):
-    monkeypatch.setattr(leases, "SECONDS", 3)
+    monkeypatch.setattr(server, "LEASE_SECONDS", 3)
     with open_engine(url) as dying, monkeypatch.context() as patch:
-        patch.setattr(leases.Leases, "_release", lambda *_: None)
+        patch.setattr(server.Leases, "_release", lambda *_: None)
         dying.save("likes tea")
     with open_engine(url) as memory:
         assert memory.save("has a dog").status == "created"
@@ -123,16 +120,16 @@ def test_the_lease_of_a_dead_client_runs_out(url, monkeypatch):
 
 def test_a_held_lease_is_a_clear_error(url):
     with open_engine(url, timeout=2) as memory:
-        store = caller_of(memory).store
-        held = store._locked(store._keys([caller_of(memory).identity.owner("user")]))
+        opened = caller_of(memory).store
+        held = opened._locked(opened._keys([caller_of(memory).identity.owner("user")]))
         with held, pytest.raises(StoreError, match="Other clients"):
             memory.save("likes tea")
 
 
-@pytest.mark.parametrize("step", [(ServerCollection, "put"), (Cache, "decode")])
+@pytest.mark.parametrize("step", [(ServerBackend, "put"), (ChromaCache, "decode")])
 def test_threads_do_not_queue_behind_another_users_call(url, monkeypatch, step):
     # Two owners may share a lease by chance, but not among this many.
-    monkeypatch.setattr(leases, "_LEASES", 2**32)
+    monkeypatch.setattr(server, "_LEASE_COUNT", 2**32)
     with open_engine(url) as earlier:
         earlier.save("has a dog")
     with open_engine(url) as ann:

@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock
 
 from langmem_tools import StoreError
-from langmem_tools.storage import owner_cache
+from langmem_tools.storage import index
 from langmem_tools.storage.chroma import folder as folder_backend
 from tests.storage.crashes import PROCESSES, open_engine
 from tests.storage.crowd import run_crowd
@@ -50,11 +50,11 @@ def test_a_change_in_one_process_shows_in_anothers_next_call(folder, elsewhere):
 
 
 def keep_the_index():
-    folder_backend.KEEPS_INDEX = True
+    folder_backend.CAN_DELETE_OPEN_FILES = False
 
 
 def test_alternating_writers_where_the_index_is_kept_as_on_windows(folder, monkeypatch):
-    monkeypatch.setattr(folder_backend, "KEEPS_INDEX", True)
+    monkeypatch.setattr(folder_backend, "CAN_DELETE_OPEN_FILES", False)
     with ProcessPoolExecutor(1, PROCESSES, keep_the_index) as pool, open_engine(folder) as memory:
         for turn in range(4):
             memory.save_many(f"here {turn} {number}" for number in range(70))
@@ -119,7 +119,7 @@ def test_a_removed_folder_is_never_written_to_in_vain(folder):
 
 
 def test_owners_that_left_the_cache_come_back_whole(folder, monkeypatch):
-    monkeypatch.setattr(owner_cache, "MAX_OWNERS", 8)
+    monkeypatch.setattr(index, "MAX_OWNERS", 8)
     with open_engine(folder) as memory:
         users = [memory.bind(user_id=number) for number in range(20)]
         for number, user in enumerate(users):

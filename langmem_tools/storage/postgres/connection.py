@@ -1,21 +1,26 @@
-"""Connections and transactions. No setting outlasts a transaction, so that poolers work."""
+"""From a URL to a pool of connections, whose errors say what to do and show no password.
+
+No setting, lock or prepared statement outlasts a transaction, so that poolers work.
+"""
 
 import math
+import os
 import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
 
 import psycopg
 from psycopg import errors
 from psycopg.abc import Params, PQGen
-from psycopg.pq import TransactionStatus
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import Conninfo, TransactionStatus
 
-from langmem_tools.errors import StoreError
-from langmem_tools.storage.postgres.url import Url
+from langmem_tools.errors import ConfigurationError, StoreError
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -27,22 +32,103 @@ INCOMPLETE_ADVICE = (
 
 _DEFAULT_TIMEOUT = 30.0
 _NO_SLOT = re.compile("too many (clients|connections)|connection slots|no more connections")
-# The planner cannot see that a key belongs to one owner, and would rather read the whole table.
-SNAPSHOT = (
-    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
-    "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+
+# A URL's parameters.
+_OURS = ("schema", "pool_size", "large_owner")
+# As asyncpg and Prisma name them.
+_OTHER_NAMES = {"ssl": "sslmode", "connection_limit": "pool_size"}
+_SSL_MODES = {"true": "require", "1": "require", "no-verify": "require"}
+_SSL_MODES |= {"false": "disable", "0": "disable"}
+# These tune another driver's pool or its prepared statements, of which we have none.
+_IGNORED = (
+    *("pgbouncer", "pool_timeout", "socket_timeout", "supa"),
+    *("statement_cache_size", "prepared_statement_cache_size", "prepare_threshold"),
 )
 
 
-class Connection(psycopg.Connection[Row]):
+@dataclass(frozen=True, repr=False)
+class PostgresUrl:
+    """libpq's URL with three parameters of our own, also as other drivers write it."""
+
+    # For `psycopg.connect`.
+    arguments: dict[str, Any]
+    schema: str
+    pool_size: int
+    # An owner with more memories is searched through the indexes; a smaller one is scanned.
+    large_owner: int
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        rest = url.partition("://")[2]
+        login, at, place = rest.rpartition("@")
+        place, _, query = place.partition("?")
+        given = _parameters(query)
+        ours = {name: given.pop(name) for name in _OURS if name in given}
+        try:
+            # Otherwise a part of the password would be taken for the host, and shown in errors.
+            if "@" in login or "/" in login:
+                raise ValueError
+            query = "&".join(f"{name}={value}" for name, value in given.items())
+            arguments = conninfo_to_dict(f"postgresql://{login}{at}{place}?{query}")
+            if not re.fullmatch("[0-9,]*", str(arguments.get("port", ""))):
+                raise ValueError
+        except (ValueError, psycopg.Error):
+            raise ConfigurationError(
+                "The PostgreSQL URL cannot be read. Write postgresql://user:password@host:port/"
+                "database?schema=name, and percent-encode any @, / or % within a part."
+            ) from None
+        hosts = arguments.get("host") or arguments.get("hostaddr") or os.getenv("PGHOST", "")
+        if "," in str(hosts) and not os.getenv("PGTARGETSESSIONATTRS"):
+            # libpq would take the first host that answers, even a standby.
+            arguments.setdefault("target_session_attrs", "read-write")
+        schema = ours.get("schema", "langmem_tools")
+        if not re.fullmatch(r"[\w-]{1,63}", schema, re.ASCII):
+            raise ConfigurationError("schema in the URL takes 1 to 63 letters, digits, _ and -.")
+        pool_size = _number("pool_size", ours.get("pool_size", "10"), 1)
+        large_owner = _number("large_owner", ours.get("large_owner", "5000"), 0)
+        return cls(arguments, schema, pool_size, large_owner)
+
+
+def _parameters(query: str) -> dict[str, str]:
+    """A URL's parameters, under libpq's names or ours, and still percent-encoded."""
+    known = {*_OURS, *(option.keyword.decode() for option in Conninfo.get_defaults())}
+    given = {}
+    for pair in filter(None, query.split("&")):
+        name, _, value = pair.partition("=")
+        name = _OTHER_NAMES.get(name, name)
+        if name in known:
+            given[name] = _SSL_MODES.get(value.lower(), value) if name == "sslmode" else value
+        elif name not in _IGNORED:
+            # It may be the rest of a password that holds an &.
+            shown = "a parameter" if "password" in given else f"the parameter {name[:40]!r}"
+            raise ConfigurationError(
+                f"The PostgreSQL URL has {shown}, which libpq does not know. Remove it, or use "
+                f"one of libpq's or of: {', '.join(_OURS)}."
+            )
+    return given
+
+
+def _number(name: str, text: str, least: int) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text) or int(text) < least:
+        raise ConfigurationError(f"{name} in the URL must be a whole number, {least} or more.")
+    return int(text)
+
+
+class PostgresConnection(psycopg.Connection[Row]):
     # What `{schema}` and `{vector}` stand for in a statement: ours, and pgvector's.
     schemas: dict[str, str]
     # Seconds to wait for an answer. Work on a whole store sets None.
     patience: float | None = None
 
     def rows(self, statement: str, parameters: Params | None = None) -> list[Row]:
+        """Run a statement, or without parameters several, and return any rows."""
         cursor = self.execute(self.qualified(statement), parameters, binary=parameters is not None)
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+
+    def for_all(self, statement: str, rows: Collection[Sequence[Any]]) -> list[Row]:
+        """Run a statement that takes each column of these rows as an array, if there are any."""
+        columns = [list(column) for column in zip(*rows, strict=True)]
+        return self.rows(statement, columns) if rows else []
 
     def qualified(self, statement: str) -> bytes:
         return statement.format_map(self.schemas).encode()
@@ -57,6 +143,7 @@ class Connection(psycopg.Connection[Row]):
             ) from None
 
     def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
+        """psycopg waits for every answer here, and has no setting for a time limit."""
         try:
             return super().wait(gen, interval, timeout or self.patience)
         except errors._WaitTimeout:
@@ -64,10 +151,14 @@ class Connection(psycopg.Connection[Row]):
             raise errors.ConnectionTimeout("it did not answer in time") from None
 
 
-class Pool:
-    """It connects in the caller's thread, so a refusal is reported at once and with its cause."""
+class ConnectionPool:
+    """Lends connections, and makes them as they are needed.
 
-    def __init__(self, url: Url, timeout: float | None) -> None:
+    Unlike psycopg's own pool, it connects in the caller's thread. So a refusal is reported at once,
+    and with its cause.
+    """
+
+    def __init__(self, url: PostgresUrl, timeout: float | None) -> None:
         self.timeout = _DEFAULT_TIMEOUT if timeout is None else timeout
         defaults = {
             "connect_timeout": math.ceil(self.timeout) or 1,
@@ -79,14 +170,14 @@ class Pool:
 
     def reset(self) -> None:
         """Start with no connections. After a fork, the parent's are left to the parent."""
-        self._idle: list[Connection] = []
+        self._idle: list[PostgresConnection] = []
         self._free = threading.Semaphore(self._size)
         # How many connections are in use or being made, and the calls that wait for one of them.
         self._lent = 0
         self._queue: deque[object] = deque()
         self._changed = threading.Condition()
 
-    def run(self, work: Callable[[Connection], T]) -> T:
+    def run(self, work: Callable[[PostgresConnection], T]) -> T:
         """Call `work`, and again if the connection that it got had died while idle."""
         deadline = time.monotonic() + self.timeout
         if not self._free.acquire(timeout=self.timeout):
@@ -96,6 +187,7 @@ class Pool:
             )
         try:
             with _store_errors():
+                # If others are waiting, the server has no free slot, so we join the queue.
                 if connection := self._take(deadline if self._queue else 0):
                     try:
                         return self._use(connection, work)
@@ -114,8 +206,8 @@ class Pool:
         for connection in idle:
             connection.close()
 
-    def _take(self, deadline: float) -> Connection | None:
-        """An idle connection. Until the deadline, calls wait in turn for those that are in use."""
+    def _take(self, deadline: float) -> PostgresConnection | None:
+        """An idle connection, or the next to be given back before the deadline."""
         call = object()
 
         def is_served() -> bool:
@@ -124,6 +216,7 @@ class Pool:
         with self._changed:
             self._queue.append(call)
             try:
+                # With no connection idle or lent, there is none to wait for.
                 self._changed.wait_for(
                     lambda: is_served() or not (self._idle or self._lent),
                     deadline - time.monotonic(),
@@ -136,14 +229,14 @@ class Pool:
                 self._queue.remove(call)
                 self._changed.notify_all()
 
-    def _give_back(self, connection: Connection | None) -> None:
+    def _give_back(self, connection: PostgresConnection | None) -> None:
         with self._changed:
             self._lent -= 1
             if connection:
                 self._idle.append(connection)
             self._changed.notify_all()
 
-    def _connect_or_wait(self, deadline: float) -> Connection:
+    def _connect_or_wait(self, deadline: float) -> PostgresConnection:
         try:
             return self._connect()
         except psycopg.OperationalError:
@@ -152,19 +245,21 @@ class Pool:
                 return connection
             raise
 
-    def _connect(self) -> Connection:
+    def _connect(self) -> PostgresConnection:
         with self._changed:
             self._lent += 1
         try:
-            made = Connection.connect(autocommit=True, prepare_threshold=None, **self._arguments)
+            made = PostgresConnection.connect(
+                autocommit=True, prepare_threshold=None, **self._arguments
+            )
         except BaseException:
             self._give_back(None)
             raise
         made.schemas = self._schemas
         return made
 
-    def _use(self, connection: Connection, work: Callable[[Connection], T]) -> T:
-        # Longer than a lock is waited for, whose error says more.
+    def _use(self, connection: PostgresConnection, work: Callable[[PostgresConnection], T]) -> T:
+        # A little longer than the wait for a lock, because that error says more.
         connection.patience = self.timeout + 2
         try:
             return work(connection)
