@@ -213,15 +213,15 @@ def set_preferences(
 
 @routes.get(
     "/export",
-    dependencies=_NO_PARAMETERS,
     response_class=Response,
     responses={200: {"content": {_JSON_LINES: {}}}},
 )
-def export(memory: Memory) -> Response:
+def export(memory: Memory, parameters: Annotated[schemas.ExportParameters, Query()]) -> Response:
     """Every memory with its history, as the JSON Lines that `langmem-tools import` reads."""
     # Not streamed: a failure halfway must not pass for a complete export.
     headers = {"Content-Disposition": 'attachment; filename="memories.jsonl"'}
-    return Response("".join(export_lines(memory)), headers=headers, media_type=_JSON_LINES)
+    lines = export_lines(memory, everywhere=parameters.everywhere)
+    return Response("".join(lines), headers=headers, media_type=_JSON_LINES)
 
 
 @routes.get("/me", dependencies=_NO_PARAMETERS)
@@ -250,10 +250,12 @@ def export_user_data(memory: Memory) -> Response:
     return Response(document.getvalue(), headers=headers, media_type="application/json")
 
 
-@routes.delete("/me", dependencies=_NO_PARAMETERS)
-def erase_user(memory: Memory) -> schemas.Erased:
+@routes.delete("/me")
+def erase_user(
+    memory: Memory, parameters: Annotated[schemas.EraseUserParameters, Query()]
+) -> schemas.Erased:
     """Erase all that the token's user wrote, and what its writable scopes say about them."""
-    return schemas.Erased(erased=memory.erase_user())
+    return schemas.Erased(erased=memory.erase_user(dry_run=parameters.dry_run))
 
 
 # ETags. A memory's tag is its `updated_at`, as its JSON spells it, in quotes.

@@ -214,6 +214,16 @@ class PreferenceParameters(_Parameters):
     scope: Scope = _optional()
 
 
+class ExportParameters(_Parameters):
+    everywhere: bool = Field(
+        False, description="Add what the user wrote in other workspaces, sessions and teams."
+    )
+
+
+class EraseUserParameters(_Parameters):
+    dry_run: bool = Field(False, description="Count what would be erased, and erase nothing.")
+
+
 class MemoryPage(BaseModel):
     memories: list[MemoryRecord]
     total: int

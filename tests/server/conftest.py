@@ -1,13 +1,10 @@
-import itertools
 from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
 
-from langmem_tools import MemoryEngine
-from langmem_tools.server import Tokens, create_app
 from tests.server.browser import BROWSER_ZONE, chromium
-from tests.server.support import client, serving
+from tests.server.support import client, running_on
 
 expect.set_options(timeout=20_000)
 
@@ -34,12 +31,8 @@ class Site:
 
 @pytest.fixture(scope="session")
 def running(tmp_path_factory):
-    tokens = Tokens(tmp_path_factory.mktemp("tokens"))
-    with (
-        MemoryEngine(":memory:") as engine,
-        serving(create_app(engine, tokens, allowed_hosts=["memory.example"])) as url,
-    ):
-        yield url, engine, tokens, itertools.count()
+    with running_on(":memory:", tmp_path_factory.mktemp("tokens")) as server:
+        yield server
 
 
 @pytest.fixture

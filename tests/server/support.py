@@ -1,5 +1,6 @@
 """Real servers, for the tests, the screenshot and the load test."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import Implementation
 
+from langmem_tools import MemoryEngine
+from langmem_tools.server import Tokens, create_app
 from langmem_tools.server.app import create_runner, listen
 
 COMMAND = [sys.executable, "-c", "from langmem_tools.cli import main; main()"]
@@ -31,6 +34,17 @@ def serving(app):
         finally:
             runner.should_exit = True
             thread.join()
+
+
+@contextmanager
+def running_on(location, token_folder):
+    """A server on a store: its URL, its engine, its tokens, and a count for naming tenants."""
+    tokens = Tokens(token_folder)
+    with (
+        MemoryEngine(location) as engine,
+        serving(create_app(engine, tokens, allowed_hosts=["memory.example"])) as url,
+    ):
+        yield url, engine, tokens, itertools.count()
 
 
 @contextmanager

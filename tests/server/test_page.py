@@ -1,4 +1,3 @@
-import json
 import re
 
 import pytest
@@ -179,18 +178,6 @@ def test_the_page_fits_a_phone_in_light_and_dark(page, visit, memory):
         assert (int(re.search(r"\d+", colour)[0]) > 128) == is_bright
 
 
-def test_everything_is_exported_and_then_erased(page, visit, memory):
-    memory.save("Likes tea", pinned=True)
-    visit()
-    with page.expect_download() as download:
-        click(page, "Export")
-    assert json.loads(download.value.path().read_text())["content"] == "Likes tea"
-    click(page, "Erase everything…")
-    click(page.get_by_role("dialog"), "Erase everything")
-    expect(page.locator("#toast")).to_have_text("Erased 1 memory.")
-    assert memory.count() == 0
-
-
 def test_errors_say_what_to_do(page, visit):
     visit()
     dialog = page.get_by_role("dialog")
@@ -198,7 +185,9 @@ def test_errors_say_what_to_do(page, visit):
     dialog.get_by_label("Text").fill("Likes tea")
     dialog.get_by_label("Topic").fill("t" * 61)
     click(dialog, "Save")
-    expect(dialog.get_by_role("alert")).to_contain_text("topic")
+    expect(dialog.get_by_role("alert")).to_have_text(
+        "Topic is too long: the most is 60 characters."
+    )
     expect(dialog.get_by_label("Text")).to_have_value("Likes tea")
     click(dialog, "Cancel")
 

@@ -1,5 +1,7 @@
 // Calls to the server, and the token that they carry.
 
+import { inFormWords } from "./wording.js";
+
 const KEY = "langmem-tools token";
 const PATIENCE_MS = 30000;
 
@@ -46,7 +48,7 @@ export async function request(method, path, body, { unchanged, signal } = {}) {
   if (response.ok) return response;
   const { status } = response;
   const problem = await response.json().catch(() => ({}));
-  const detail = problem.detail ?? `The server answered with status ${status}.`;
+  const detail = inFormWords(problem.detail ?? `The server answered with status ${status}.`);
   if (status === 401) session.events.dispatchEvent(new CustomEvent("refused", { detail }));
   throw Object.assign(new Error(detail), { status });
 }

@@ -2,15 +2,14 @@
 
 import { call, hasEnded, session } from "./api.js";
 import { card } from "./card.js";
-import { $, button, counted, h, loader, notice } from "./dom.js";
+import { $, button, counted, h, keepFresh, loader, notice } from "./dom.js";
 import { openEditor } from "./editor.js";
-import { known, parseLabels, scopeOption } from "./labels.js";
+import { known, parseLabels, scopeOption, usualLabels } from "./labels.js";
 
 const PAGE_SIZE = 25;
 // A search looks this far past the page that is shown, up to the most that the server returns.
 const MATCHES = { ahead: 100, most: 1000 };
 const TYPING_PAUSE_MS = 250;
-const POLL_MS = 4000;
 
 const form = $("#search");
 const fields = form.elements;
@@ -18,7 +17,7 @@ const results = $("#results");
 const load = loader(results);
 let offset = 0;
 let includeWeak = false;
-let typingTimer, pollTimer, drawn;
+let typingTimer, drawn;
 
 export function startBrowsing() {
   fields.scopes.replaceChildren(new Option("Any", ""), ...session.me.scopes.map(scopeOption));
@@ -40,7 +39,6 @@ function filters() {
 }
 
 async function refresh(options) {
-  clearTimeout(pollTimer);
   const query = fields.query.value.trim();
   const active = filters();
   $("#filter-count").textContent = active.length || "";
@@ -50,24 +48,11 @@ async function refresh(options) {
   await load(ask, query ? showMatches : showPage, options);
   if ($(".failed", results)) summarise("");
   if (!focused.isConnected && document.activeElement === document.body) refocus(focused);
-  clearTimeout(pollTimer);
-  pollTimer = setTimeout(poll, POLL_MS);
 }
 
 // Confidence drifts by the second, and is no reason to redraw.
 const essence = ({ total, items }) =>
   JSON.stringify([total, items.map((item) => [item.memory, item.isEnded, item.successor])]);
-
-/** Shows what agents have done meanwhile. If that is nothing, the page is left as it is. */
-function poll() {
-  clearTimeout(pollTimer);
-  const isBusy = results.ariaBusy === "true" || $(".failed", results);
-  if (document.hidden || !results.checkVisibility() || isBusy) {
-    pollTimer = setTimeout(poll, POLL_MS);
-  } else {
-    refresh({ unless: (page) => essence(page) === drawn });
-  }
-}
 
 // Cards are rebuilt after each change, which would otherwise lose a keyboard user's place.
 function refocus(old) {
@@ -165,12 +150,20 @@ function cards(items) {
     known.types.add(memory.type);
     for (const tag of memory.tags) known.tags.add(tag);
   }
-  $("#types").replaceChildren(...[...known.types].map((type) => new Option(type)));
+  suggestTypes();
   return h(
     "ul",
     { className: "cards" },
     items.map((item) => card(item, filterBy, { isPast: Boolean(fields.as_of.value) })),
   );
+}
+
+const suggestTypes = () =>
+  $("#types").replaceChildren(...[...known.types].map((type) => new Option(type)));
+
+function forgetLabels() {
+  Object.assign(known, usualLabels());
+  suggestTypes();
 }
 
 function summarise(text, paged = false) {
@@ -223,4 +216,6 @@ $("#clear").onclick = () => {
 $("#back").onclick = () => turnPage(-1);
 $("#forth").onclick = () => turnPage(1);
 session.events.addEventListener("change", () => session.token && refresh());
-document.addEventListener("visibilitychange", poll);
+session.events.addEventListener("erased", forgetLabels);
+// Shows what agents have done meanwhile. If that is nothing, the page is left as it is.
+keepFresh(results, () => refresh({ unless: (page) => essence(page) === drawn }));

@@ -1,7 +1,7 @@
 // One memory as a card, and what can be done to it.
 
 import { canWrite, session } from "./api.js";
-import { bringBack, remove, togglePin } from "./changes.js";
+import { bringBack, end, remove, togglePin } from "./changes.js";
 import { attempt, button, day, h, icon, localTime, moment, times } from "./dom.js";
 import { openEditor } from "./editor.js";
 import { showHistory } from "./history.js";
@@ -45,7 +45,7 @@ export function card(result, filterBy, { isPast }) {
       memory.description && h("p", { className: "description", dir: "auto" }, memory.description),
     ),
     labels,
-    actions(memory, writable),
+    actions(memory, writable, isEnded),
     isEnded && ending(memory, successor, writable),
     "confidence" in result && confidence(result),
   );
@@ -110,7 +110,7 @@ function confidence(match) {
   return h("div", { className: "confidence" }, total, bar, h("div", { className: "parts" }, parts));
 }
 
-function actions(memory, writable) {
+function actions(memory, writable, isEnded) {
   const action = (name, label, run) =>
     h(
       "button",
@@ -130,6 +130,7 @@ function actions(memory, writable) {
     { className: "actions" },
     pin || h("span", { className: "facts" }, "Read-only"),
     writable && action("edit", "Edit", openEditor),
+    writable && !isEnded && action("end", "No longer true", end),
     action("history", "History", showHistory),
     writable && action("delete", "Delete", remove),
   );

@@ -5,12 +5,13 @@ import { attempt, button, confirmed, counted, h, toast } from "./dom.js";
 import { dropDrafts } from "./drafts.js";
 import { quote } from "./text.js";
 
-/** Resolves to whether the change was made. */
-async function change(memory, fields, verb, done) {
+/** Resolves to whether the change was made. `undo` has the fields that would take it back. */
+async function change(memory, fields, verb, done, undo) {
   const path = `memory/${memory.id}`;
   try {
-    await call("PUT", path, fields, { unchanged: memory });
-    toast(done);
+    const changed = await call("PUT", path, fields, { unchanged: memory });
+    const takeBack = attempt(() => change(changed, undo, "Undo", "Undone."));
+    toast(done, { action: undo && button("Undo", takeBack, "link") });
     return true;
   } catch (error) {
     if (error.status !== 412) throw error;
@@ -19,7 +20,7 @@ async function change(memory, fields, verb, done) {
     const isWanted =
       current.content === memory.content ||
       (await confirmed("This memory has just been changed", `${verb} anyway`, ...both));
-    return isWanted && (await change(current, fields, verb, done));
+    return isWanted && (await change(current, fields, verb, done, undo));
   } finally {
     announceChange();
   }
@@ -33,8 +34,12 @@ export const togglePin = (memory) =>
 export const bringBack = (memory) =>
   change(memory, { valid_until: null }, "Keep it true", "Kept as true.");
 
-export const end = (memory, successor) =>
-  change(memory, { valid_until: successor.valid_from }, "End it", "Ended. It stays in the list.");
+/** Ends a memory when its successor began, or else now. */
+export function end(memory, successor) {
+  const fields = { valid_until: successor?.valid_from ?? new Date().toISOString() };
+  const undo = { valid_until: memory.valid_until };
+  return change(memory, fields, "End it", "Ended. It stays in the list.", undo);
+}
 
 /** Erases all of these, or none if one has changed since it was shown. */
 export async function erase(memories, done) {

@@ -1,18 +1,23 @@
 // The Context view: the block that an agent would be given.
 
 import { call, session } from "./api.js";
-import { $, counted, h, loader, notice } from "./dom.js";
+import { $, counted, h, keepFresh, loader, notice } from "./dom.js";
 
 const form = $("#context form");
-const load = loader($("#context .output"));
-let asked;
+const output = $("#context .output");
+const load = loader(output);
+let asked, drawn;
 
-function refresh() {
+const textOf = (blocks) => blocks.map((block) => block.text).join("\n");
+
+async function refresh(options) {
   if (!asked) return;
-  load(
-    () => Promise.all([call("POST", "context", asked), call("GET", "profile")]),
-    ([block, profile]) => [show(block), showProfile(profile)].flat(),
-  );
+  const ask = () => Promise.all([call("POST", "context", asked), call("GET", "profile")]);
+  const draw = ([block, profile]) => {
+    drawn = textOf([block, profile]);
+    return [show(block), showProfile(profile)].flat();
+  };
+  await load(ask, draw, options);
 }
 
 const showProfile = ({ count, text }) =>
@@ -48,4 +53,5 @@ form.onsubmit = (event) => {
   asked = { query: query.value, max_tokens: max_tokens.valueAsNumber, touch: false };
   refresh();
 };
-session.events.addEventListener("change", refresh);
+session.events.addEventListener("change", () => refresh());
+keepFresh(output, () => refresh({ unless: (blocks) => textOf(blocks) === drawn }));

@@ -1,5 +1,7 @@
 // Builds the page's parts. Strings only ever become text nodes, so stored text stays text.
 
+const POLL_MS = 4000;
+
 export const $ = (selector, root = document) => root.querySelector(selector);
 
 export function h(tag, properties = {}, ...children) {
@@ -40,6 +42,20 @@ export function loader(element) {
     element.ariaBusy = "false";
     element.replaceChildren(...[outcome()].flat().filter(Boolean));
   };
+}
+
+/** Calls `refresh` when an element comes into view, and every few seconds while it stays there. */
+export function keepFresh(element, refresh) {
+  let isRunning = false;
+  async function run() {
+    const isIdle = element.ariaBusy !== "true" && !$(".failed", element);
+    if (isRunning || !isIdle || document.hidden || !element.checkVisibility()) return;
+    isRunning = true;
+    await refresh().finally(() => (isRunning = false));
+  }
+  setInterval(run, POLL_MS);
+  document.addEventListener("visibilitychange", run);
+  document.addEventListener("tabchange", run);
 }
 
 function failure(error, retry) {
@@ -91,7 +107,10 @@ export function confirmed(title, verb, ...detail) {
   dialog.returnValue = "";
   dialog.showModal();
   return new Promise((resolve) => {
-    dialog.onclose = () => resolve(dialog.returnValue === "yes");
+    dialog.onclose = () => {
+      $("#confirm-detail").replaceChildren();
+      resolve(dialog.returnValue === "yes");
+    };
   });
 }
 

@@ -136,6 +136,14 @@ dialog.oncancel = () => {
   if (edited(shown).length && !sending.has(shown.key)) toast("Not saved yet. Your draft is kept.");
 };
 
+// A closed editor keeps no text, which might be erased later. Drafts are kept apart from it.
+dialog.onclose = () => {
+  if (dialog.open) return;
+  fill({});
+  question.replaceChildren();
+  $(".error", form).textContent = "";
+};
+
 fields.cancel.onclick = () => {
   leave();
   if (!sending.has(shown.key)) dropDrafts(shown.key);

@@ -2,11 +2,13 @@
 
 import { session } from "./api.js";
 
-/** The labels of the memories that have been shown. */
-export const known = {
+export const usualLabels = () => ({
   types: new Set("fact preference decision goal routine constraint instruction event plan".split(" ")),
   tags: new Set(),
-};
+});
+
+/** The usual labels, and those of the memories that have been shown. */
+export const known = usualLabels();
 
 /** Commas part labels, except within quotes or a known label. A tag's # may be typed or not. */
 export function parseLabels(typed, kind) {

@@ -1,12 +1,15 @@
 // Signing in, the tabs, and what acts on all of a person's memories.
 
-import { announceChange, announceErasure, call, request, session } from "./api.js";
+import { call, request, session } from "./api.js";
 import { startBrowsing } from "./browse.js";
 import "./context.js";
-import { $, attempt, confirmed, counted, h, toast } from "./dom.js";
+import { $, attempt, button, confirmed, counted, h, toast } from "./dom.js";
 import { dropAllDrafts } from "./drafts.js";
 import { openEditor, resumeEditing } from "./editor.js";
 import "./forget.js";
+
+// Holds a message for the page to show after it has reloaded.
+const PARTING = "langmem-tools message";
 
 const signInForm = $("#sign-in");
 const tabs = [...document.querySelectorAll("[role=tab]")];
@@ -40,6 +43,9 @@ async function start() {
   $("#erase-user").hidden = !me.writable_scopes.includes("user");
   startBrowsing();
   resumeEditing();
+  const message = sessionStorage.getItem(PARTING);
+  sessionStorage.removeItem(PARTING);
+  if (message) toast(message);
 }
 
 // Reloading leaves nothing of the last person on the page.
@@ -63,6 +69,7 @@ function selectTab(chosen) {
     tab.tabIndex = tab === chosen ? 0 : -1;
     $(`#${tab.getAttribute("aria-controls")}`).hidden = tab !== chosen;
   }
+  document.dispatchEvent(new Event("tabchange"));
 }
 
 tabs.forEach((tab, at) => {
@@ -93,20 +100,31 @@ $("#sign-out").onclick = () => {
   switchTo(null);
 };
 
-$("#export").onclick = attempt(async () => {
-  const href = URL.createObjectURL(await (await request("GET", "export")).blob());
-  h("a", { href, download: "memories.jsonl" }).click();
+async function download(path, name) {
+  const href = URL.createObjectURL(await (await request("GET", path)).blob());
+  h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60000);
-});
+}
 
-$("#erase-user").onclick = attempt(async () => {
-  const warning = `This erases all that is by or about ${session.me.user_id}, in every scope and workspace, pinned memories too. It cannot be undone.`;
-  if (!(await confirmed("Erase everything?", "Erase everything", h("p", {}, warning)))) return;
-  toast(`Erased ${counted((await call("DELETE", "me")).erased)}.`);
+const countEverything = async () => (await call("DELETE", "me?dry_run=true")).erased;
+
+async function eraseEverything(count) {
+  const warning = `This erases ${counted(count)}: all that is by or about ${session.me.user_id}, in every workspace and session, pinned or not. It cannot be undone.`;
+  const copy = attempt(() => download("me/data", "my-data.json"));
+  const detail = [h("p", {}, warning), h("p", {}, button("Download all of it first", copy))];
+  if (!(await confirmed("Erase everything?", "Erase everything", ...detail))) return;
+  // An agent may have saved more while the question was open.
+  const now = await countEverything();
+  if (now > count) return eraseEverything(now);
+  const { erased } = await call("DELETE", "me");
   dropAllDrafts();
-  announceErasure();
-  announceChange();
-});
+  // Reloading leaves none of the erased text in any view, field or suggestion.
+  sessionStorage.setItem(PARTING, `Erased ${counted(erased)}.`);
+  location.reload();
+}
+
+$("#export").onclick = attempt(() => download("export?everywhere=true", "memories.jsonl"));
+$("#erase-user").onclick = attempt(async () => eraseEverything(await countEverything()));
 
 signInForm.onsubmit = (event) => {
   event.preventDefault();

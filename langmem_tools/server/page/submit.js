@@ -4,10 +4,11 @@
 // memory; and `values`, what the form holds. `ask(title, detail, labels)` resolves to the label
 // that was chosen.
 
-import { call } from "./api.js";
-import { h, localTime } from "./dom.js";
+import { call, hasEnded } from "./api.js";
+import { day, h, localTime } from "./dom.js";
 import { formatLabels, parseLabels } from "./labels.js";
 import { excerpt, quote } from "./text.js";
+import { LABELS } from "./wording.js";
 
 const TEXTS = ["content", "type", "scope", "topic", "subject", "description"];
 const TIMES = ["expires_at", "due_at", "valid_from", "valid_until"];
@@ -45,9 +46,10 @@ async function topicHolder({ values: { topic, subject, scope } }) {
 async function add(draft, ask, agreed) {
   const { values } = draft;
   const holder = await topicHolder(draft);
-  if (!holder || [values.content, agreed].includes(holder.content)) {
+  if (!holder || holder.content === values.content) {
     return call("POST", "memory", { scope: values.scope, ...changes(draft) });
   }
+  if (holder.content === agreed) return replace(draft);
   const choice = await ask(
     `${holder.pinned ? "A pinned" : "Another"} memory has the topic ${excerpt(holder.topic)}`,
     [quote("It says", holder), h("p", {}, "Replacing it keeps this text in its history.")],
@@ -56,6 +58,36 @@ async function add(draft, ask, agreed) {
   if (choice === "Keep both") values.topic = "";
   return add(draft, ask, holder.content);
 }
+
+/** A replacement keeps the labels that a save leaves out, so here the form gives all of them. */
+async function replace(draft) {
+  const { scope, type, pinned } = draft.values;
+  const saved = await call("POST", "memory", { ...changes(draft), scope, type, pinned });
+  const [form, stored] = [draft.values, valuesOf(saved.memory)];
+  const inherited = ["description", "tags"].filter((name) => stored[name] && !form[name]);
+  if (!inherited.length) return saved;
+  const cleared = Object.fromEntries(inherited.map((name) => [name, null]));
+  const options = { unchanged: saved.memory };
+  return { ...saved, memory: await call("PUT", `memory/${saved.memory.id}`, cleared, options) };
+}
+
+/** Agents are not told what has ended, so a correction would otherwise go unseen. */
+async function askIfTrueNow(draft, ask) {
+  const { base, values } = draft;
+  const touched = edited(draft);
+  if (!hasEnded(base) || !touched.includes("content") || touched.includes("valid_until")) return;
+  const choice = await ask(
+    "Is this true now?",
+    [h("p", {}, "It ended on ", day(base.valid_until), ", so agents take it as past.")],
+    ["No, keep it ended", "Yes, it is true now"],
+  );
+  if (choice === "Yes, it is true now") values.valid_until = "";
+  // A plan that has passed has no end of its own, and new words might drop its date.
+  else if (base.due_at && !base.superseded_by) return { valid_until: base.valid_until };
+}
+
+/** The other memories that say the same, or may contradict it. Saving does not depend on them. */
+const relatedTo = (path) => call("GET", `${path}/related`).catch(() => []);
 
 async function edit(draft, ask) {
   const { base, values } = draft;
@@ -67,9 +99,15 @@ async function edit(draft, ask) {
       throw new Error(`${excerpt(holder.content)} has that topic. Choose another topic.`);
     }
   }
+  const ending = await askIfTrueNow(draft, ask);
+  const body = { ...changes(draft), ...ending, keep_history: !values.drop_history };
+  // Other wordings of the old text can only be found while the memory still has it.
+  const before = body.content ? await relatedTo(path) : [];
   try {
-    const body = { ...changes(draft), keep_history: !values.drop_history };
-    return { status: "edited", memory: await call("PUT", path, body, { unchanged: base }) };
+    const memory = await call("PUT", path, body, { unchanged: base });
+    const after = body.content ? await relatedTo(path) : [];
+    const related = new Map([...before, ...after].map((other) => [other.id, other]));
+    return { status: "edited", memory, related: hasEnded(memory) ? [] : [...related.values()] };
   } catch (error) {
     if (error.status === 404) await saveAsNew(draft, ask);
     else if (error.status === 412) await merge(draft, await call("GET", path), ask);
@@ -94,7 +132,7 @@ async function merge(draft, current, ask) {
   if (clashes.length) {
     const describe = (side) => ({
       content: clashes
-        .map((name) => (name === "content" ? side[name] : `${name}: ${side[name] || "none"}`))
+        .map((name) => (name === "content" ? side[name] : `${LABELS[name]}: ${side[name] || "none"}`))
         .join("\n"),
     });
     const fate = values.drop_history ? "erases theirs for good" : "keeps their text in the history";
