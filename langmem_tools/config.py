@@ -126,6 +126,8 @@ class Settings(BaseSettings):
         check_names(given, cls.model_fields)
         if isinstance(weights := given.get("weights"), Mapping):
             check_names(weights, [field.name for field in fields(Weights)])
+            # In YAML, a key with nothing after it is null.
+            given["weights"] = {name: part for name, part in weights.items() if part is not None}
         return validated(lambda values: cls(**values), given)
 
     @classmethod

@@ -271,6 +271,11 @@ def test_an_agents_file_needs_a_memory_section_so_that_no_setting_is_passed_over
         MemoryToolkit.from_config(path)
 
 
+def test_a_weight_that_is_left_empty_has_its_default(write):
+    path = write("weights:\n  recency: 0.1\n  half_life:\n")
+    assert Settings.load(path).weights == Weights(recency=0.1)
+
+
 def test_a_half_life_that_was_probably_meant_in_days_is_refused(write):
     with pytest.raises(InvalidInputError, match=r"timedelta\(days=30\)"):
         Weights(half_life=30)

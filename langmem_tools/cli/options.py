@@ -174,11 +174,10 @@ def _date(context: click.Context, option: click.Parameter, value: str | None) ->
         return None
     if value == "now":
         return datetime.now(UTC)
-    from langmem_tools.transfer.fields import read_date
+    from langmem_tools.transfer.fields import read_day_or_time
 
-    moment = read_date(option.opts[0], value)
     # A day with no time stays a date, so that --until includes all of it.
-    return moment.date() if ":" not in value and not any(moment.timetuple()[3:6]) else moment
+    return read_day_or_time(option.opts[0], value)
 
 
 def text_or_stdin(context: click.Context, option: click.Parameter, value: str | None) -> str | None:

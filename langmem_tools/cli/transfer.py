@@ -73,9 +73,10 @@ def export_user(
 @options.as_json
 @pass_target
 def import_(target: CommandTarget, path: str, as_json: bool, **flags: bool) -> None:
-    """Read JSON, Markdown, CSV or lines of text.
+    """Read an export, notes, CSV or lines of text.
 
-    PATH is a file, a folder of Markdown, or - for JSON on standard input.
+    PATH is a file, a folder of Markdown, ChatGPT's or Claude's zip as it was downloaded, or - for
+    JSON on standard input. JSON can come from mem0, Letta, LangGraph or Graphiti too.
     """
     from langmem_tools.transfer import files, import_json, import_memories
 

@@ -1,6 +1,5 @@
 """Memories as files: export, and import from our own formats and other tools'."""
 
-from langmem_tools.agent.index import memory_index
 from langmem_tools.transfer.exporting import export_lines, export_memories, export_user
 from langmem_tools.transfer.importing import import_json, import_memories
 from langmem_tools.transfer.writing import Imported
@@ -12,5 +11,4 @@ __all__ = [
     "export_user",
     "import_json",
     "import_memories",
-    "memory_index",
 ]

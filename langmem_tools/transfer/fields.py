@@ -9,7 +9,7 @@ import logging
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -38,6 +38,8 @@ _SYNONYMS = {
     "updated": "updated_at",
     "modified": "updated_at",
     "expires": "expires_at",
+    "validat": "valid_from",
+    "invalidat": "valid_until",
 }
 _NAMES = {name.replace("_", ""): name for name in FIELD_NAMES} | _SYNONYMS
 TIMES = (
@@ -68,7 +70,11 @@ DATE_KEYS = {
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Seconds since 1973, or milliseconds or microseconds: eight digits are a date, as in 20250314.
 _TIMESTAMP = re.compile(r"([0-9]{9,11}?)([0-9]{3}|[0-9]{6})?(\.[0-9]+)?")
+# A spreadsheet counts days from here. Five digits cover the years from 1927 to 2173.
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
+_SERIAL = re.compile(r"[1-9][0-9]{4}(?:[.,][0-9]+)?")
 _YEAR_FIRST = re.compile(r"\d{4}\D")
+_YEAR_LAST = re.compile(r"\s*(\d\d?)[./-](\d\d?)[./-](\d{4})\b")
 # Other abbreviations, such as CST and IST, each name several zones.
 _ZONES = {"EST": -5, "EDT": -4, "MDT": -6, "PST": -8, "PDT": -7, "CET": 1, "CEST": 2, "JST": 9}
 _MAX_CHARS = 80
@@ -86,6 +92,17 @@ def field_name(key: str) -> str:
 
 def is_field(key: str) -> bool:
     return plain_key(key) in _NAMES
+
+
+def is_date_key(key: str) -> bool:
+    return field_name(key) in TIMES or any(plain_key(key) in keys for keys in DATE_KEYS.values())
+
+
+def dig(value: object, *keys: str) -> Any:
+    """What is under these keys in nested JSON objects. None if the value has another shape."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 def rename(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -106,7 +123,8 @@ def add_dates(fields: dict[str, Any], given: dict[str, Any], place: Place) -> No
         key = next((keys[alias] for alias in aliases if alias in keys), None)
         if key and not fields.get(name):
             try:
-                fields[name] = read_date(key, given[key]).isoformat()
+                read_date(key, given[key])
+                fields[name] = given[key]
             except InvalidInputError as error:
                 logger.warning("%s It does not date the memory.", place.error(error, key))
 
@@ -137,6 +155,9 @@ def read_date(name: str, value: object) -> datetime:
         raise _unreadable(name)
     if stamp := _TIMESTAMP.fullmatch(text):
         return _EPOCH + timedelta(seconds=float(text) / 10 ** len(stamp[2] or ""))
+    if _SERIAL.fullmatch(text):
+        seconds = round(float(text.replace(",", ".")) * 86_400)
+        return _SPREADSHEET_EPOCH + timedelta(seconds=seconds)
     with suppress(ValueError):
         return check_time(name, datetime.fromisoformat(text))
     try:
@@ -149,6 +170,28 @@ def read_date(name: str, value: object) -> datetime:
             "Write it as year-month-day, such as 2025-03-14."
         )
     return readings.pop()
+
+
+def read_day_or_time(name: str, value: object) -> date | datetime:
+    """A date if the value names only a day, so that it can be taken as the user's day."""
+    moment, text = read_date(name, value), str(value).strip()
+    has_time = ":" in text or moment.time() != time.min or _TIMESTAMP.fullmatch(text)
+    return moment if has_time else moment.date()
+
+
+def is_day_first(dates: Iterable[str]) -> bool | None:
+    """One 14/03/2025 shows how to read 01/02/2025 in the same file. None if nothing does."""
+    found = filter(None, map(_YEAR_LAST.match, dates))
+    orders = {position == 1 for parts in found for position in (1, 2) if int(parts[position]) > 12}
+    return orders.pop() if len(orders) == 1 else None
+
+
+def with_year_first(text: str, day_first: bool | None) -> str:
+    """A date such as 01/02/2025 in a form that has one meaning, if the file's order is known."""
+    if day_first is None or not (parts := _YEAR_LAST.match(text)):
+        return text
+    day, month = (parts[1], parts[2]) if day_first else (parts[2], parts[1])
+    return f"{parts[3]}-{month}-{day}{text[parts.end() :]}"
 
 
 def _readings(text: str) -> set[datetime]:

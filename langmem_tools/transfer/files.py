@@ -4,19 +4,22 @@ Text is read in any Unicode encoding and written atomically. `Place` names a lin
 `Report` collects what an import passes over.
 """
 
+import io
 import json
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import IO
 
 from langmem_tools.errors import InvalidInputError
 from langmem_tools.printable import printable
 
 MAX_IMPORT_BYTES = 256 * 2**20
+_PIECE_CHARS = 2**20
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,16 @@ class Place:
     file: str
     line: int = 1
     lines: Mapping[str, int] = field(default_factory=dict)
+    # Such as `conversation 6f1c`, for a file that is all on one line.
+    part: str = ""
 
     def __str__(self) -> str:
-        return f"{printable(self.file)}, line {self.line}"
+        return printable(f"{self.file}, line {self.line}{self.part and f', {self.part}'}")
 
     def error(self, problem: object, field: str = "") -> InvalidInputError:
-        return InvalidInputError(f"{Place(self.file, self.lines.get(field, self.line))}: {problem}")
+        return InvalidInputError(
+            f"{replace(self, line=self.lines.get(field, self.line))}: {problem}"
+        )
 
 
 @dataclass
@@ -87,6 +94,15 @@ def read_text(path: Path, limit: int) -> str:
         # A pipe has no size, so the read is bounded as well.
         check_size(str(path), size := os.fstat(file.fileno()).st_size, limit)
         return decode(file.read() if size else file.read(limit + 1), str(path), limit)
+
+
+def read_pieces(stream: IO[bytes], name: str) -> Iterator[str]:
+    """UTF-8 text a piece at a time, for a file that may be too large to hold."""
+    text = io.TextIOWrapper(stream, "utf-8-sig")
+    try:
+        yield from iter(lambda: text.read(_PIECE_CHARS), "")
+    except UnicodeDecodeError:
+        raise Place(name).error("this is not UTF-8 text. Import it as it was exported.") from None
 
 
 def check_size(name: str, size: int, limit: int) -> None:

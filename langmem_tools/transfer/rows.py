@@ -8,7 +8,7 @@ import logging
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, time, tzinfo
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from langmem_tools.domain.validation import (
     check_count,
     check_expiry,
     check_scope,
+    check_time,
 )
 from langmem_tools.engine import MemoryEngine, caller_of
 from langmem_tools.errors import ConfigurationError, InvalidInputError
@@ -32,6 +33,7 @@ from langmem_tools.transfer.fields import (
     TIMES,
     plain_key,
     read_date,
+    read_day_or_time,
     rename,
     shortened_label,
 )
@@ -105,6 +107,13 @@ class RawRow(NamedTuple):
     is_note: bool = False
 
 
+class RawConversation(NamedTuple):
+    """A chat with another assistant. Its turns are written as they are read, and not collected."""
+
+    name: str
+    turns: list[RawRow]
+
+
 @dataclass(frozen=True)
 class CheckedRow:
     """A checked memory. Its record's id is empty unless the file gave one that can be kept."""
@@ -147,7 +156,7 @@ class RowChecker:
                 n: partial(_label, checker, n)
                 for n in ("topic", "description", "subject", "source")
             },
-            **{name: partial(read_date, name) for name in TIMES},
+            **{name: partial(_time, name, caller_of(engine).local_now().tzinfo) for name in TIMES},
             **{name: partial(_count, name) for name in ("access_count", "confirmations")},
         }
 
@@ -299,6 +308,13 @@ def _with_unknown(fields: Mapping[str, Any]) -> object:
 
 def _is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _time(name: str, zone: tzinfo | None, value: object) -> datetime:
+    """A day with no time begins in the user's zone, as it does in a save."""
+    read = read_day_or_time(name, value)
+    moment = read if isinstance(read, datetime) else datetime.combine(read, time.min, zone)
+    return check_time(name, moment)
 
 
 def _text(value: object) -> object:

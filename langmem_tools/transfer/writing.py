@@ -2,9 +2,13 @@
 
 All rows are planned before any is written. The plan is then committed in chunks, and made again if
 another writer gets in between. An import that fails halfway is finished by running it again.
+
+Another assistant's conversations can be too many to plan at once. `TurnImport` takes those a batch
+at a time, which is safe because a turn never changes another memory.
 """
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, time, timedelta, tzinfo
@@ -13,6 +17,7 @@ from functools import partial
 from pydantic import BaseModel, ConfigDict
 
 from langmem_tools.domain.entry import (
+    Address,
     Embedding,
     Entry,
     Links,
@@ -52,6 +57,7 @@ logger = logging.getLogger("langmem_tools")
 
 
 _CHUNK = 1000
+_TURNS_AT_ONCE = 500
 
 
 # Erased turns leave gaps, which are kept, but a file cannot ask for a gap of a billion.
@@ -225,6 +231,67 @@ def _due_at(at: datetime | None) -> Due | None:
     return Due(at, at + timedelta(days=at.time() == time.min)) if at else None
 
 
+class TurnImport:
+    """Writes the turns of conversations that the store lacks, and counts the others."""
+
+    def __init__(
+        self, engine: MemoryEngine, *, keep_owners: bool, dry_run: bool, restore: bool = False
+    ) -> None:
+        """With `restore`, the turns that were erased since an earlier import come back."""
+        self._caller = caller_of(engine)
+        self._keep_owners, self._dry_run, self._restore = keep_owners, dry_run, restore
+        self._first: CheckedRow | None = None
+        self._batch: dict[Address, tuple[MemoryRecord, PortableTurn]] = {}
+        self.counts: Counter[str] = Counter()
+
+    def add(self, conversation: str, turns: Sequence[CheckedRow]) -> None:
+        if not turns:
+            return
+        first = self._first = self._first or turns[0]
+        check_not_pooled(self._caller, [first, turns[0]], keep_owners=self._keep_owners)
+        for position, turn in enumerate(turns):
+            owner, _, row = assign_owner(self._caller, turn, keep_owners=self._keep_owners)
+            record, where = row.memory.record, PortableTurn(conversation, position, True)
+            self._batch[Address(owner, record.id)] = record, where
+        if len(self._batch) >= _TURNS_AT_ONCE:
+            self.flush()
+
+    def flush(self) -> None:
+        """Write the turns that are waiting. A conversation is never split between two writes."""
+        if not self._batch:
+            return
+        embeddings: dict[Address, Embedding] = {}
+
+        def decide(transaction: Transaction) -> Counter[str]:
+            transaction.prefetch("id", self._batch)
+            ledgers, counts = _LedgerUpdate(transaction), Counter[str]()
+            new = []
+            for address, (record, turn) in self._batch.items():
+                if transaction.get(address):
+                    counts["present"] += 1
+                elif not self._restore and ledgers.has_had(address.owner, record, turn):
+                    counts["erased"] += 1
+                else:
+                    new.append(address)
+            counts["new"] = len(new)
+            if new and not self._dry_run:
+                missing = [address for address in new if address not in embeddings]
+                made = self._caller.embed([self._batch[one][0] for one in missing])
+                embeddings.update(zip(missing, made, strict=True))
+                for address in new:
+                    record, turn = self._batch[address]
+                    place = ledgers.enter(address.owner, record, turn)
+                    transaction.put(Entry(address.owner, record, embeddings[address], place))
+                ledgers.append()
+            return counts
+
+        try:
+            self.counts += transact(self._caller, decide)
+        except StoreError as error:
+            raise StoreError(f"{error} Run the import again to finish it.") from error
+        self._batch.clear()
+
+
 class _LedgerUpdate:
     """Enters imported turns in their conversations' ledgers.
 
@@ -236,6 +303,14 @@ class _LedgerUpdate:
         self._store = transaction.store
         self._marks: dict[str, list[TurnDigest]] = {}
         self._stored: dict[str, int] = {}
+
+    def has_had(self, owner: Owner, record: MemoryRecord, turn: PortableTurn) -> bool:
+        """Whether a turn was ever recorded here. A ledger outlives the turns that it lists."""
+        key = ledger_key(self._store, owner, record.created_by, turn.conversation)
+        if not (marks := self._read(key)):
+            return False
+        words = words_digest(self._store, key, record, is_dated=turn.dated)
+        return self._holds(key, turn.position, words) or TurnDigest("", words) in marks
 
     def enter(self, owner: Owner, record: MemoryRecord, turn: PortableTurn) -> Turn:
         """A turn's place here: the one that it had if that is free, else the next."""

@@ -73,7 +73,7 @@ def test_the_page_asks_about_what_a_save_may_have_ended(page, visit, memory, old
     visit()
     add(page, NEW)
     expect(page.locator("#outcome figure")).to_have_text([f"It may have ended{OLD}"])
-    click(page, answer)
+    click(page.locator("#outcome"), answer)
     expect(page.locator("#outcome")).to_be_hidden()
     assert memory.get(old.id).superseded_by == (memory.list_memories()[0].id if ends else None)
 

@@ -91,7 +91,7 @@ def digest(text: str) -> str:
 
 
 def read_folder(folder: Path, report: Report) -> Iterator[RawRow]:
-    manifest = FolderManifest.load(folder)
+    manifest, report.is_folder = FolderManifest.load(folder), True
     with explained("read", folder):
         paths = _markdown_files(folder, report)
         check_size(str(folder), sum(path.stat().st_size for path in paths), MAX_IMPORT_BYTES)

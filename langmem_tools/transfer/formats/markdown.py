@@ -1,7 +1,7 @@
 """Markdown files: a note is one memory, and an outline such as CLAUDE.md has one for each point."""
 
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 from textwrap import dedent
 from typing import Any, NamedTuple
@@ -39,6 +39,12 @@ _LEADING = {
 }
 # Agents keep many memories in a file of such a name, as in CLAUDE.md or CLAUDE.local.md.
 _OUTLINES = ("agent", "agents", "claude", "copilot-instructions", "gemini", "memories", "memory")
+# Hermes puts a line of § between the entries of its USER.md and MEMORY.md.
+_ENTRY_BREAK = re.compile(r"^[^\S\n]*§[^\S\n]*$", re.MULTILINE)
+# A daily note is named for its day, as 2026-03-04.md or 2026_03_04 Meeting.md.
+_DAY_IN_NAME = re.compile(r"((?:19|20)\d\d)[-_.]?(\d\d)[-_.]?(\d\d)(?!\d)")
+# A longer day is split, since it covers many subjects and a prompt needs few of them.
+_DAY_CHARS = 1000
 # A line of an index opens with the note that it stands for, at most after a short label.
 _POINTER = re.compile(
     r"(?:\S+ ){0,3}?\W{0,3}(?:\[\[([^\]|#]+)|\[[^\]]*\]\(<?([^)#>]+))"
@@ -58,6 +64,19 @@ _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
 _MAX_HEADING_CHARS = 200
 # An empty section's heading is a memory if it is long enough to say something.
 _STATEMENT_WORDS = 4
+
+
+class Point(NamedTuple):
+    """A bullet, a paragraph or a line, with the headings above it."""
+
+    line: int
+    headings: list[str]
+    text: str
+
+    @property
+    def content(self) -> str:
+        path = " > ".join(heading.strip("*_:： ")[:_MAX_HEADING_CHARS] for heading in self.headings)
+        return f"{path}: {self.text}" if path else self.text
 
 
 def to_markdown(memory: PortableMemory) -> str:
@@ -82,22 +101,54 @@ def _as_body(content: str) -> str:
 
 
 def read_memories(text: str, path: Path, *, by_hand: bool, notes: Set[str]) -> Iterator[RawRow]:
-    """One memory, or one for each point of an outline.
+    """One memory, or one for each point of an outline, entry of a list or section of a long day.
 
     `notes` are the files imported with this one, without suffixes: an index points to them.
     """
     raw = read_markdown(text, path, by_hand=by_hand)
     body, name = raw.fields["content"], path.name.lower().partition(".")[0]
-    is_one = any(raw.fields.get(key) for key in ("id", "topic")) or not isinstance(body, str)
-    if is_one or name not in _OUTLINES:
+    if any(raw.fields.get(key) for key in ("id", "topic")) or not isinstance(body, str):
         yield raw
-        return
-    for point in _points(body, path.name):
-        if name != "memory" or not _points_to(point.text, notes):
-            line = raw.place.lines["content"] + point.line - 1
-            fields = {"source": path.name} | raw.fields | {"content": point.content}
-            place = Place(str(path), line, {**raw.place.lines, "content": line})
-            yield RawRow(place, fields, is_note=True)
+    elif _ENTRY_BREAK.search(body):
+        yield from (_part_of(raw, path, entry) for entry in _entries(body))
+    elif name in _OUTLINES:
+        for point in points(body, path.name):
+            if name != "memory" or not _points_to(point.text, notes):
+                yield _part_of(raw, path, point)
+    elif _DAY_IN_NAME.match(path.name) and len(body) > _DAY_CHARS:
+        for number, section in enumerate(_sections(points(body, path.name)), 1):
+            # Each is known by its place in the file, and the first as the whole note was.
+            origin = raw.origin if number == 1 else f"{raw.origin}, section {number}"
+            yield _part_of(raw, path, section)._replace(origin=origin)
+    else:
+        yield raw
+
+
+def _part_of(note: RawRow, path: Path, point: Point) -> RawRow:
+    line = note.place.lines["content"] + point.line - 1
+    place = Place(str(path), line, {**note.place.lines, "content": line})
+    fields = {"source": path.name} | note.fields | {"content": point.content}
+    return RawRow(place, fields, is_note=True)
+
+
+def _entries(body: str) -> Iterator[Point]:
+    line = 1
+    for entry in _ENTRY_BREAK.split(body):
+        if text := entry.strip():
+            yield Point(line + entry[: entry.index(text)].count("\n"), [], text)
+        line += entry.count("\n")
+
+
+def _sections(found: Iterable[Point]) -> list[Point]:
+    """Points joined for as long as they have the same headings and stay short."""
+    sections: list[Point] = []
+    for point in found:
+        last = sections[-1] if sections else None
+        if last and last.headings == point.headings and len(last.text + point.text) < _DAY_CHARS:
+            sections[-1] = last._replace(text=f"{last.text}\n{point.text}")
+        else:
+            sections.append(point)
+    return sections
 
 
 def read_markdown(text: str, path: Path, *, by_hand: bool) -> RawRow:
@@ -121,6 +172,8 @@ def read_markdown(text: str, path: Path, *, by_hand: bool) -> RawRow:
     fields["content"] = body or fields.get("content")
     if FORMAT_KEY not in fields:
         _adapt_note(fields, place)
+        if not fields.get("created_at") and (day := _DAY_IN_NAME.match(path.name)):
+            add_dates(fields, {"date": "-".join(day.groups())}, place)
     # With no name, only its path says that an edited file is still the same memory.
     origin = None if fields.get("topic") else str(path.resolve())
     return RawRow(place, fields, by_hand, origin, is_note=True)
@@ -153,19 +206,6 @@ def _points_to(text: str, notes: Set[str]) -> bool:
     return "://" not in target and target.rpartition("/")[2].removesuffix(".md") in notes
 
 
-class Point(NamedTuple):
-    """A bullet, a paragraph or a line, with the headings above it."""
-
-    line: int
-    headings: list[str]
-    text: str
-
-    @property
-    def content(self) -> str:
-        path = " > ".join(heading.strip("*_:： ")[:_MAX_HEADING_CHARS] for heading in self.headings)
-        return f"{path}: {self.text}" if path else self.text
-
-
 class _Block(NamedTuple):
     # `h1` to `h6`, `li`, `p`, `code`, and so on.
     tag: str
@@ -173,7 +213,7 @@ class _Block(NamedTuple):
     text: str
 
 
-def _points(markdown: str, file_name: str) -> Iterator[Point]:
+def points(markdown: str, file_name: str) -> Iterator[Point]:
     """Each bullet with those nested in it, and each paragraph with the code that follows it."""
     blocks = _blocks(markdown)
     headings: dict[str, str] = {}
@@ -197,6 +237,8 @@ def _points(markdown: str, file_name: str) -> Iterator[Point]:
 
 def _blocks(markdown: str) -> list[_Block]:
     """The top-level headings, bullets and paragraphs. Code joins the paragraph before it."""
+    # Text that was pasted from a page or a word processor has other bullets and spaces.
+    markdown = re.sub(r"(?m)^([ \t]*(?:[-*+•]|\d{1,4}[.)]|#{1,6}))[^\S\n\t ]", r"\1 ", markdown)
     markdown = re.sub(r"(?m)^([ \t]*)•[ \t]", r"\1- ", markdown)
     lines, tokens = markdown.split("\n"), _PARSER.parse(markdown)
     blocks: list[_Block] = []

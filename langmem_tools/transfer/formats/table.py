@@ -4,23 +4,43 @@ import ast
 import csv
 import io
 import json
+import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.transfer.fields import DATE_KEYS, TIMES, field_name, plain_key, rename
+from langmem_tools.transfer.fields import (
+    DATE_KEYS,
+    TIMES,
+    add_title,
+    field_name,
+    is_day_first,
+    is_field,
+    plain_key,
+    rename,
+    with_year_first,
+)
 from langmem_tools.transfer.files import Place, Report
 from langmem_tools.transfer.rows import RawRow
 
-_TEXT_COLUMNS = ("content", "memory", "text")
+logger = logging.getLogger("langmem_tools")
+
+_TEXT_COLUMNS = ("content", "memory", "text", "fact")
 _SEPARATORS = ",;\t|"
 # How far down a title or a comment may push the header.
 _HEADER_WITHIN = 30
 _NESTED = ("metadata", "tags", "history", "turn", "links")
-_YEAR_LAST = re.compile(r"(\d\d?)[./-](\d\d?)[./-](\d{4})\b")
+# A number with a decimal point, and one with a decimal comma. Either may group its thousands. With
+# a leading zero or over 15 digits, it is a code.
+_WHOLE = r"-?(?:0|[1-9][0-9]{{0,14}}|[1-9][0-9]{{0,2}}(?:[{}][0-9]{{3}}){{1,4}})"
+_NUMBERS = {
+    ".": re.compile(_WHOLE.format(",'’\xa0\u202f") + r"(?:\.[0-9]+)?"),
+    ",": re.compile(_WHOLE.format(".'’\xa0\u202f") + r"(?:,[0-9]+)?"),
+}
 
 
 def read_csv(text: str, name: str, report: Report) -> Iterator[RawRow]:
@@ -28,18 +48,20 @@ def read_csv(text: str, name: str, report: Report) -> Iterator[RawRow]:
     text = text.replace("\n\ufeff", "\n")
     line, separator, header = _header(text, name)
     columns = _columns(header)
-    rows = list(_rows(text, name, separator, line, len(header) > 1))
-    _settle_dates(columns, [cells for _, cells in rows])
-    for place, cells in rows:
-        if cells == header or re.fullmatch(r"```\w*", "".join(cells)):
-            continue
+    rows = []
+    for place, cells in _rows(text, name, separator, line, len(header) > 1):
         if len(cells) > 1 and cells[0].strip(" :").lower() in ("total", "totals", "grand total"):
             report.skipped.append(f"{place}: this is a row of totals.")
-        else:
-            with report.skipping():
-                # With one column, nobody quotes a comma.
-                cells = [separator.join(cells)] if len(columns) == 1 else cells
-                yield RawRow(place, _fields(place, columns, cells), is_note=True)
+        elif cells != header and not re.fullmatch(r"```\w*", "".join(cells)):
+            # With one column, nobody quotes a comma.
+            cells = [separator.join(cells)] if len(columns) == 1 else cells
+            rows.append((place, [cell.strip() for cell in cells]))
+
+    whole = [cells for _, cells in rows if not any(cells[len(columns) :])]
+    readers = _cell_readers(columns, whole, separator, name)
+    for place, cells in rows:
+        with report.skipping():
+            yield RawRow(place, _fields(place, columns, readers, cells), is_note=True)
 
 
 def _header(text: str, name: str) -> tuple[int, str, list[str]]:
@@ -88,40 +110,68 @@ def _rows(
         ) from None
 
 
-def _settle_dates(columns: list[str], rows: list[list[str]]) -> None:
-    """One 14/03/2025 shows that 01/02/2025 in the same table is the first of February."""
-    dates = [
-        (cells, n, date)
-        for cells in rows
-        for n, (column, cell) in enumerate(zip(columns, cells, strict=False))
-        if column in TIMES and (date := _YEAR_LAST.match(cell.strip()))
-    ]
-    days = {part for _, _, date in dates for part in (1, 2) if int(date[part]) > 12}
-    if len(days) == 1:
-        day = days.pop()
-        for cells, n, date in dates:
-            cells[n] = f"{date[3]}-{date[3 - day]}-{date[day]}{date.string[date.end() :]}"
+def _cell_readers(
+    columns: list[str], rows: list[list[str]], separator: str, name: str
+) -> list[Callable[[str], Any]]:
+    """How to read each column's cells, which for dates and numbers depends on all of them."""
+    cells_of = [[row[n] for row in rows if any(row[n : n + 1])] for n in range(len(columns))]
+    named = list(zip(columns, cells_of, strict=True))
+    day_first = is_day_first(cell for column, cells in named if column in TIMES for cell in cells)
+
+    def reader(column: str, cells: list[str]) -> Callable[[str], Any]:
+        if column in TIMES:
+            return partial(with_year_first, day_first=day_first)
+        if column in _NESTED:
+            return _nested
+        if is_field(column) or plain_key(column) == "title":
+            return str
+        return _number_reader(cells, separator, Place(name, part=f"column {column}")) or str
+
+    return [reader(column, cells) for column, cells in named]
 
 
-def _fields(place: Place, columns: list[str], cells: list[str]) -> dict[str, Any]:
-    try:
-        if any(cell.strip() for cell in cells[len(columns) :]):
-            raise InvalidInputError(
-                "this row has more cells than the header. Quote any text that holds the separator."
-            )
-        return rename(
-            (column or f"column {number}", _value(column, cell.strip()))
-            for number, (column, cell) in enumerate(zip(columns, cells, strict=False), 1)
-            if cell.strip()
+def _number_reader(cells: list[str], separator: str, place: Place) -> Callable[[str], Any] | None:
+    """For a column that holds only numbers, so that filters can compare them."""
+    marks = [mark for mark, number in _NUMBERS.items() if all(map(number.fullmatch, cells))]
+    # Spreadsheets that write a decimal comma do not separate cells by commas.
+    may_be_either = len(marks) == 2 and separator != ","
+    if may_be_either and any(_number(".", cell) != _number(",", cell) for cell in cells):
+        logger.warning(
+            "%s is kept as text, since a number such as 1.234 can be read in two ways. Write its "
+            "numbers with no mark between the thousands, and not with three decimals.",
+            place,
         )
-    except InvalidInputError as error:
-        raise place.error(error) from None
+        return None
+    return partial(_number, marks[0]) if marks else None
 
 
-def _value(column: str, cell: str) -> Any:
-    if column in _NESTED and cell.startswith(("[", "{")):
+def _number(decimal_mark: str, cell: str) -> Any:
+    return json.loads(re.sub(rf"[^0-9{decimal_mark}-]", "", cell).replace(",", "."))
+
+
+def _nested(cell: str) -> Any:
+    if cell.startswith(("[", "{")):
         # pandas writes lists and dicts as Python prints them.
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return parse(cell)
     return cell
+
+
+def _fields(
+    place: Place, columns: list[str], readers: list[Callable[[str], Any]], cells: list[str]
+) -> dict[str, Any]:
+    try:
+        if any(cells[len(columns) :]):
+            raise InvalidInputError(
+                "this row has more cells than the header. Quote any text that holds the separator."
+            )
+        fields = rename(
+            (columns[n] or f"column {n + 1}", readers[n](cell))
+            for n, cell in enumerate(cells)
+            if cell
+        )
+    except InvalidInputError as error:
+        raise place.error(error) from None
+    add_title(fields)
+    return fields

@@ -15,7 +15,7 @@ def read_lines(text: str, name: str) -> Iterator[RawRow]:
     headings: list[str] = []
     for number, line in enumerate(text.split("\n"), 1):
         line = without_bullet(line.strip(" \t\ufeff\xa0")).strip()
-        if heading := re.fullmatch(r"#{1,6} +(.*)", line):
+        if heading := re.fullmatch(r"#{1,6}\s+(.*)", line):
             headings = [heading[1]]
         elif line.strip("-=_*") and not line.startswith("```"):
             date = _DATED.match(line)
