@@ -183,9 +183,8 @@ class _Trial:
         standing = self.engine.profile(query=case.message).memories if self.profile else []
         recalled = [r for r in self._context(case).memories if r not in standing]
         shown = [*standing, *recalled]
-        current = [
-            record for record in shown if not shows_as_ended(record, caller_of(self.engine).now())
-        ]
+        now = caller_of(self.engine).now()
+        current = [record for record in shown if not shows_as_ended(record, now)]
         misses = [
             Miss(expected=name, reason=self._why(case, name) if explain else "below the threshold")
             for name in case.must

@@ -129,20 +129,15 @@ def learn(
     said = read_messages(messages)
 
     first = _first_since_forgetting(messages)
-    new = (
-        Conversations(caller_of(engine)).unlearned(said, conversation)
-        if conversation
-        else range(len(said))
-    )
+    conversations = Conversations(caller_of(engine))
+    new = conversations.unlearned(said, conversation) if conversation else range(len(said))
     fresh = [said[number] for number in new if number >= first]
     saved = []
     if fresh:
-        task = LearningTask(
-            with_erasure_stamp(engine), fresh, quoted_in(messages), scope, source, offered
-        )
-        saved = task.run(chat)
+        stamped = with_erasure_stamp(engine)
+        saved = LearningTask(stamped, fresh, quoted_in(messages), scope, source, offered).run(chat)
     if conversation:
-        Conversations(caller_of(engine)).unlearned(said, conversation, mark=True)
+        conversations.unlearned(said, conversation, mark=True)
     return saved
 
 
@@ -172,13 +167,12 @@ class LearningTask:
         return saved
 
     def _related_memories(self) -> list[MemoryRecord]:
+        conversations = Conversations(caller_of(self.engine))
         matches = [
             match
             for message in self.messages[-_SEARCHED_MESSAGES:]
             # No threshold: "I moved to Rome" need not resemble "Lives in Paris".
-            for match in Conversations(caller_of(self.engine)).facts_near(
-                message.content, _KNOWN_PER_MESSAGE
-            )
+            for match in conversations.facts_near(message.content, _KNOWN_PER_MESSAGE)
         ]
         matches.sort(key=lambda match: -match.similarity)
         return list({match.memory.id: match.memory for match in matches}.values())[:_MAX_KNOWN]
@@ -306,7 +300,8 @@ class BackgroundLearner:
         self._changed = threading.Condition()
 
     def submit(self, task: LearningTask) -> None:
-        user = (caller_of(task.engine).identity.tenant, caller_of(task.engine).identity.user)
+        identity = caller_of(task.engine).identity
+        user = (identity.tenant, identity.user)
         with self._changed:
             if user not in self._waiting:
                 self._unserved.append(user)

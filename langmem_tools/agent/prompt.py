@@ -1,230 +1,251 @@
 """The memories in one thread's prompt, kept so that the prompt only grows.
 
 A provider's cache, and a model's signed reasoning, hold only while all that was sent before stays
-the same. So each block stays where it was first put. Between calls a block is kept without its
-memories' text, out of which a forget could not erase it, and is filled in again from the store.
+the same. So each block stays where it was first put, and a later turn adds only what is new.
+
+Between model calls the blocks are kept in a `ThreadState`, which goes into the agent's checkpoints.
+A forget cannot reach those, so the state has gaps in place of the memories' text. `ThreadPrompt`
+fills the gaps from the store for each call, and an erased memory's line is then gone.
 """
 
 import hashlib
-import json
 import re
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal, NotRequired, TypedDict
 
 from langmem_tools.agent.index import index_line
-from langmem_tools.domain.block import (
-    EXCERPT,
-    MAY_BE_OUTDATED,
-    QUOTED,
-    entry_line,
-    frame,
-    has_label,
-    lines_of,
-    quote,
-)
+from langmem_tools.domain.block import MAY_BE_OUTDATED, Block, Line, quote
 from langmem_tools.domain.entry import shows_as_ended
 from langmem_tools.domain.messages import History
 from langmem_tools.domain.obligations import is_overdue
 from langmem_tools.engine import MemoryEngine, caller_of, get_many
 from langmem_tools.errors import NotFoundError
-from langmem_tools.models import ContextBlock, MemoryRecord
+from langmem_tools.models import MemoryRecord
 
-# A place in the prompt is this, or names the user message that a block goes before.
+# A block's place is the system prompt, or else the name of the user message that it goes before.
 SYSTEM = ""
 
-Kind = Literal["profile", "index", "recalled"]
+BlockKind = Literal["profile", "index", "recalled"]
 
 _TEXT_FIELDS = ("content", "topic", "subject", "source", "description", "type")
-# A gap for an excerpt says where it starts and ends: `{content 120 480}`.
-_GAP = re.compile(rf"\{{({'|'.join(_TEXT_FIELDS)})(?: (\d+) (\d+))?\}}")
-_MAX_KEPT = 2_000
+_GAP = re.compile(rf"\{{({'|'.join(_TEXT_FIELDS)})\}}")
+_MAX_RECENT_TURNS = 2_000
+
+
+# These three are stored in users' checkpoints, so their keys keep their names.
 
 
 class ShownLine(TypedDict):
     """A memory as it was shown, less its text."""
 
     id: str
-    # Changes when the model should be told: with the text, an ending, or another due date.
+    # Changes when the model should be told again: with the text, an ending, or another due date.
     version: str
-    # The line with gaps, as in `- [fact, 2026-01-08] {content}`. For a line of the index, the
-    # labels that it had, less those that are text.
+    # The line with gaps, as in `- [fact, 2026-01-08] {content}`. A line of the index is rendered
+    # anew each time, and this then holds the fields to put back as they were.
     form: str | dict[str, str | None]
-    # Of the whole line. It picks out the text that fills the gaps from the memory's history.
+    # Of the whole line. If the memory was edited, this tells which earlier text fills the gaps.
     checksum: str
+    # Where the part of the content that was shown starts and ends, if it was not shown whole.
+    excerpt: NotRequired[list[int]]
 
 
 class ShownBlock(TypedDict):
     place: str
-    kind: Kind
+    kind: BlockKind
     # The strings are the frame and the headings.
     lines: list[ShownLine | str]
-    # Of a profile: when it was added, in POSIX seconds.
+    # When a block of the profile was added, in POSIX seconds.
     at: NotRequired[float]
 
 
 class ThreadState(TypedDict):
-    """Plain JSON with no memory's text, fit for a checkpoint."""
+    """What is kept of a thread between model calls: plain JSON, with no memory's text."""
 
     blocks: list[ShownBlock]
-    # Names the latest turn that was recalled for, and holds the permit to write about it.
+    # The name of the latest turn that memories were recalled for.
     turn: str
+    # The user's erasure stamp when that turn began. The turn is saved only if it still holds.
     permit: str | None
 
 
 class ThreadPrompt:
-    """A thread's blocks, filled in from the store. What has been erased is left out."""
+    """A thread's blocks, filled in from the store, to which this turn's can be added."""
 
     def __init__(self, engine: MemoryEngine, blocks: Sequence[ShownBlock]) -> None:
         self.blocks = list(blocks)
-        self._engine, self._now = engine, caller_of(engine).local_now()
+        self._engine, self._caller = engine, caller_of(engine)
+        self._now = self._caller.local_now()
         ids = {line["id"] for block in blocks for line in block["lines"] if isinstance(line, dict)}
-        self._current = {record.id: record for record in get_many(caller_of(engine), ids)}
-        # These have been sent. Later ones may still change.
+        self._records = {record.id: record for record in get_many(self._caller, ids)}
+        # The model has had this many blocks. Those that are added now may still change.
         self._sent = len(blocks)
-        self._fill()
+        self._fill_all()
 
     @property
     def texts(self) -> dict[str, str]:
         """What goes in each place."""
         return {place: "\n\n".join(texts) for place, texts in self._texts.items()}
 
-    def add(
-        self, place: str, kind: Kind, text: str, records: Sequence[MemoryRecord]
-    ) -> list[MemoryRecord]:
-        """Add a rendered block, less the records that the thread shows. Returns the rest.
-
-        The records are in the order of their lines.
-        """
-        self._current |= {record.id: record for record in records}
-        waiting, added, lines = iter(records), [], list[ShownLine | str]()
-        for row in text.split("\n"):
-            if not _is_memory(row):
-                lines.append(row)
+    def add(self, place: str, kind: BlockKind, rows: Sequence[Line | str]) -> list[MemoryRecord]:
+        """Add a block, less the lines that the thread already shows. Returns what was new."""
+        kept: list[ShownLine | str] = []
+        added = []
+        for row in rows:
+            if isinstance(row, str):
+                kept.append(row)
                 continue
-            record = next(waiting)
-            if not self._shows(kind, record, row):
-                form = _labels(record) if kind == "index" else _with_gaps(row, record)
-                version = self._version(record, is_doubt=has_label(row, MAY_BE_OUTDATED))
-                check = checksum(_filled(form, record))
-                lines.append(ShownLine(id=record.id, version=version, form=form, checksum=check))
-                added.append(record)
-                if has_label(row, MAY_BE_OUTDATED):
-                    self._take_back(record)
+            self._records[row.record.id] = row.record
+            if not self._is_shown(row, kind):
+                kept.append(self._without_text(row, kind))
+                added.append(row.record)
+                if MAY_BE_OUTDATED in row.labels:
+                    self._withdraw(row.record)
         if added:
-            self.blocks.append(ShownBlock(place=place, kind=kind, lines=lines))
+            block = ShownBlock(place=place, kind=kind, lines=kept)
             if kind == "profile":
-                self.blocks[-1]["at"] = self._now.timestamp()
-            self._show(self.blocks[-1])
+                block["at"] = self._now.timestamp()
+            self.blocks.append(block)
+            self._fill(block)
         return added
 
-    def add_profile(self, place: str, block: ContextBlock, max_tokens: int) -> None:
+    def add_profile(self, place: str, profile: Block, max_tokens: int) -> None:
         """Add what the thread's profile lacks, within one budget for the whole thread.
 
-        Each message favours other lines of a profile that is over budget. Once the budget is
-        spent, only what was saved since the first of them still joins.
+        When the profile is over budget, each message favours other lines of it, and together they
+        would bring all. So once the budget is spent, only what was saved during the thread joins.
         """
-        began = min((one["at"] for one in self.blocks if "at" in one), default=None)
-        unwanted = set()
+        began = min((block["at"] for block in self.blocks if "at" in block), default=None)
         if began is not None:
-            spent = sum(map(caller_of(self._engine).count_tokens, self._profile_texts))
-            for record, row in lines_of(block):
-                if not self._shows("profile", record, row):
-                    spent += caller_of(self._engine).count_tokens(row)
-                    if spent > max_tokens and record.updated_at.timestamp() <= began:
-                        unwanted.add(row)
-        text = "\n".join(row for row in block.text.split("\n") if row not in unwanted)
-        self.add(place, "profile", text, [r for r, row in lines_of(block) if row not in unwanted])
+            spent = sum(map(self._caller.count_tokens, self._profile_texts))
+            lines = []
+            for line in profile.lines:
+                if not self._is_shown(line, "profile"):
+                    spent += self._caller.count_tokens(line.render(self._now))
+                    if spent <= max_tokens or line.record.updated_at.timestamp() > began:
+                        lines.append(line)
+            profile = replace(profile, lines=lines)
+        self.add(place, "profile", profile.rows())
 
     def add_changes(self, place: str, max_tokens: int) -> None:
         """Tell of what has changed or ended since it was shown. What does not fit waits a turn."""
         changed = [
-            self._current[id]
-            for id, version in self._shown[None].items()
-            if version not in self._versions(self._current[id])
+            self._records[id]
+            for id, version in self._last_version.items()
+            if version not in self._current_versions(self._records[id])
         ]
-        successors = {r.superseded_by for r in changed if r.superseded_by} - self._shown[
-            None
-        ].keys()
-        rows, told = [], []
-        for record in [*changed, *get_many(caller_of(self._engine), successors)]:
-            if max_tokens > 0:
-                is_edit = record.id not in successors and not shows_as_ended(record, self._now)
-                rows.append(entry_line(record, self._now, *["changed"] * is_edit))
-                told.append(record)
-                max_tokens -= caller_of(self._engine).count_tokens(rows[-1])
-        self.add(place, "recalled", frame(rows), told)
+        successors = {record.superseded_by for record in changed if record.superseded_by}
+        successors -= self._last_version.keys()
+        lines = []
+        for record in [*changed, *get_many(self._caller, successors)]:
+            if max_tokens <= 0:
+                break
+            is_edit = record.id not in successors and not shows_as_ended(record, self._now)
+            lines.append(Line(record, ("changed",) if is_edit else ()))
+            max_tokens -= self._caller.count_tokens(lines[-1].render(self._now))
+        self.add(place, "recalled", Block(lines, self._now).rows())
 
-    def _shows(self, kind: Kind, record: MemoryRecord, row: str) -> bool:
-        if self._shown[None].get(record.id) not in self._versions(record):
+    def _is_shown(self, line: Line, kind: BlockKind) -> bool:
+        """Whether the thread already tells the model all that this line would."""
+        id, versions = line.record.id, self._current_versions(line.record)
+        if self._last_version.get(id) not in versions:
             return False
-        if kind != "index" and has_label(row, EXCERPT) and (record.id, row) in self._excerpts:
+        if line.excerpt and (id, checksum(line.render(self._now))) in self._excerpts:
             return True
+        if MAY_BE_OUTDATED in line.labels:
+            # Having been told that it has ended is not the same.
+            versions = [self._version(line.record, is_doubted=True)]
         # A line of the profile says all that a recalled one would. One of the index may not.
-        kinds: list[Kind] = [kind, "profile"] if kind == "recalled" else [kind]
-        versions = self._versions(record)
-        if kind != "index" and has_label(row, MAY_BE_OUTDATED) and versions[1:]:
-            # The thread may have been told that it ended.
-            versions = versions[1:]
-        return any(self._shown[one].get(record.id) in versions for one in kinds)
+        kinds: list[BlockKind] = [kind, "profile"] if kind == "recalled" else [kind]
+        return any(self._whole_version[one].get(id) in versions for one in kinds)
 
-    def _take_back(self, record: MemoryRecord) -> None:
-        """Do not say in one turn both that a memory has ended and that it may be outdated."""
+    def _without_text(self, line: Line, kind: BlockKind) -> ShownLine:
+        record = line.record
+        form: str | dict[str, str | None]
+        if kind == "index":
+            # A restatement can change the type or fill an empty field, and leaves no history.
+            empty = [name for name in _TEXT_FIELDS if getattr(record, name) is None]
+            form, text = {"type": record.type} | dict.fromkeys(empty), index_line(record)
+        else:
+            form = line.render(self._now, lambda field, text: f"{{{field}}}")
+            text = line.render(self._now)
+        version = self._version(record, is_doubted=MAY_BE_OUTDATED in line.labels)
+        shown = ShownLine(id=record.id, version=version, form=form, checksum=checksum(text))
+        if line.excerpt:
+            shown["excerpt"] = list(line.excerpt)
+        return shown
+
+    def _withdraw(self, record: MemoryRecord) -> None:
+        """Drop this turn's line that says a memory has ended, as it only may be outdated."""
         for block in self.blocks[self._sent :]:
             if block["kind"] == "recalled":
-                lines = block["lines"]
-                block["lines"] = [x for x in lines if isinstance(x, str) or x["id"] != record.id]
-                self._fill()
+                block["lines"] = [
+                    line
+                    for line in block["lines"]
+                    if isinstance(line, str) or line["id"] != record.id
+                ]
+                self._fill_all()
 
-    def _fill(self) -> None:
+    def _fill_all(self) -> None:
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
         self._profile_texts: list[str] = []
-        # The version last shown: whole in each kind of block, and (under None) in any way.
-        self._shown: defaultdict[Kind | None, dict[str, str | None]] = defaultdict(dict)
+        # By id: the version last shown in any way, and the one last shown whole in each kind of
+        # block. None stands for a line whose text is no longer to be had.
+        self._last_version: dict[str, str | None] = {}
+        self._whole_version: defaultdict[BlockKind, dict[str, str | None]] = defaultdict(dict)
+        # The id and the checksum of each line that shows an excerpt.
         self._excerpts: set[tuple[str, str]] = set()
         for block in self.blocks:
-            self._show(block)
+            self._fill(block)
 
-    def _show(self, block: ShownBlock) -> None:
-        rows = []
+    def _fill(self, block: ShownBlock) -> None:
+        """Make a block's text, and note what it shows."""
+        rows: list[tuple[str, bool]] = []
         for line in block["lines"]:
             if isinstance(line, str):
-                rows.append(line)
-            elif line["id"] in self._current:
-                row = next((r for r in self._fillings(line) if checksum(r) == line["checksum"]), "")
-                # Its text can have gone from the history, while the memory lives on.
-                version = line["version"] if row else None
-                self._shown[None][line["id"]] = version
-                if isinstance(line["form"], str) and has_label(row, EXCERPT):
-                    self._excerpts.add((line["id"], row))
+                rows.append((line, False))
+            elif line["id"] in self._records:
+                id, text = line["id"], self._text_of(line)
+                self._last_version[id] = line["version"] if text else None
+                if text and "excerpt" in line:
+                    self._excerpts.add((id, line["checksum"]))
                 else:
-                    self._shown[block["kind"]][line["id"]] = version
-                rows += [row] if row else []
-        if any(map(_is_memory, rows)):
-            text = "\n".join(_less_idle_headings(rows))
+                    self._whole_version[block["kind"]][id] = self._last_version[id]
+                if text:
+                    rows.append((text, True))
+        if any(is_memory for _, is_memory in rows):
+            text = "\n".join(_less_empty_headings(rows))
             self._texts[block["place"]].append(text)
             if block["kind"] == "profile":
                 self._profile_texts.append(text)
 
-    def _fillings(self, line: ShownLine) -> Iterator[str]:
-        yield _filled(line["form"], self._current[line["id"]])
+    def _text_of(self, line: ShownLine) -> str | None:
+        """The line exactly as it was shown. None if that text was erased from the history."""
+        texts = (_filled(line, record) for record in self._now_and_before(line["id"]))
+        return next((text for text in texts if checksum(text) == line["checksum"]), None)
+
+    def _now_and_before(self, id: str) -> Iterator[MemoryRecord]:
+        yield self._records[id]
         with suppress(NotFoundError):
-            for earlier in self._engine.history(line["id"]):
-                yield _filled(line["form"], earlier)
+            yield from self._engine.history(id)
 
-    def _versions(self, record: MemoryRecord) -> list[str]:
-        """The version of a line that is up to date and, if there is one, of a doubting line."""
-        return list(dict.fromkeys(self._version(record, is_doubt=d) for d in (False, True)))
+    def _current_versions(self, record: MemoryRecord) -> list[str]:
+        """The versions that an up-to-date line can have: without `may be outdated`, and with."""
+        return [self._version(record, is_doubted=False), self._version(record, is_doubted=True)]
 
-    def _version(self, record: MemoryRecord, *, is_doubt: bool) -> str:
+    def _version(self, record: MemoryRecord, *, is_doubted: bool) -> str:
         has_ended = shows_as_ended(record, self._now)
         state = f"{record.content} {has_ended} {record.due_at}"
         if is_overdue(record, self._now):
             state += " overdue"
-        # Confirming a guessed ending moves `updated_at`, and the model is then told.
-        return checksum(f"{state} {record.updated_at}" if is_doubt and has_ended else state)
+        if is_doubted and has_ended:
+            # Confirming a guessed ending moves `updated_at`, and the model must then be told.
+            state += f" {record.updated_at}"
+        return checksum(state)
 
 
 def checksum(text: str) -> str:
@@ -233,55 +254,39 @@ def checksum(text: str) -> str:
 
 
 def still_in_view(blocks: Iterable[ShownBlock], places: Sequence[str]) -> list[ShownBlock]:
-    """Less the blocks whose messages were trimmed or summarised. Their memories can come again."""
+    """The blocks whose messages were not trimmed or summarised away."""
     kept = {SYSTEM, *places}
     return [block for block in blocks if block["place"] in kept]
 
 
-def _is_memory(row: str) -> bool:
-    return row.startswith("- ")
+def _filled(line: ShownLine, record: MemoryRecord) -> str:
+    if not isinstance(line["form"], str):
+        return index_line(record.model_copy(update=line["form"]))
+    texts = {name: getattr(record, name) or "" for name in _TEXT_FIELDS}
+    if "excerpt" in line:
+        start, end = line["excerpt"]
+        texts["content"] = record.content[start:end]
+    return _GAP.sub(lambda gap: quote(texts[gap[1]]), line["form"])
 
 
-def _less_idle_headings(rows: Sequence[str]) -> list[str]:
-    """Less each heading whose lines have all been left out."""
-    kept, has_lines = [], False
-    for row in reversed(rows):
-        is_heading = row.endswith(":") and not _is_memory(row)
-        if has_lines or not is_heading:
-            kept.append(row)
-        has_lines = _is_memory(row) or (has_lines and not is_heading)
+def _less_empty_headings(rows: Sequence[tuple[str, bool]]) -> list[str]:
+    """The rows' texts, less each heading with no memory under it. A row says if it is a memory."""
+    kept, has_memories = [], False
+    for text, is_memory in reversed(rows):
+        if is_memory or not text.endswith(":"):
+            kept.append(text)
+            has_memories |= is_memory
+        elif has_memories:
+            kept.append(text)
+            has_memories = False
     return kept[::-1]
 
 
-def _with_gaps(row: str, record: MemoryRecord) -> str:
-    fields = {quote(getattr(record, name) or ""): name for name in reversed(_TEXT_FIELDS)}
-    if has_label(row, EXCERPT):
-        passage = QUOTED.findall(row)[-1]
-        start = record.content.index(text := json.loads(passage))
-        fields[passage] = f"content {start} {start + len(text)}"
-    return QUOTED.sub(lambda text: f"{{{fields[text[0]]}}}" if text[0] in fields else '""', row)
-
-
-def _labels(record: MemoryRecord) -> dict[str, str | None]:
-    # A restatement can add a label, and leaves no earlier version.
-    return {"type": record.type} | {n: None for n in _TEXT_FIELDS if getattr(record, n) is None}
-
-
-def _filled(form: str | dict[str, str | None], record: MemoryRecord) -> str:
-    def filling(gap: re.Match[str]) -> str:
-        text = getattr(record, gap[1]) or ""
-        return quote(text[int(gap[2]) : int(gap[3])] if gap[2] else text)
-
-    if isinstance(form, str):
-        return _GAP.sub(filling, form)
-    return index_line(record.model_copy(update=form))
-
-
 class RecentThreads:
-    """The threads that this process served last, known again by what was said in them.
+    """The states of the threads that this process served last, for agents with no checkpoints.
 
-    `owner` tells apart the callers who might say the same. `places` name the user messages, and
-    may be other names each time that a history is sent.
+    A thread is recognised by what was said in it, and by an `owner` that tells apart callers who
+    might say the same. `places` name its user messages, and may differ each time they are sent.
     """
 
     def __init__(self) -> None:
@@ -295,33 +300,38 @@ class RecentThreads:
         with self._lock:
             self._kept[key] = thread, places
             self._kept.move_to_end(key)
-            if len(self._kept) > _MAX_KEPT:
+            if len(self._kept) > _MAX_RECENT_TURNS:
                 self._kept.popitem(last=False)
 
     def this_turn(
         self, owner: object, history: History, places: Sequence[str]
     ) -> ThreadState | None:
         """The thread as it was kept for the latest user message."""
-        return self._find(_keys(owner, history)[-1:], places)
+        return self._latest(_keys(owner, history)[-1:], places)
 
     def earlier_turn(
         self, owner: object, history: History, places: Sequence[str]
     ) -> ThreadState | None:
         """The thread as it was last kept before the latest user message."""
-        return self._find(_keys(owner, history)[1:-1], places)
+        return self._latest(_keys(owner, history)[1:-1], places)
 
-    def _find(self, keys: Sequence[bytes], places: Sequence[str]) -> ThreadState | None:
+    def _latest(self, keys: Sequence[bytes], places: Sequence[str]) -> ThreadState | None:
+        """The state under the last key that has one, with its places given their new names."""
         kept = next(filter(None, map(self._kept.get, reversed(keys))), None)
         if kept is None:
             return None
         thread, old_places = kept
-        new = {SYSTEM: SYSTEM} | dict(zip(old_places, places, strict=False))
-        blocks = [b | {"place": new[b["place"]]} for b in thread["blocks"] if b["place"] in new]
+        renamed = {SYSTEM: SYSTEM} | dict(zip(old_places, places, strict=False))
+        blocks = [
+            block | {"place": renamed[block["place"]]}
+            for block in thread["blocks"]
+            if block["place"] in renamed
+        ]
         return thread | {"blocks": blocks}
 
 
 def _keys(owner: object, history: History) -> list[bytes]:
-    """One for no message, and one for the history up to each user message."""
+    """A key for the empty history, and one for the history up to each user message."""
     said = hashlib.sha256(repr(owner).encode())
     keys, answer = [said.digest()], ""
     for message in history:

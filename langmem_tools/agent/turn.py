@@ -17,7 +17,7 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, Self, TypeVar
 
-from langmem_tools.agent.index import current_memories, listed, render_index
+from langmem_tools.agent.index import current_memories, index_rows
 from langmem_tools.agent.learning import (
     BackgroundLearner,
     LearningTask,
@@ -28,7 +28,7 @@ from langmem_tools.agent.learning import (
 )
 from langmem_tools.agent.options import PROFILE_TOKENS, AgentOptions, scope_to_write
 from langmem_tools.agent.prompt import SYSTEM, ThreadPrompt, ThreadState, checksum, still_in_view
-from langmem_tools.domain.block import split_recalled
+from langmem_tools.domain.block import Block, split_recalled
 from langmem_tools.domain.messages import (
     History,
     as_query,
@@ -38,17 +38,23 @@ from langmem_tools.domain.messages import (
     read_messages,
     role_and_text,
 )
-from langmem_tools.engine import Conversations, MemoryEngine, caller_of, restricted
-from langmem_tools.engine import touch as count_access
+from langmem_tools.engine import (
+    Conversations,
+    MemoryEngine,
+    caller_of,
+    context_block,
+    profile_block,
+    restricted,
+    touch,
+)
 from langmem_tools.errors import ConfigurationError, EmbedderError, StoreError
-from langmem_tools.models import ContextBlock, MemoryRecord
 
 logger = logging.getLogger("langmem_tools")
 
 T = TypeVar("T")
-RunSearch = Callable[[], ContextBlock]
+RunSearch = Callable[[], Block]
 # Given a query and its search, runs the search as a framework's retriever, so that tracing sees it.
-Trace = Callable[[str, RunSearch], ContextBlock]
+Trace = Callable[[str, RunSearch], Block]
 
 _MAX_HUNG_CALLS = 3
 
@@ -115,7 +121,7 @@ class TurnMemory:
         thread: ThreadState | None,
         trace: Trace,
         *,
-        touch: bool = True,
+        counts_as_use: bool = True,
     ) -> Recalled:
         """The memories for a model call. Only the first call of a turn adds any."""
         is_known = thread is not None
@@ -126,9 +132,8 @@ class TurnMemory:
             engine = self._without_unreachable_scopes(engine)
             if is_new_turn and self.writes:
                 # Taken now, so that an erasure during the turn keeps it from being saved.
-                thread["permit"] = deadline.run(
-                    "permit", Conversations(caller_of(engine)).erasure_stamp
-                )
+                conversations = Conversations(caller_of(engine))
+                thread["permit"] = deadline.run("stamp", conversations.erasure_stamp)
             refill = partial(self._refill, engine, thread, place if is_new_turn else None)
             prompt = deadline.run("read", refill) if thread["blocks"] else refill()
             if is_new_turn:
@@ -136,21 +141,24 @@ class TurnMemory:
                 # If another process served the thread so far, it had these in its system prompt.
                 self._add_standing(prompt, place if is_known else SYSTEM, engine, query, deadline)
                 if query:
-                    search = partial(self._context, engine, query, conversation.history)
-                    timed = partial(deadline.run, "search", search)
-                    block = trace(query if self.options.trace_text else "", timed)
-                    added = prompt.add(place, "recalled", block.text, block.memories)
-                    if added and touch:
-                        deadline.run("touch", partial(count_access, caller_of(engine), added))
+                    block = self._search(engine, query, conversation.history, deadline, trace)
+                    added = prompt.add(place, "recalled", block.rows())
+                    if added and counts_as_use:
+                        deadline.run("touch", partial(touch, caller_of(engine), added))
         if prompt is None:
             return Recalled({}, thread)
         thread["blocks"] = prompt.blocks
         return Recalled(prompt.texts, thread)
 
-    def traced(self, record: MemoryRecord) -> tuple[str, dict[str, str]]:
-        """The text and the metadata that a trace may hold of a memory."""
-        labels = {"id": record.id, "type": record.type, "scope": record.scope}
-        return record.content if self.options.trace_text else "", labels
+    def traced(self, block: Block) -> list[tuple[str, dict[str, str]]]:
+        """For each memory in a block, the text and the metadata that a trace may hold."""
+        return [
+            (
+                record.content if self.options.trace_text else "",
+                {"id": record.id, "type": record.type, "scope": record.scope},
+            )
+            for record in (line.record for line in block.lines)
+        ]
 
     def remember(
         self,
@@ -168,11 +176,10 @@ class TurnMemory:
                 deadline.run("queue", queue)
         if self.options.record:
             kept = [turn for exchange in split if not asks_to_forget(exchange) for turn in exchange]
+            record = Conversations(caller_of(engine)).record
             with self._after_the_answer("recorded"):
-                record = partial(
-                    Conversations(caller_of(engine)).record, kept, conversation, skip_refused=True
-                )
-                deadline.run("record", partial(record, scope_to_write(engine)))
+                scope = scope_to_write(engine)
+                deadline.run("record", lambda: record(kept, conversation, scope, skip_refused=True))
 
     def flush(self, timeout: float | None) -> bool:
         return self._learner is None or self._learner.flush(timeout)
@@ -234,18 +241,24 @@ class TurnMemory:
             prompt.add_profile(place, block, PROFILE_TOKENS)
         if self.options.index:
             records = deadline.run("index", partial(current_memories, engine))
-            prompt.add(place, "index", render_index(records).strip(), listed(records))
+            prompt.add(place, "index", index_rows(records))
 
-    def _context(self, engine: MemoryEngine, query: str, history: History) -> ContextBlock:
+    def _search(
+        self, engine: MemoryEngine, query: str, history: History, deadline: "Deadline", trace: Trace
+    ) -> Block:
+        """What the latest user message needs."""
         latest = max(number for number, message in enumerate(history) if message["role"] == "user")
-        return engine.context(
+        search = partial(
+            context_block,
+            caller_of(engine),
             query,
             history=[*history[:latest], *history[latest + 1 :]],
             limit=self.options.limit,
             max_tokens=self.options.max_tokens,
             min_confidence=self.options.min_confidence,
-            touch=False,
         )
+        timed = partial(deadline.run, "search", search)
+        return trace(query if self.options.trace_text else "", timed)
 
     def _queue(
         self,
@@ -266,9 +279,8 @@ class TurnMemory:
             said = read_messages(history)
             first = len(said) - len(fresh)
             asked = range(first, first + len(read_messages(exchange[: roles.count("user")])))
-            if set(asked).isdisjoint(
-                Conversations(caller_of(engine)).unlearned(said, conversation, mark=True)
-            ):
+            new = Conversations(caller_of(engine)).unlearned(said, conversation, mark=True)
+            if set(asked).isdisjoint(new):
                 return
         if fresh:
             scope, source = scope_to_write(engine), source_of(conversation)
@@ -276,12 +288,12 @@ class TurnMemory:
             learner.submit(LearningTask(engine, fresh, quoted_in(exchange), scope, source, types))
 
 
-def _profile(engine: MemoryEngine, query: str) -> ContextBlock:
+def _profile(engine: MemoryEngine, query: str) -> Block:
     try:
-        return engine.profile(PROFILE_TOKENS, query=query or None)
+        return profile_block(caller_of(engine), PROFILE_TOKENS, query or None)
     except EmbedderError:
         # The query only picks among too many lines. The search that follows reports the fault.
-        return engine.profile(PROFILE_TOKENS)
+        return profile_block(caller_of(engine), PROFILE_TOKENS)
 
 
 def _carried_over(

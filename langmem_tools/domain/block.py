@@ -31,7 +31,6 @@ _MARKUP = re.compile(r"<(?=\s*(?:/|\||memor|system))", re.IGNORECASE)
 _PLAIN_TYPE = re.compile(r"[\w .-]+")
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
-QUOTED = re.compile(_STRING)
 _LABEL = rf"{MAY_BE_OUTDATED}|\w+(?: (?:{_STRING}|[\w.-]+))?"
 _LABELS = rf"(?:[\w .-]+|{_STRING}), \d{{4}}-\d\d-\d\d(?:, (?:{_LABEL}))*"
 _ENTRY = re.compile(rf"^[ \t]*- \[{_LABELS}\] ({_STRING})[ \t\r]*$", re.MULTILINE)
@@ -227,13 +226,3 @@ def split_recalled(text: str) -> tuple[str, tuple[str, ...]]:
     except ValueError:
         return text, ()
     return _FRAME.sub("", _ENTRY.sub("", text)).strip(), quotes
-
-
-def lines_of(block: ContextBlock) -> list[tuple[MemoryRecord, str]]:
-    """Each of a block's memories, with its line."""
-    lines = [line for line in block.text.split("\n") if line.startswith("- [")]
-    return list(zip(block.memories, lines, strict=True))
-
-
-def has_label(line: str, label: str) -> bool:
-    return label in re.split(r", |]", QUOTED.sub("", line))

@@ -19,12 +19,12 @@ from langmem_tools.agent.learning import describe
 from langmem_tools.agent.options import AgentOptions, Configurable, OnError
 from langmem_tools.agent.prompt import SYSTEM, RecentThreads, ThreadState
 from langmem_tools.agent.turn import Conversation, RunSearch, TurnMemory
+from langmem_tools.domain.block import Block
 from langmem_tools.domain.messages import History, as_dict, exchanges, role_and_text
 from langmem_tools.engine import MemoryEngine, caller_of, restricted
 from langmem_tools.errors import StoreError
 from langmem_tools.langchain.identity import CallIds, TrustedCallers, thread_id
 from langmem_tools.langchain.toolkit import LangChainTool
-from langmem_tools.models import ContextBlock
 from langmem_tools.tools import Reply, ToolOptions
 from langmem_tools.tools.toolbox import make_tools
 
@@ -128,9 +128,8 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
         if not any(message["role"] == "user" for message in history):
             history = [message for _, message in self._turn(state)]
         engine = restricted(self._view(), erasure_stamp=thread["permit"] if thread else None)
-        self._turn_memory.remember(
-            engine, history, thread_id() or caller_of(engine).identity.session_id
-        )
+        conversation = thread_id() or caller_of(engine).identity.session_id
+        self._turn_memory.remember(engine, history, conversation)
         return {"langmem_turns": {self.name: []}}
 
     async def aafter_agent(self, state: _State, runtime: object) -> dict[str, Any] | None:
@@ -176,7 +175,7 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
             update["langmem_turns"] = {self.name: _less_results(self._turn(request.state))}
         return request, Command(update=update) if update else None
 
-    def _trace(self, query: str, search: RunSearch) -> ContextBlock:
+    def _trace(self, query: str, search: RunSearch) -> Block:
         callbacks = get_callback_manager_for_config(ensure_config())
         run = callbacks.on_retriever_start(None, query, name=f"{self.name}.recall")
         try:
@@ -185,7 +184,7 @@ class MemoryMiddleware(Configurable, AgentMiddleware[_State, Any]):
             # A copy without its cause: an embedder's own error may quote the query.
             run.on_retriever_error(StoreError(describe(error)))
             raise
-        traced = map(self._turn_memory.traced, block.memories)
+        traced = self._turn_memory.traced(block)
         run.on_retriever_end([Document(text, id=of["id"], metadata=of) for text, of in traced])
         return block
 

@@ -17,6 +17,7 @@ from langmem_tools.agent.options import AgentOptions, OnError
 from langmem_tools.agent.prompt import SYSTEM, RecentThreads
 from langmem_tools.agent.retrievers import check_user
 from langmem_tools.agent.turn import Conversation, Recalled, RunSearch, TurnMemory
+from langmem_tools.domain.block import Block
 from langmem_tools.domain.messages import (
     History,
     as_dict,
@@ -26,7 +27,6 @@ from langmem_tools.domain.messages import (
 )
 from langmem_tools.engine import MemoryEngine, caller_of, restricted
 from langmem_tools.llamaindex.retriever import TracedRecall
-from langmem_tools.models import ContextBlock
 
 # A ReAct agent keeps its whole reasoning, tool results included, as its answer.
 _REACT = re.compile(r"(Thought: .*)\nAnswer(?: \(Starts With\))?: (.*)", re.DOTALL)
@@ -35,10 +35,10 @@ _MAX_OPEN_TURNS = 10_000
 
 
 class _OpenTurn(NamedTuple):
-    """A turn that has begun: the hash of its question, and the permit to write about it."""
+    """A turn that has begun: the hash of its question, and the user's erasure stamp then."""
 
     question: int
-    permit: str | None
+    erasure_stamp: str | None
 
 
 class MemoryBlock(BaseMemoryBlock[str]):
@@ -165,7 +165,7 @@ class MemoryBlock(BaseMemoryBlock[str]):
         if finished and turn_memory.writes:
             began = turn if turn and turn.question == hash(latest_question(finished)) else None
             turn_memory.remember(
-                restricted(engine, erasure_stamp=began.permit if began else None),
+                restricted(engine, erasure_stamp=began.erasure_stamp if began else None),
                 finished,
                 session or "default",
                 # An earlier exchange is learned from only if this block saw it begin.
@@ -206,11 +206,13 @@ class MemoryBlock(BaseMemoryBlock[str]):
             thread = recent.earlier_turn(*key)
         conversation = Conversation(history, places, is_opening=not grows or len(places) < 2)
         trace = self._trace if is_new else lambda query, search: search()
-        recalled = self._turn_memory.recall(engine, conversation, thread, trace, touch=is_new)
+        recalled = self._turn_memory.recall(
+            engine, conversation, thread, trace, counts_as_use=is_new
+        )
         recent.keep(*key, recalled.thread)
         return recalled
 
-    def _trace(self, query: str, search: RunSearch) -> ContextBlock:
+    def _trace(self, query: str, search: RunSearch) -> Block:
         recall = TracedRecall(search, self._turn_memory.traced)
         recall.retrieve(query)
         return recall.block

@@ -11,8 +11,9 @@ from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 
 from langmem_tools.agent import retrievers
 from langmem_tools.agent.turn import RunSearch
+from langmem_tools.domain.block import Block
 from langmem_tools.engine import MemoryEngine
-from langmem_tools.models import ContextBlock, Match, MemoryRecord
+from langmem_tools.models import Match
 
 _SHOWN_TO_MODELS = ("type", "updated_at", "subject", "source")
 
@@ -49,10 +50,10 @@ class MemoryRetriever(BaseRetriever):
 class TracedRecall(BaseRetriever):
     """One search of a `MemoryBlock`'s, as a retriever, which is what instrumentation follows."""
 
-    block: ContextBlock
+    block: Block
 
     def __init__(
-        self, search: RunSearch, traced: Callable[[MemoryRecord], tuple[str, dict[str, str]]]
+        self, search: RunSearch, traced: Callable[[Block], list[tuple[str, dict[str, str]]]]
     ) -> None:
         super().__init__(callback_manager=Settings.callback_manager)
         self._search, self._traced = search, traced
@@ -61,7 +62,7 @@ class TracedRecall(BaseRetriever):
         self.block = self._search()
         return [
             NodeWithScore(node=TextNode(id_=labels["id"], text=text, metadata=labels))
-            for text, labels in map(self._traced, self.block.memories)
+            for text, labels in self._traced(self.block)
         ]
 
 

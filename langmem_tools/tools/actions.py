@@ -1,14 +1,21 @@
-"""What each tool does, given arguments that have been parsed."""
+"""What each tool does: it takes a `Call` and parsed arguments, uses the engine, and replies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from langmem_tools.agent.options import PROFILE_TOKENS, AgentOptions, default_type, scope_to_write
-from langmem_tools.domain.block import frame, lines_of
 from langmem_tools.domain.entry import fold_topic
 from langmem_tools.domain.validation import check_local_time, fold
-from langmem_tools.engine import MemoryEngine, caller_of, delete_many, restricted
+from langmem_tools.engine import (
+    MemoryEngine,
+    caller_of,
+    context_block,
+    delete_many,
+    profile_block,
+    restricted,
+    touch,
+)
 from langmem_tools.errors import InvalidInputError, NotFoundError
 from langmem_tools.language.names import ONESELF, is_about, other_party
 from langmem_tools.language.spelling import restatement_key
@@ -42,12 +49,11 @@ class Call:
         return caller_of(self.engine).local_now()
 
     def about(self, subject: str | None) -> MemoryEngine:
-        """The engine, narrowed to a subject. The user's own memories have no name to go by."""
+        """The engine, narrowed to a subject. "Me" narrows nothing: no memory is labelled so."""
         if subject is None or fold(subject) in ONESELF:
             return self.engine
-        return restricted(
-            self.engine, about=caller_of(self.engine).checker.label("subject", subject)
-        )
+        name = caller_of(self.engine).checker.label("subject", subject)
+        return restricted(self.engine, about=name)
 
 
 def save(call: Call, content: str, scope: str | None = None, **labels: Any) -> Reply:
@@ -82,17 +88,20 @@ def search(
 
 def context(call: Call, query: str, subject: str | None = None) -> Reply:
     """The profile and then what the task needs, within one budget and with no repeats."""
-    engine, budget = call.about(subject), call.options.max_tokens
-    profile = engine.profile(min(PROFILE_TOKENS, budget // 2 or 1), query=query)
-    # One token is for the line break between the two.
-    budget = max(budget - profile.tokens - bool(profile.text), 1)
-    recalled = engine.context(query, max_tokens=budget, min_confidence=call.options.min_confidence)
-    shown = {(record.scope, record.id) for record in profile.memories}
-    rest = [(r, line) for r, line in lines_of(recalled) if (r.scope, r.id) not in shown]
-    others = frame([line for _, line in rest]) if rest else ""
-    text = "\n".join(filter(None, [profile.text, others]))
-    memories = [*profile.memories, *(record for record, _ in rest)]
-    tokens = caller_of(engine).count_tokens(text)
+    caller, budget = caller_of(call.about(subject)), call.options.max_tokens
+    profile = profile_block(caller, min(PROFILE_TOKENS, budget // 2 or 1), query)
+    if profile.lines:
+        # One token is for the line break between the two blocks.
+        budget = max(budget - caller.count_tokens(profile.render()) - 1, 1)
+    recalled = context_block(
+        caller, query, max_tokens=budget, min_confidence=call.options.min_confidence
+    )
+    touch(caller, [line.record for line in recalled.lines])
+    shown = {(line.record.scope, line.record.id) for line in profile.lines}
+    rest = [line for line in recalled.lines if (line.record.scope, line.record.id) not in shown]
+    text = "\n".join(filter(None, [profile.render(), replace(recalled, lines=rest).render()]))
+    memories = [line.record for line in (*profile.lines, *rest)]
+    tokens = caller.count_tokens(text)
     return replies.context(
         ContextBlock(text=text, count=len(memories), tokens=tokens, memories=memories)
     )

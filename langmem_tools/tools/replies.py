@@ -116,7 +116,7 @@ def _erased(records: list[MemoryRecord], now: datetime) -> str:
     """Each text whole and with every label, since the reply is the only copy that is left."""
     lines = []
     for record in records:
-        expiry = record.expires_at and record.expires_at.isoformat(timespec="seconds")
+        expiry = record.expires_at.isoformat(timespec="seconds") if record.expires_at else None
         labels = [f"scope {record.scope}"]
         labels += _labels(description=record.description, expires_at=expiry)
         labels += [f"tag {quote(tag)}" for tag in record.tags]
