@@ -14,7 +14,7 @@ from langmem_tools.errors import ConfigurationError, InvalidInputError
 
 TrustedCallers = bool | Iterable[str]
 
-# Each opens memories that other people share. A session or a workspace is its user's own.
+# Each of these gives access to other people's memories. A session or a workspace is its user's own.
 _SHARED_IDS = ("tenant_id", "agent_id", "team_id", "domain_id")
 
 
@@ -31,7 +31,7 @@ class CallIds:
             raise ConfigurationError(str(error)) from None
 
     def read(self, config: RunnableConfig | None = None) -> dict[str, str]:
-        """Those of the running call, with `config` laid over its own."""
+        """The ids of the running call. Values in `config` go before those of the call's own."""
         configurable = _configurable(config)
         ids = _sent(configurable, _runtime_context())
         if proven := _authenticated(configurable):
@@ -46,11 +46,14 @@ class CallIds:
             self._bound.filled(self._permitted({}, proven))
 
     def _permitted(self, sent: dict[str, str], proven: dict[str, str]) -> dict[str, str]:
+        """The ids to act with, from those that the client sent and those the server vouches for."""
         caller = proven["user_id"]
         if self._trusts_all or caller in self._trusted:
-            # The server fills in the caller's own identity where it sent no user_id.
+            # Where the client named no user, the server has filled in the caller's own identity.
             user = sent.get("user_id", caller)
-            return sent | proven | {"user_id": (user == caller and self._bound.user_id) or user}
+            if user == caller and self._bound.user_id:
+                user = self._bound.user_id
+            return sent | proven | {"user_id": user}
         for name in _SHARED_IDS:
             if name in sent and name not in proven and not getattr(self._bound, name):
                 raise ConfigurationError(
@@ -70,9 +73,9 @@ def _authenticated(configurable: Mapping[str, Any]) -> dict[str, str]:
     """The ids that the server's authenticate handler returned. No client can set these keys."""
     user = configurable.get("langgraph_auth_user")
     identity = configurable.get("langgraph_auth_user_id") or _field(user, "identity")
-    return (
-        _named(user, _SHARED_IDS) | {"user_id": clean_id("identity", identity)} if identity else {}
-    )
+    if not identity:
+        return {}
+    return _named(user, _SHARED_IDS) | {"user_id": clean_id("identity", identity)}
 
 
 def _sent(configurable: object, context: object) -> dict[str, str]:
@@ -88,7 +91,7 @@ def _sent(configurable: object, context: object) -> dict[str, str]:
 
 def _named(carrier: object, names: Iterable[str]) -> dict[str, str]:
     values = {name: _field(carrier, name) for name in names}
-    # A LangGraph server without authentication gives every call this one.
+    # A LangGraph server without authentication gives every call an empty user_id.
     if values.get("user_id") == "":
         del values["user_id"]
     return {

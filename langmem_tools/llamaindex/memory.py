@@ -122,16 +122,18 @@ class MemoryBlock(BaseMemoryBlock[str]):
         session, beside = block_kwargs.get("session_id"), block_kwargs.get("memories_beside")
         messages = messages or []
         texts = await asyncio.to_thread(self._read, messages, session, grows=beside is not None)
-        if beside is not None:
-            roles = [role_and_text(message)[0] for message in messages]
-            asked = [one for one, role in zip(messages, roles, strict=True) if role == "user"]
-            if SYSTEM in texts and asked and "system" not in roles:
-                # An agent puts its own system message in front, and some models refuse a second.
-                texts["0"] = "\n\n".join(filter(None, [texts.pop(SYSTEM), texts.get("0")]))
-            beside += [
-                (asked[int(place)], text) for place, text in texts.items() if place != SYSTEM
-            ]
-        return texts.get(SYSTEM, "")
+        if beside is None:
+            return texts.get(SYSTEM, "")
+        roles = [role_and_text(message)[0] for message in messages]
+        asked = [message for message, role in zip(messages, roles, strict=True) if role == "user"]
+        for_system = texts.pop(SYSTEM, "")
+        if for_system and asked and "system" not in roles:
+            # An agent puts its own system message in front, and some models refuse a second.
+            texts["0"] = "\n\n".join(filter(None, [for_system, texts.get("0")]))
+            for_system = ""
+        # A place is the number of a user message.
+        beside += [(asked[int(place)], text) for place, text in texts.items()]
+        return for_system
 
     async def aput(
         self,
@@ -155,22 +157,14 @@ class MemoryBlock(BaseMemoryBlock[str]):
     ) -> dict[str, str]:
         """Record the turns that have finished, and recall for the latest.
 
-        `aput` sees only what overflows the short-term history, so short chats are recorded here.
         An agent reads its memory several times in a turn, and again once it has answered.
+        `grows` is set under an `AppendOnlyMemory`.
         """
-        turn_memory, engine, history = self._turn_memory, self._view(session), _history(messages)
+        engine, history = self._view(session), _history(messages)
         is_answered = bool(messages) and _is_answer(messages[-1])
-        finished = history if is_answered else [m for e in exchanges(history)[:-1] for m in e]
         turn = self._open_turns.pop(session, None)
-        if finished and turn_memory.writes:
-            began = turn if turn and turn.question == hash(latest_question(finished)) else None
-            turn_memory.remember(
-                restricted(engine, erasure_stamp=began.erasure_stamp if began else None),
-                finished,
-                session or "default",
-                # An earlier exchange is learned from only if this block saw it begin.
-                learn=is_answered or began is not None,
-            )
+        if self._turn_memory.writes:
+            self._remember_finished(engine, history, session, turn, is_answered=is_answered)
         if is_answered:
             return self._recall(engine, history, session, grows=grows, is_new=False).texts
 
@@ -182,6 +176,26 @@ class MemoryBlock(BaseMemoryBlock[str]):
         self._open_turns[session] = ongoing or _OpenTurn(question, thread["permit"])
         return texts
 
+    def _remember_finished(
+        self,
+        engine: MemoryEngine,
+        history: History,
+        session: str | None,
+        turn: _OpenTurn | None,
+        *,
+        is_answered: bool,
+    ) -> None:
+        """Record on a read, because `aput` sees only what overflows the short-term history."""
+        earlier = [message for exchange in exchanges(history)[:-1] for message in exchange]
+        finished = history if is_answered else earlier
+        if not finished:
+            return
+        began = turn if turn and turn.question == hash(latest_question(finished)) else None
+        stamped = restricted(engine, erasure_stamp=began.erasure_stamp if began else None)
+        # An earlier exchange is learned from only if this block saw it begin.
+        learn = is_answered or began is not None
+        self._turn_memory.remember(stamped, finished, session or "default", learn=learn)
+
     def _recall(
         self,
         engine: MemoryEngine,
@@ -191,6 +205,7 @@ class MemoryBlock(BaseMemoryBlock[str]):
         grows: bool,
         is_new: bool,
     ) -> Recalled:
+        """`is_new` is set in a turn's first read. Only that one is traced and counts as a use."""
         # After its tools have run, an agent reads again with the question a second time.
         is_repeat = (
             len(history) > 1 and history[-1] == history[-2] and history[-1]["role"] == "user"

@@ -108,6 +108,7 @@ def context(call: Call, query: str, subject: str | None = None) -> Reply:
 
 
 def forget(call: Call, query: str, subject: str | None = None) -> Reply:
+    """Erase what the query names. It may be an id, with which a model confirms a near miss."""
     engine, writable = call.about(subject), caller_of(call.engine).writable_scopes
     scopes = writable.intersection(PRIVATE_SCOPES) or writable
     named = _with_id(call, query)
@@ -206,17 +207,17 @@ def _with_id(call: Call, id: str) -> MemoryRecord | None:
 
 def _with_topic(call: Call, topic: str) -> MemoryRecord:
     wanted = fold_topic(topic)
-    holders = [
+    found = [
         record
         for record in call.engine.list_memories(limit=None)
         if record.topic and fold_topic(record.topic) == wanted
     ]
-    holders = [
-        record for record in holders if record.scope in caller_of(call.engine).writable_scopes
-    ] or holders
-    if not holders:
+    writable = caller_of(call.engine).writable_scopes
+    # A read-only memory counts only if there is no other, so that the error says why it stays.
+    found = [record for record in found if record.scope in writable] or found
+    if not found:
         raise NotFoundError("No memory has that id or topic. Search or list memories to find it.")
-    if len(holders) > 1:
-        ids = ", ".join(f"{record.id} ({record.scope} scope)" for record in holders[:10])
+    if len(found) > 1:
+        ids = ", ".join(f"{record.id} ({record.scope} scope)" for record in found[:10])
         raise InvalidInputError(f"Several memories have that topic. Pass one id: {ids}.")
-    return holders[0]
+    return found[0]
