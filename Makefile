@@ -49,7 +49,8 @@ langgraph-server: $(READY)
 stress: servers
 	$(BIN)/python -m tests.storage.stress
 	$(BIN)/python -m tests.storage.postgres.crashes
-	LONG_RUN=1 $(BIN)/pytest tests/test_leaks.py --timeout 0
+	LONG_RUN=1 $(BIN)/pytest --timeout 0 tests/test_leaks.py tests/storage/test_volume.py \
+		tests/storage/chroma/test_crashes.py
 
 # Training needs torch, which users never do, so it has its own environment.
 FIT := .venv-fit/bin/python

@@ -10,6 +10,7 @@ from collections import Counter
 from contextlib import suppress
 
 from langmem_tools import MemoryEngine
+from langmem_tools.storage.chroma import folder as folder_module
 from tests.support import cheap_embedder
 
 # A fork server that has only imported Chroma starts a worker in milliseconds.
@@ -25,10 +26,24 @@ def open_engine(folder, **options):
     return MemoryEngine(folder, user_id="ann", embedder=cheap_embedder, **options)
 
 
-def write_until_killed(folder, journal_path, seed):
+def announce_vacuums(flag):
+    """Makes a file exist while this process runs VACUUM."""
+    vacuum = folder_module.vacuum
+
+    def announced(database):
+        flag.touch()
+        vacuum(database)
+        flag.unlink()
+
+    folder_module.vacuum = announced
+
+
+def write_until_killed(folder, journal_path, seed, can_delete_open_files):
     """Saves, rewrites and deletes. Each change is journalled when it begins and when it returns."""
+    folder_module.CAN_DELETE_OPEN_FILES = can_delete_open_files
     journal = os.open(journal_path, os.O_WRONLY | os.O_APPEND)
     dice = random.Random(seed)
+    announce_vacuums(journal_path.with_name("vacuum"))
     memory = open_engine(folder)
     while True:
         fresh = [f"note {dice.getrandbits(64):016x}z" for _ in range(dice.choice([1, 1, 40]))]
@@ -67,11 +82,11 @@ class Crashes:
 
     def _kill(self, aim):
         self.journal.write_text("")
+        self.journal.with_name("vacuum").unlink(missing_ok=True)
         before = self._state()["holder"]
         seed = self.dice.getrandbits(64)
-        worker = PROCESSES.Process(
-            target=write_until_killed, args=(self.folder, self.journal, seed)
-        )
+        arguments = (self.folder, self.journal, seed, folder_module.CAN_DELETE_OPEN_FILES)
+        worker = PROCESSES.Process(target=write_until_killed, args=arguments)
         worker.start()
         try:
             self._wait(worker, lambda: self._state()["holder"] != before)
@@ -93,8 +108,8 @@ class Crashes:
             written = pickle.stat().st_mtime_ns
             self._wait(worker, lambda: pickle.stat().st_mtime_ns != written)
         elif aim == "in a VACUUM":
-            journal = self.folder / "chroma.sqlite3-journal"
-            self._wait(worker, lambda: journal.exists() and any(self.folder.glob("*.snapshot-*")))
+            journal, flag = self.folder / "chroma.sqlite3-journal", self.journal.with_name("vacuum")
+            self._wait(worker, lambda: flag.exists() and journal.exists())
         else:
             if aim == "in an erase":
                 self._wait(worker, lambda: self._state()["unscrubbed"])

@@ -1,15 +1,21 @@
 import itertools
+import os
 import sys
 
 import pytest
 
+from langmem_tools.storage.chroma import folder as folder_module
 from tests.storage.crashes import AIMS, Crashes, open_engine
 from tests.support import contents, files_holding
 
 
-def test_the_next_open_recovers_from_a_kill_at_any_moment(tmp_path):
+@pytest.mark.parametrize("can_delete_open_files", [True, False], ids=["posix", "as on windows"])
+def test_the_next_open_recovers_from_a_kill_at_any_moment(
+    tmp_path, monkeypatch, can_delete_open_files
+):
+    monkeypatch.setattr(folder_module, "CAN_DELETE_OPEN_FILES", can_delete_open_files)
     crashes = Crashes(tmp_path, seed=0)
-    for aim in AIMS * 2:
+    for aim in AIMS:
         crashes.kill_and_check(aim)
     assert crashes.totals["kills that left work unfinished"] > 0
 
@@ -23,6 +29,10 @@ def test_a_torn_file_with_no_crash_on_record_loses_nothing(folder, damaged):
     with open_engine(folder) as memory:
         memory.save("one more")
         assert memory.count() == 251
+
+
+# An interrupt is tried at every so many function calls.
+STRIDE = 3 if os.getenv("LONG_RUN") else 19
 
 
 def interrupted(action, at_call):
@@ -50,7 +60,7 @@ def interrupted(action, at_call):
 @pytest.mark.parametrize("verb", ["save", "delete"])
 def test_ctrl_c_leaves_the_engine_usable(folder, verb):
     with open_engine(folder, timeout=5) as memory:
-        for at_call in itertools.count(0, 7):
+        for at_call in itertools.count(0, STRIDE):
             id = memory.save(f"kept {at_call}").memory.id
             doomed = memory.save(f"doomed {at_call}!").memory.id
             argument = {"save": f"interrupted {at_call}", "delete": doomed}[verb]
@@ -61,5 +71,5 @@ def test_ctrl_c_leaves_the_engine_usable(folder, verb):
     assert at_call > 20
     with open_engine(folder) as memory:
         assert sorted(contents(memory.list_memories(limit=None))) == sorted(seen)
-    for text in (f"doomed {number}!" for number in range(0, at_call, 7)):
+    for text in (f"doomed {number}!" for number in range(0, at_call, STRIDE)):
         assert bool(files_holding(folder, text)) == (text in seen)
