@@ -12,7 +12,7 @@ import threading
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -159,14 +159,19 @@ class Leases:
             yield
             return
         claim = self._this_thread.claim = _Claim(ids, holder=secrets.token_hex(8))
+        is_done = threading.Event()
         try:
             self._wait_for(claim, timeout)
+            # Python may refuse a new thread at exit, when only access counts are written.
+            with suppress(RuntimeError):
+                threading.Thread(target=self._keep, args=(claim, is_done), daemon=True).start()
             yield
         except NoAnswerError:
             # The request may still arrive, so others should stay away until the leases run out.
             self._abandoned.add(claim.holder)
             raise
         finally:
+            is_done.set()
             self._this_thread.claim = None
             try:
                 if claim.holder not in self._abandoned:
@@ -180,6 +185,13 @@ class Leases:
         claim = getattr(self._this_thread, "claim", None)
         if claim and time.monotonic() - claim.renewed_at >= LEASE_SECONDS / 5:
             self._renew(claim)
+
+    def _keep(self, claim: _Claim, is_done: threading.Event) -> None:
+        """Renew leases while a write lasts, since one request may take longer than they do."""
+        while not is_done.wait(LEASE_SECONDS / 5):
+            # If they are lost, the write finds out in `confirm`.
+            with suppress(StoreError):
+                self._renew(claim)
 
     def _wait_for(self, claim: _Claim, timeout: float) -> None:
         deadline = time.monotonic() + timeout

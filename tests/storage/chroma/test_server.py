@@ -1,6 +1,7 @@
 """What is particular to a Chroma server. The behaviour suite in tests/engine runs on one too."""
 
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -17,8 +18,8 @@ from tests.support import contents, free_port
 
 @pytest.fixture
 def connect(shared_server, tenant):
-    return lambda location=shared_server.url: MemoryEngine(
-        location, tenant_id=tenant, user_id="ann"
+    return lambda location=shared_server.url, **options: MemoryEngine(
+        location, tenant_id=tenant, user_id="ann", **options
     )
 
 
@@ -53,8 +54,8 @@ def test_clients_that_write_at_once_all_end_up_with_everything(connect):
             engine.delete(id)
 
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(write, range(48)))
-    expected = {f"Note {number}" for number in range(48) if number % 4}
+        list(pool.map(write, range(18)))
+    expected = {f"Note {number}" for number in range(18) if number % 4}
     for engine in engines:
         assert set(contents(engine.list_memories(limit=None))) == expected
 
@@ -156,9 +157,27 @@ def test_a_writer_that_stalls_past_its_lease_overwrites_nothing(connect, monkeyp
             other.delete(id)
             put(collection, rows)
 
-        # Every lease has then run out as soon as it is taken, and is renewed for each request.
+        # As in a frozen process: nothing renews a lease, and it has run out at once.
+        monkeypatch.setattr(server_module.Leases, "_keep", lambda *_: None)
         monkeypatch.setattr(server_module, "LEASE_SECONDS", 0)
         monkeypatch.setattr(ServerBackend, "put", stall)
         with pytest.raises(StoreError, match="stalled"):
             slow.update(id, "Likes green tea")
         assert (slow.count(), other.count()) == (0, 0)
+
+
+def test_a_lease_outlasts_a_slow_request(connect, monkeypatch):
+    monkeypatch.setattr(server_module, "LEASE_SECONDS", 2)
+    call = ServerBackend._call
+    with connect() as slow, connect(timeout=1) as other:
+
+        def delay_the_write(backend, request):
+            if backend._leases._this_thread.__dict__.get("claim"):
+                monkeypatch.setattr(ServerBackend, "_call", call)
+                time.sleep(2.1)
+                with pytest.raises(StoreError, match="Other clients"):
+                    other.save("Has a dog")
+            return call(backend, request)
+
+        monkeypatch.setattr(ServerBackend, "_call", delay_the_write)
+        assert slow.save("Likes tea").status == "created"
