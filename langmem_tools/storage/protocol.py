@@ -89,7 +89,10 @@ class Store(Protocol):
         """Count an access to each. That changes no revision, and may be written later."""
 
     def purge(self, now: datetime) -> None:
-        """Erase what has expired, unless another writer is busy. Reads leave it out regardless."""
+        """Erase what has expired, unless another writer is busy. Reads leave it out regardless.
+
+        It may go on in the background. A later write, `scrub` or `close` waits for it.
+        """
 
     def scrub(self) -> None:
         """Remove erased text from the database's files, as far as this kind of store can."""

@@ -181,6 +181,18 @@ def test_repair_sets_a_damaged_row_aside_within_reach_of_erasure(connect, client
         assert client.keys() == []
 
 
+def test_repair_mends_vectors_and_sets_a_damaged_version_aside(connect, client, folder, server):
+    with connect() as memory:
+        id = memory.update(memory.save("uses spaces").memory.id, "uses tabs").id
+    (key,) = client.keys("*:memory:*")
+    (version,) = [name for name in client.hkeys(key) if name.startswith("version:")]
+    client.hset(key, mapping={"embedding": "junk", version: "junk"})
+    report = admin.repair(folder, cheap_embedder, scope_stores={"workspace": server.url})
+    assert (report.memories, len(report.reembedded), len(report.set_aside)) == (1, 1, 1)
+    with connect() as memory:
+        assert (contents(memory.search("uses tabs")), memory.history(id)) == (["uses tabs"], [])
+
+
 def test_an_engine_outlives_a_restart(connect, server):
     with connect() as memory:
         memory.save("uses tabs")

@@ -152,6 +152,10 @@ class Backend:
         metadatas = self._as_metadatas(rows)
         self._write(metadatas, lambda to: to.update(list(rows), metadatas=metadatas))
 
+    def update_counts(self, rows: Rows) -> None:
+        """`update`, for access counts. A process that has only searched calls no other write."""
+        self.update(rows)
+
     def delete(self, ids: Sequence[str]) -> None:
         for batch in batches(ids, self.batch_size):
             self._write([], methodcaller("delete", ids=batch))

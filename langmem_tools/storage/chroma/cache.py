@@ -380,7 +380,7 @@ class ChromaWriter:
             # create a counter.
             if new := {key: WriteCounter() for key, old in before.items() if name not in old}:
                 self._backend.put(_counter_rows(name, new))
-            self._backend.update(batch)
+            self._backend.update_counts(batch)
         else:
             self._backend.put(batch)
 

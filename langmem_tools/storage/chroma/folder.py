@@ -5,6 +5,7 @@ it out in place, so two writers corrupt it and a kill can tear it. Hence these r
 
 - Every call to Chroma is a write, made under one file lock and announced in the state file.
 - A read goes straight to SQLite with no lock, and counts if the state is the same after it.
+- Access counts go straight to SQLite too, so a process that only searches never imports Chroma.
 - The index files are never read: each open throws them away, as they hold only placeholders.
 - Whoever finds a write unfinished reopens Chroma, which then completes the write or drops it.
 
@@ -27,13 +28,12 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from langmem_tools.errors import StoreError
 from langmem_tools.storage.chroma.backend import (
     Backend,
     BusyError,
     Row,
+    Rows,
     WriteRequest,
     batches,
     placeholders,
@@ -75,10 +75,11 @@ _IDS_BY_VALUE = f"""
 """
 _IDS_UP_TO = f"SELECT embedding_id {_FIELDS} WHERE key = ? AND int_value <= ?"
 _ALL_IDS = "SELECT embedding_id FROM embeddings ORDER BY id"
-
-
-class NoSpaceError(StoreError):
-    """A write was refused before it began."""
+_SET_FIELD = """
+    INSERT OR REPLACE INTO embedding_metadata (id, key, string_value, int_value)
+    SELECT id, :field, :text, :number FROM embeddings
+    WHERE segment_id IN (SELECT id FROM segments) AND embedding_id = :id
+"""
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,9 @@ class FolderBackend(Backend):
 
     @contextmanager
     def exclusive(self, timeout: float, keys: Iterable[str] = ()) -> Iterator[None]:
+        # Imported here, since a read needs no lock and a new process's first should come soon.
+        from filelock import FileLock, Timeout
+
         with super().exclusive(timeout):
             self._refuse_if_replaced()
             # A new lock object each time: one that an interrupt left held is freed with the object.
@@ -166,6 +170,22 @@ class FolderBackend(Backend):
 
     def all_ids(self) -> list[str]:
         return [id for (id,) in self._select(_ALL_IDS)]
+
+    def update_counts(self, rows: Rows) -> None:
+        fields = [
+            {"id": id, "field": field, "text": None, "number": None}
+            | {"text" if isinstance(value, str) else "number": value}
+            for id, row in rows.items()
+            for field, value in row.items()
+        ]
+        self._require_space(0)
+        self._begin_write()
+        try:
+            with closing(sqlite3.connect(self._database)) as connection, connection:
+                connection.executemany(_SET_FIELD, fields)
+        except sqlite3.Error as error:
+            raise StoreError(f"{self._database} cannot be written: {error}.") from error
+        self._write_state(busy=False)
 
     def mark_format(self) -> None:
         self._require_space(0)
@@ -327,7 +347,7 @@ class FolderBackend(Backend):
         with _file_errors(self._folder):
             free = shutil.disk_usage(self._folder).free
         if free < needed:
-            raise NoSpaceError(
+            raise StoreError(
                 f"The disk that holds {self._folder} is full: this needs {needed / 1e6:.0f} MB of "
                 f"free space. Nothing was changed. Free some space and try again{advice}."
             )
@@ -336,7 +356,7 @@ class FolderBackend(Backend):
 
             limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
             if limit != resource.RLIM_INFINITY and self._database_size() + needed > limit:
-                raise NoSpaceError(
+                raise StoreError(
                     f"There is no space in {self._folder}: its database is full up to this "
                     "process's file size limit. Nothing was changed. Raise `ulimit -f`."
                 )

@@ -6,13 +6,16 @@ which a crash loses nothing.
 """
 
 import atexit
+import importlib
 import logging
 import threading
 import time
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +32,7 @@ from langmem_tools.storage.chroma.backend import (
     refuse_embedded_after_fork,
 )
 from langmem_tools.storage.chroma.cache import ChromaCache, ChromaWriter
-from langmem_tools.storage.chroma.folder import FolderBackend, NoSpaceError, check_folder
+from langmem_tools.storage.chroma.folder import FolderBackend, check_folder
 from langmem_tools.storage.chroma.rows import PARENT, manifest_row, microseconds
 from langmem_tools.storage.chroma.shortlist import ServerIndexes
 from langmem_tools.storage.chroma.upkeep import ChromaUpkeep
@@ -50,6 +53,8 @@ logger = logging.getLogger("langmem_tools")
 
 # A scrub waits until no erasure has come for this long, but only so many times.
 _GATHER_SECONDS, _GATHER_ROUNDS = 0.01, 50
+# How long a purge waits for the lock. If it gives up, the next one does its work.
+_PURGE_PATIENCE_SECONDS = 1.0
 
 
 class ChromaStore:
@@ -185,18 +190,15 @@ class ChromaStore:
         self._writer.note_uses([self._cache.codec.row_id(address) for address in used], now)
 
     def purge(self, now: datetime) -> None:
-        try:
-            self._erase_expired(now)
-            # A crash, or an engine that defers, may have left a scrub to do as well.
-            if not self._options.defer_scrub:
-                self._scrub(timeout=0)
-        except BusyError:
-            return
-        except NoSpaceError as error:
-            # The call that happened to trigger this may well need no space.
-            logger.warning("Expired or erased memories stay on disk for now: %s", error)
+        if not isinstance(self._backend, FolderBackend):
+            self._purge(now, timeout=0)
+        # A crash, or an engine that defers, may have left a scrub to do as well.
+        elif self._expired_rows(now) or self._owes_scrub():
+            # A scrub takes seconds, and the caller may be somebody else's search.
+            self._shared.start_purge(partial(self._purge_in_background, now))
 
     def scrub(self) -> None:
+        self._shared.wait_for_purge(self._options.timeout)
         self._scrub(self._options.timeout)
 
     def reembed(self, embedder: Embedder) -> int:
@@ -267,6 +269,8 @@ class ChromaStore:
                 yield from self._cache.decode([row])
 
     def _locked(self, keys: Iterable[str] = ()) -> AbstractContextManager[None]:
+        # A write comes after a purge that has begun, and so cannot inherit an expired history.
+        self._shared.wait_for_purge(self._options.timeout)
         return self._writer.locked(self._options.timeout, keys)
 
     def _keys_to_lock(self, changes: Changes, expected: Expected) -> Iterator[str]:
@@ -285,15 +289,26 @@ class ChromaStore:
         for tenant, user in authors:
             yield from self._backend.find_ids("author", self._cache.codec.author_key(tenant, user))
 
-    def _erase_expired(self, now: datetime) -> None:
-        owner_keys = set(map(owner_key_of, self._expired_rows(now)))
-        if not owner_keys:
-            return
-        with self._writer.locked(0, owner_keys):
-            # Read again, now that nobody can write a new memory under one of these ids.
-            if expired := [id for id in self._expired_rows(now) if owner_key_of(id) in owner_keys]:
-                self._backend.owe_scrub(deferred=self._options.defer_scrub)
-                self._writer.erase(expired)
+    def _purge(self, now: datetime, timeout: float) -> None:
+        with suppress(BusyError):
+            if owner_keys := set(map(owner_key_of, self._expired_rows(now))):
+                with self._writer.locked(timeout, owner_keys):
+                    # Read again, now that nobody can write a new memory under one of these ids.
+                    rows = [id for id in self._expired_rows(now) if owner_key_of(id) in owner_keys]
+                    if rows:
+                        self._backend.owe_scrub(deferred=self._options.defer_scrub)
+                        self._writer.erase(rows)
+            if self._owes_scrub():
+                self._scrub(timeout)
+
+    def _purge_in_background(self, now: datetime) -> None:
+        try:
+            self._purge(now, _PURGE_PATIENCE_SECONDS)
+        except Exception as error:  # noqa: BLE001 - no caller is there to raise it to
+            logger.warning("Expired or erased memories stay on disk for now: %s", error)
+
+    def _owes_scrub(self) -> bool:
+        return not self._options.defer_scrub and self._backend.unscrubbed() > 0
 
     def _expired_rows(self, now: datetime) -> list[str]:
         return self._backend.find_ids_up_to("expires", microseconds(now))
@@ -321,7 +336,26 @@ class _OpenCollection:
         self.cache = ChromaCache(backend)
         self.writer = ChromaWriter(backend, self.cache)
         self._users, self._users_lock = 1, threading.RLock()
+        self._purge: Future[None] | None = None
         _open_collections.add(self)
+
+    @property
+    def is_open(self) -> bool:
+        return self._users > 0 and not self.backend.is_inherited
+
+    def start_purge(self, work: Callable[[], None]) -> None:
+        """Run a purge in a thread, unless one is running. The process waits for it at exit."""
+        with self._users_lock:
+            if self._purge is None or self._purge.done():
+                thread = ThreadPoolExecutor(1, "langmem-tools-purge")
+                # No work is taken once the main thread has ended. The next process will purge.
+                with suppress(RuntimeError):
+                    self._purge = thread.submit(work)
+                thread.shutdown(wait=False)
+
+    def wait_for_purge(self, timeout: float | None) -> None:
+        if self._purge:
+            wait([self._purge], self.backend.timeout if timeout is None else timeout)
 
     def retain(self) -> bool:
         """Count one more user, unless the last one has already closed it."""
@@ -333,6 +367,8 @@ class _OpenCollection:
     def release(self, timeout: float | None) -> None:
         if self.backend.is_inherited:
             return
+        if self._purge:
+            wait([self._purge])
         self.writer.write_uses(timeout)
         with self._users_lock:
             self._users -= 1
@@ -388,3 +424,18 @@ def _is_usable(backend: Backend) -> bool:
 def _write_all_uses() -> None:
     for collection in list(_open_collections):
         collection.writer.write_uses(timeout=5)
+
+
+def _import_chroma_for_late_writes() -> None:
+    """Let a thread or an exit handler still write to a folder after the main thread has ended.
+
+    Importing Chroma uses a `ThreadPoolExecutor`, and from that moment none takes any more work.
+    """
+    if any(shared.is_open for shared in list(_folders.values())):
+        importlib.import_module("langmem_tools.storage.chroma.client")
+
+
+# `atexit` would be too late. This is the hook by which `concurrent.futures` itself shuts down, and
+# ours runs first because it is registered later.
+with suppress(RuntimeError):
+    threading._register_atexit(_import_chroma_for_late_writes)  # type: ignore[attr-defined]

@@ -113,5 +113,5 @@ def test_a_refresh_is_kept_on_disk_and_expired_items_leave_it(folder, clock):
         with later(8) as engine:
             assert MemoryStore(engine=engine).get(("zebrafish",), "k")
     assert files_holding(folder, "quokka")
-    with later(10):
-        assert files_holding(folder, "quokka") == files_holding(folder, "zebrafish") == []
+    later(10).close()
+    assert files_holding(folder, "quokka") == files_holding(folder, "zebrafish") == []

@@ -63,7 +63,7 @@ def test_expired_memories_leave_the_disk_on_a_later_call(folder, clock):
     with open_engine(folder, clock=clock) as memory:
         save_marked(memory, ttl=5)
         clock.advance(seconds=60)
-        memory.bind(user_id="bob").count()
+        memory.bind(user_id="bob").save("likes tea")
         assert traces(folder) == []
 
 
@@ -76,7 +76,8 @@ def test_a_deferred_scrub_is_owed_until_it_is_done(folder, finish):
         if finish == "scrub":
             assert traces(folder) != []
             memory.scrub()
-        assert traces(folder) == []
+            assert traces(folder) == []
+    assert traces(folder) == []
 
 
 def test_an_encrypted_folder_shows_no_text_name_or_vector(tmp_path):

@@ -30,8 +30,9 @@ def test_the_folder_holds_only_files_that_the_scrub_accounts_for(folder):
 
 
 def test_no_slot_of_a_new_index_is_left_uninitialised(folder):
-    for _ in range(3):
-        open_engine(folder).close()
+    for number in range(3):
+        with open_engine(folder) as memory:
+            memory.save(f"note {number}")
         (path,) = folder.glob("*/length.bin")
         # A slot that was written has its placeholder's length, from 1 to 2.
         lengths = np.fromfile(path, "<f4")
@@ -59,6 +60,23 @@ def test_reading_the_tables_gives_what_chroma_gives(folder):
             assert len(ours) == 151
             assert ours == list(Backend.find(store._backend, "author", authors))
             assert store._backend.all_ids() == Backend.all_ids(store._backend)
+
+
+def test_chroma_sees_and_keeps_the_counts_that_are_written_past_it(folder):
+    with open_engine(folder) as memory:
+        id = memory.save("likes tea").memory.id
+        memory.search("likes tea")
+    with closing(open_store(folder, StoreOptions())) as store, store._locked():
+        # Opening Chroma replays its log, which still holds the save.
+        store._backend._reopen()
+        rows = dict(Backend.matching(store._backend, {"uses": 1}))
+        assert [row_id.partition(".")[2] for row_id in rows] == [id]
+        assert rows == store._backend.get(list(rows))
+
+
+def test_a_batch_is_within_chromas_limit(folder):
+    with open_engine(folder), closing(open_store(folder, StoreOptions())) as store:
+        assert store._backend._client.rows._client.get_max_batch_size() >= Backend.batch_size
 
 
 def test_a_clients_timeout_can_be_set(shared_server):

@@ -37,6 +37,22 @@ def test_a_new_process_opens_and_searches_during_a_scrub(folder, monkeypatch):
     assert not files_holding(folder, "secret")
 
 
+def test_the_search_that_finds_something_expired_does_not_wait_for_the_scrub(
+    folder, monkeypatch, clock
+):
+    may_finish, vacuum = threading.Event(), folder_module.vacuum
+    monkeypatch.setattr(folder_module, "vacuum", lambda path: may_finish.wait(20) and vacuum(path))
+    with open_engine(folder, clock=clock) as ann:
+        ann.save("secret", ttl=5)
+        bob = ann.bind(user_id="bob")
+        bob.save("likes coffee")
+        clock.advance(minutes=2)
+        assert contents(bob.search("likes coffee")) == ["likes coffee"]
+        assert (ann.count(), bool(files_holding(folder, "secret"))) == (0, True)
+        may_finish.set()
+    assert not files_holding(folder, "secret")
+
+
 def test_erases_that_arrive_together_share_a_scrub(folder, monkeypatch):
     scrubs, vacuum, start = [], folder_module.vacuum, threading.Barrier(6)
     monkeypatch.setattr(folder_module, "vacuum", lambda path: scrubs.append(vacuum(path)))

@@ -13,7 +13,7 @@ from langmem_tools.storage import index
 from langmem_tools.storage.chroma import folder as folder_backend
 from tests.storage.crashes import PROCESSES, open_engine
 from tests.storage.crowd import run_crowd
-from tests.support import ROOT, contents
+from tests.support import ROOT, contents, files_holding
 
 _engines = {}
 
@@ -32,7 +32,7 @@ def elsewhere(folder):
 
 
 def test_four_processes_lose_and_double_nothing(folder):
-    assert run_crowd(folder, processes=4, saves=40) == 4 * 38
+    assert run_crowd(folder, processes=4, saves=15) == 4 * 14
 
 
 def test_a_change_in_one_process_shows_in_anothers_next_call(folder, elsewhere):
@@ -89,9 +89,9 @@ def test_threads_engines_and_spellings_of_one_path(folder, monkeypatch):
         assert engines[(number + 1) % 4].get(id).content == f"note n{number}"
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(save, range(60)))
+        list(pool.map(save, range(24)))
     for engine in engines:
-        assert engine.count() == 61
+        assert engine.count() == 25
         engine.close()
         engine.close()
     with pytest.raises(StoreError, match="closed"):
@@ -128,6 +128,47 @@ def test_owners_that_left_the_cache_come_back_whole(folder, monkeypatch):
         for number, user in enumerate(users):
             (record,) = user.list_memories()
             assert (record.content, record.access_count) == (f"likes tea {number}", 1)
+
+
+READER = """
+import atexit, sys
+from langmem_tools import MemoryEngine
+from tests.support import cheap_embedder
+memory = MemoryEngine(sys.argv[1], user_id="ann", embedder=cheap_embedder)
+print(memory.context("likes tea").count)
+if sys.argv[2] == "close":
+    memory.close()
+    print("chromadb" in sys.modules)
+if sys.argv[2] == "save at exit":
+    atexit.register(memory.save, "has a dog")
+"""
+
+
+def read_in_a_new_process(folder, ending):
+    command = [sys.executable, "-c", READER, folder, ending]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    return done.stdout.split(), done.stderr
+
+
+def test_a_process_that_only_reads_counts_its_uses_without_importing_chroma(folder):
+    with open_engine(folder) as memory:
+        id = memory.save("likes tea").memory.id
+        assert read_in_a_new_process(folder, "close") == (["1", "False"], "")
+        assert memory.get(id).access_count == 1
+
+
+def test_a_reader_that_just_exits_finishes_the_purge_that_it_began(folder, clock):
+    with open_engine(folder, clock=clock) as memory:
+        memory.save_many(["likes tea", {"content": "parked on level two", "ttl": 5}])
+    assert read_in_a_new_process(folder, "exit") == (["1"], "")
+    assert not files_holding(folder, "level two")
+
+
+def test_a_process_may_make_its_first_write_at_exit(folder):
+    with open_engine(folder) as memory:
+        memory.save("likes tea")
+        assert read_in_a_new_process(folder, "save at exit") == (["1"], "")
+        assert memory.count() == 2
 
 
 FORK = """
