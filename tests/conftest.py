@@ -9,7 +9,7 @@ from tests.chroma_server import ChromaServer
 from tests.servers import Postgres, Redis
 from tests.support import Clock
 
-# tiktoken would download its vocabulary. LlamaIndex ships a copy.
+# Tests check counts against tiktoken's own vocabulary, of which LlamaIndex ships a copy.
 os.environ["TIKTOKEN_CACHE_DIR"] = str(
     importlib.metadata.distribution("llama-index-core").locate_file(
         "llama_index/core/_static/tiktoken_cache"

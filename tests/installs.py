@@ -21,8 +21,7 @@ from langmem_tools.engine import caller_of
 from langmem_tools import MemoryEngine, export_memories
 
 assert importlib.resources.files("langmem_tools").joinpath("py.typed").is_file()
-# With a counter of its own, the context block needs no download.
-options = {"encryption_key": "key", "token_counter": len, "pii": "redact"}
+options = {"encryption_key": "key", "pii": "redact"}
 memory = MemoryEngine("memory", user_id="ann", **options)
 memory.save("Prefers TypeScript strict mode", type="preference")
 assert memory.search("TypeScript") and memory.context("TypeScript").count == 1
