@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from langmem_tools.models import (
         AuditEvent,
         ContextBlock,
+        Doubt,
         ForgetMatch,
         Forgotten,
         Match,
@@ -42,6 +43,7 @@ __all__ = [
     "ConfigurationError",
     "ConflictError",
     "ContextBlock",
+    "Doubt",
     "EmbedderError",
     "Evaluation",
     "ForgetMatch",

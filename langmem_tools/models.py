@@ -229,6 +229,22 @@ class Forgotten(_Result):
         return display.MemoryTable(rows, ["outcome", *ForgetMatch._columns], caption)
 
 
+Answer = Literal["ended", "holds", "same"]
+
+
+class Doubt(_OneMemory):
+    """A memory that the `other`, later one may have outdated, or that is overdue."""
+
+    memory: MemoryRecord
+    other: MemoryRecord | None
+    kind: Literal["may_be_outdated", "overdue"]
+
+    _columns = ("kind", "other")
+
+    def _row(self) -> dict[str, Any]:
+        return super()._row() | {"other": self.other.content if self.other else None}
+
+
 def _captioned(memories: Iterable[MemoryRecord], caption: str) -> display.MemoryTable:
     return display.MemoryTable([memory._row() for memory in memories], caption=caption)
 

@@ -48,6 +48,14 @@ class Links(NamedTuple):
     # Whether the engine guessed the ending or was told it. None is the usual case: guessed if
     # there is a successor, and told if there is none.
     ending: Literal["guessed", "told"] | None = None
+    # Those that a person has said it holds beside. No doubt arises between the two again.
+    settled: tuple[str, ...] = ()
+    # A person has seen that it is overdue, and said that it is still to be done.
+    still_owed: bool = False
+
+    def without_guesses(self) -> "Links":
+        """What still applies once the memory's text has changed."""
+        return self._replace(may_outdate=(), restates=None)
 
 
 class Turn(NamedTuple):
@@ -123,6 +131,14 @@ class Entry:
         """Whether a later save was judged to end it, and nobody has confirmed that."""
         usual = "guessed" if self.record.superseded_by else "told"
         return self.record.valid_until is not None and (self.links.ending or usual) == "guessed"
+
+    def is_settled_with(self, other: "Entry") -> bool:
+        # Both keep the note, so that it outlasts erasing and restoring either.
+        return any(
+            id in one.links.settled
+            for one, two in ((self, other), (other, self))
+            for id in (two.record.id, two.fact_id)
+        )
 
     def has_ended(self, now: datetime) -> bool:
         return self.ends_at is not None and self.ends_at <= now

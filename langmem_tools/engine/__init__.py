@@ -17,6 +17,7 @@ from langmem_tools.engine.conversations import Conversations
 from langmem_tools.engine.engine import MemoryEngine
 from langmem_tools.engine.erase import delete_many
 from langmem_tools.engine.items import Items
+from langmem_tools.engine.review import related
 from langmem_tools.engine.transaction import ErasedMeanwhileError
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "get_many",
     "memory_with_topic",
     "profile_block",
+    "related",
     "restricted",
     "touch",
 ]

@@ -16,10 +16,11 @@ from datetime import UTC, datetime, tzinfo
 
 import numpy as np
 
-from langmem_tools.domain.entry import Address, Entry, Links, Owner, searchable_text
+from langmem_tools.domain.entry import Address, Embedding, Entry, Owner, searchable_text
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.obligations import is_owed
 from langmem_tools.domain.validation import check_local_time, fold
+from langmem_tools.engine.caller import Caller
 from langmem_tools.engine.transaction import Transaction
 from langmem_tools.language.due import PLANNED_TYPES, Due, find_due, meets, tells_of_a_deed
 from langmem_tools.language.words import terms
@@ -29,6 +30,8 @@ from langmem_tools.ranking.query import Query
 from langmem_tools.ranking.table import Candidates
 
 _NEIGHBOURS = 20
+# The cosine from which a memory counts as another wording of one side of a settled doubt.
+_REWORDED = 0.85
 _MAX_OBLIGATIONS_LINKED = 3
 # A word that more memories hold says little about which of them is meant.
 _MAX_HOLDERS = 200
@@ -91,9 +94,12 @@ def _act(
     has_own_end = new.record.valid_until and not new.record.superseded_by
     if old.has_ended(since) or has_own_end:
         return
+    if relation.kind != "restates" and _is_settled(transaction, saved, other):
+        return
     if relation.kind == "restates":
         is_free = saved.links.restates is None and not other.record.valid_until
-        if is_free and saved.record.due_at == other.record.due_at:
+        is_same_time = saved.record.due_at == other.record.due_at
+        if is_free and is_same_time and not saved.is_settled_with(other):
             transaction.put(saved.with_links(restates=other.fact_id))
     elif may_end and _can_end(new, old) and _is_sure(transaction, relation, new, old):
         ended = transaction.put(old.ended(since, new.record.id, guessed=True))
@@ -118,6 +124,23 @@ def _in_order(saved: Entry, other: Entry) -> tuple[Entry, Entry, datetime]:
     if was_told_again and not other.has_ended(last_told):
         return saved, other, last_told
     return other, saved, saved.record.valid_from
+
+
+def _is_settled(transaction: Transaction, saved: Entry, other: Entry) -> bool:
+    """Whether a person has said that the two both hold, perhaps of another wording of `saved`."""
+    if saved.is_settled_with(other):
+        return True
+    return any(
+        cosine(transaction.caller, saved.embedding, partner.embedding) >= _REWORDED
+        for id in other.links.settled
+        for partner in transaction.lookup(other.owner, "id", id)
+    )
+
+
+def cosine(caller: Caller, one: Embedding, other: Embedding) -> float:
+    """How close two texts are, on the built-in model's scale."""
+    direction = caller.embedder.calibration().direction(one.vectors[0].astype(np.float32))
+    return float(other.vectors[0] @ direction)
 
 
 def _can_end(new: Entry, old: Entry) -> bool:
@@ -220,15 +243,46 @@ def told_to_end(transaction: Transaction, entry: Entry, at: datetime) -> Entry:
 
 def brought_back(transaction: Transaction, entry: Entry) -> Entry:
     """A memory as it is once someone says that it still holds. Its twins come back with it."""
-    others = twins(transaction, entry)
-    ids = {one.record.id for one in (entry, *others)}
-    for later in _linking_to(transaction, entry):
-        doubted = tuple(id for id in later.links.may_outdate if id not in ids)
-        transaction.put(later.with_links(may_outdate=doubted))
-    for twin in others:
+    rivals = _linking_to(transaction, entry)
+    if successor := entry.record.superseded_by:
+        rivals += transaction.lookup(entry.owner, "id", successor)
+    entry = settled_with(transaction, entry, rivals)
+    for twin in twins(transaction, entry):
         if twin.has_ended(transaction.now) and not twin.is_protected:
-            transaction.put(_without_end(transaction.latest(twin), transaction.now))
+            transaction.put(_without_end(twin, transaction.now))
     return _without_end(entry, transaction.now)
+
+
+def settled_with(transaction: Transaction, entry: Entry, rivals: Sequence[Entry]) -> Entry:
+    """A memory as it is once someone says that these do not outdate it.
+
+    The rivals, and the twins of both sides, are written here.
+    """
+
+    def with_note(one: Entry, others: Sequence[Entry]) -> Entry:
+        ids = [other.record.id for other in others]
+        return one.with_links(
+            may_outdate=tuple(id for id in one.links.may_outdate if id not in ids),
+            settled=tuple(dict.fromkeys([*one.links.settled, *ids])),
+        )
+
+    rivals = [rival for rival in rivals if rival.fact_id != entry.fact_id]
+    if not rivals:
+        return entry
+    rivals = [one for rival in rivals for one in (rival, *twins(transaction, rival))]
+    own_twins = twins(transaction, entry)
+    for rival in rivals:
+        transaction.put(with_note(transaction.latest(rival), [entry, *own_twins]))
+    for twin in own_twins:
+        transaction.put(with_note(twin, rivals))
+    return with_note(entry, rivals)
+
+
+def still_owed(transaction: Transaction, entry: Entry) -> Entry:
+    """An overdue memory as it is once someone says that it is still to be done."""
+    for twin in twins(transaction, entry):
+        transaction.put(twin.with_links(still_owed=True))
+    return entry.with_links(still_owed=True)
 
 
 def unlinked(transaction: Transaction, entry: Entry) -> Entry:
@@ -237,13 +291,17 @@ def unlinked(transaction: Transaction, entry: Entry) -> Entry:
         first = min(others, key=lambda twin: twin.record.valid_from)
         for twin in others:
             transaction.put(twin.with_links(restates=None if twin is first else first.record.id))
-    return replace(entry, links=Links(ending=entry.links.ending))
+    return replace(entry, links=entry.links.without_guesses())
 
 
 def _linking_to(transaction: Transaction, entry: Entry) -> list[Entry]:
     """The memories that may outdate this one."""
-    pointing = transaction.lookup(entry.owner, "link", entry.record.id)
-    return [later for later in pointing if entry.record.id in later.links.may_outdate]
+    return [
+        later
+        for id in dict.fromkeys([entry.record.id, entry.fact_id])
+        for later in transaction.lookup(entry.owner, "link", id)
+        if id in later.links.may_outdate and later.record.id != entry.record.id
+    ]
 
 
 def _without_end(entry: Entry, now: datetime) -> Entry:

@@ -18,10 +18,13 @@ from langmem_tools.engine import browse, erase, history, profile, recall, save, 
 from langmem_tools.engine.caller import Caller
 from langmem_tools.engine.conversations import Conversations
 from langmem_tools.engine.observe import observed
+from langmem_tools.engine.review import review, settle
 from langmem_tools.engine.search import SearchOptions, narrowed_to_subject, search
 from langmem_tools.models import (
+    Answer,
     AuditEvent,
     ContextBlock,
+    Doubt,
     Forgotten,
     Match,
     MemoryRecord,
@@ -425,6 +428,19 @@ class MemoryEngine:
         """A fact through time, oldest first: what it ended, what ended it, and their versions."""
         return Results(history.timeline(self._caller, id))
 
+    @observed("search_memory")
+    def review(self, *, ids: Labels = None, limit: int | None = None) -> Results[Doubt]:
+        """The open doubts, newest first: all of them, or those about the memories with `ids`."""
+        return Results(review(self._caller, ids, limit), Doubt)
+
+    @observed("update_memory")
+    def settle(self, doubt: Doubt, answer: Answer) -> MemoryRecord:
+        """Say that the memory has `"ended"`, still `"holds"`, or is the `"same"` as the other.
+
+        Raises `ConflictError` if the doubt is no longer open as it was shown.
+        """
+        return settle(self._caller, doubt, answer)
+
     @observed("delete_memory")
     def clear(self, scope: str) -> int:
         """Erase every memory in one of this caller's scopes, and return how many."""
@@ -522,6 +538,8 @@ class MemoryEngine:
     acount = _in_thread(count)
     ahistory = _in_thread(history)
     atimeline = _in_thread(timeline)
+    areview = _in_thread(review)
+    asettle = _in_thread(settle)
     aclear = _in_thread(clear)
     aend_session = _in_thread(end_session)
     aerase_user = _in_thread(erase_user)

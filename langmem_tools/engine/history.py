@@ -179,7 +179,9 @@ def follows(later: Entry, earlier: Entry) -> bool:
     """Whether one memory took the place of another, or may have."""
     if later.owner != earlier.owner:
         return False
+    if earlier.record.superseded_by == later.record.id:
+        return True
     is_linked = not {earlier.record.id, earlier.fact_id}.isdisjoint(later.links.may_outdate)
     # A link is to the text that was there then, and not to one written since.
-    is_doubted = is_linked and later.record.valid_from >= earlier.record.valid_from
-    return is_doubted or earlier.record.superseded_by == later.record.id
+    is_to_this_text = later.record.valid_from >= earlier.record.valid_from
+    return is_linked and is_to_this_text and not later.is_settled_with(earlier)

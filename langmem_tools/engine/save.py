@@ -47,7 +47,7 @@ _INHERITED = ("type", "topic", "subject", "tags", "metadata", "pinned")
 # One transaction takes this many, so that other writers get their turn in a long run.
 _CHUNK = 1000
 # The cosine from which a statement in the same batch may have changed a fact.
-_ON_THE_SAME_MATTER = 0.45
+_SAME_MATTER = 0.45
 
 
 @dataclass(frozen=True)
@@ -352,12 +352,10 @@ class _Placer:
             return True
         # What is saved in the same call has no links yet, so its closeness has to do.
         between = [one.record for one in self._drafts if first < one.record.valid_from < last]
-        vector = said.embedding.vectors[0].astype("float32")
-        direction = self._caller.embedder.calibration().direction(vector)
+        others = [searchable_text(one) for one in between if one.content != said.record.content]
         return any(
-            self._embeddings[searchable_text(record)].vectors[0] @ direction >= _ON_THE_SAME_MATTER
-            for record in between
-            if record.content != said.record.content
+            endings.cosine(self._caller, said.embedding, self._embeddings[text]) >= _SAME_MATTER
+            for text in others
         )
 
 

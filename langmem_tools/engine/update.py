@@ -1,8 +1,10 @@
 """Changes a memory in place, keeping its id and its history."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, tzinfo
+from difflib import SequenceMatcher
 from typing import Any
 
 from langmem_tools.domain.entry import (
@@ -15,17 +17,22 @@ from langmem_tools.domain.entry import (
     topic_key,
     with_lifetime,
 )
+from langmem_tools.domain.obligations import is_overdue
 from langmem_tools.domain.sharing import credited
 from langmem_tools.domain.validation import When, check_flag, check_time
 from langmem_tools.engine import endings
 from langmem_tools.engine.caller import Caller
 from langmem_tools.engine.transaction import Transaction, transact
 from langmem_tools.errors import InvalidInputError
+from langmem_tools.language.due import Due
 from langmem_tools.language.spelling import restatement_key
 from langmem_tools.models import MemoryRecord
 
 # The embeddings that one call has made, by their text, so that a retry need not make them again.
 Embeddings = dict[str, Embedding]
+
+# The share of their letters that two spellings of one word have in common.
+_SAME_WORD = 0.8
 
 
 def update(
@@ -48,7 +55,7 @@ def update(
         caller.check_changeable(old.record, seen_at)
         if not changes and keep_history:
             return old
-        record = _changed(caller, old.record, changes, transaction.now)
+        record = _changed(caller, old, changes, transaction.now)
         owner = caller.writable_owner(record.scope)
         if owner != old.owner:
             _move(transaction, old, owner, keep_history=keep_history)
@@ -62,19 +69,43 @@ def update(
     return transact(caller, decide).record_at(caller.now())
 
 
-def _changed(
-    caller: Caller, old: MemoryRecord, changes: dict[str, Any], now: datetime
-) -> MemoryRecord:
+def _changed(caller: Caller, entry: Entry, changes: dict[str, Any], now: datetime) -> MemoryRecord:
     """The record with the changes that were asked for, and those that follow from them."""
+    old = entry.record
     implied: dict[str, Any] = {"updated_at": now}
-    if changes.get("content", old.content) != old.content:
+    if (content := changes.get("content", old.content)) != old.content:
         implied |= {"created_by": caller.identity.user, "confirmations": 0}
-        # Correcting a memory that has ended does not move it in time.
-        if not old.valid_until:
+        # A new statement holds from when it is made. A correction does not move a memory in time.
+        if not (old.valid_until or _has_chosen_start(entry) or _is_typo_fix(old.content, content)):
             implied["valid_from"] = now
     if old.scope == "session" and changes.get("scope", "session") != "session":
         implied["expires_at"] = implied["paused_expiry"] = None
     return with_lifetime(old.model_copy(update=implied | changes), now)
+
+
+def _has_chosen_start(entry: Entry) -> bool:
+    """Whether someone gave `valid_from`, which otherwise is when the text was written."""
+    record = entry.record
+    if entry.version:
+        return not record.created_at <= record.valid_from <= record.updated_at
+    return record.valid_from not in (record.created_at, record.updated_at)
+
+
+def _is_typo_fix(old: str, new: str) -> bool:
+    """Whether two texts have the same words and numbers, but for their spelling."""
+    before, after = (re.findall(r"\w+|[^\w\s.,;:!?'’\"-]", text.casefold()) for text in (old, new))
+    if "".join(before) == "".join(after):
+        # Only spaces or punctuation differ, which matters in a number.
+        return re.findall(r"-?\d+", old) == re.findall(r"-?\d+", new)
+    return len(before) == len(after) and all(map(_is_same_word, before, after))
+
+
+def _is_same_word(old: str, new: str) -> bool:
+    if old == new or not (old.isalpha() and new.isalpha()):
+        return old == new
+    # The first letter tells "likes" from "dislikes" and "able" from "unable".
+    is_close = old[0] == new[0] and SequenceMatcher(None, old, new).ratio() >= _SAME_WORD
+    return is_close or sorted(old) == sorted(new)
 
 
 def _move(transaction: Transaction, entry: Entry, owner: Owner, *, keep_history: bool) -> None:
@@ -94,13 +125,14 @@ def _with_dates_and_links(
     """What the changes mean for when the memory holds, and for its links to others."""
     record, zone = new.record, transaction.caller.zone
     is_reworded = restatement_key(record.content) != restatement_key(old.record.content)
-    if is_reworded or record.scope != old.record.scope:
+    says_otherwise = is_reworded and not _is_typo_fix(old.record.content, record.content)
+    if says_otherwise or record.scope != old.record.scope:
         new = endings.unlinked(transaction, new)
     if "due_at" in arguments:
         new = endings.with_due(new, endings.given_due(arguments["due_at"], zone))
     elif is_reworded and not old.turn:
-        new = endings.with_due(new, endings.due_in(record, zone))
-    elif new.is_protected:
+        new = _due_after_edit(old.record, new, zone, is_typo_fix=not says_otherwise)
+    if new.is_protected:
         new = replace(new, lapses_at=None)
     if "valid_until" in arguments and record.valid_until:
         new = endings.told_to_end(transaction, new, record.valid_until)
@@ -108,7 +140,33 @@ def _with_dates_and_links(
             new = new.changed(valid_from=min(record.valid_from, record.valid_until))
     elif "valid_until" in arguments:
         new = endings.brought_back(transaction, new)
+        if is_overdue(old.record, transaction.now.astimezone(zone)):
+            new = endings.still_owed(transaction, new)
     check_order(new.record)
+    return new
+
+
+def _due_after_edit(old: MemoryRecord, new: Entry, zone: tzinfo, *, is_typo_fix: bool) -> Entry:
+    """A due time stays unless the words that named it have changed."""
+
+    def named(text: str, said_at: datetime) -> Due | None:
+        record = new.record.model_copy(update={"content": text, "updated_at": said_at})
+        return endings.due_in(record, zone)
+
+    # The same words name the same time on any day. Both days are tried, since "tomorrow" and
+    # "on Friday" can agree on one, and two dates that have passed name nothing on the other.
+    text, now = new.record.content, new.record.updated_at
+    readings = [(named(old.content, day), named(text, day)) for day in (old.created_at, now)]
+    for before, after in readings:
+        if is_typo_fix and not (before and after):
+            # A typo can hide a date from the reader. It is read as of when it was written.
+            if after and not old.due_at:
+                return endings.with_due(new, named(text, old.updated_at))
+        elif (before and before.at) != (after and after.at):
+            return endings.with_due(new, named(text, now))
+    # The edit may have added something that outlasts the plan.
+    if any(before and before.over and after and not after.over for before, after in readings):
+        return replace(new, lapses_at=None)
     return new
 
 
@@ -134,6 +192,8 @@ def revise(
             f"Memory {holder.record.id} already has that topic. Replace that memory, "
             "or choose another topic."
         )
+    if record.due_at != old.record.due_at:
+        new = new.with_links(still_owed=False)
     embeddings[searchable_text(old.record)] = old.embedding
     new = replace(
         new, owner=owner, record=record, embedding=embedding_of(caller, record, embeddings)

@@ -258,7 +258,8 @@ class ImportPlan:
         fields |= _times_changed(row, old, partial(self._history, target))
         new = with_lifetime(old.model_copy(update=fields), self._now)
         earlier, target.row = target.row, row
-        if all(same_json(getattr(new, name), getattr(old, name)) for name in _EDITABLE + _TIMES):
+        is_same = all(same_json(getattr(new, n), getattr(old, n)) for n in _EDITABLE + _TIMES)
+        if is_same and not _settles_a_doubt(row, target.stored):
             return "unchanged"
         if earlier and not row.origin and _words(earlier.memory.record) == _words(incoming):
             raise _Skip(f"this restates {earlier.place}.")
@@ -323,8 +324,8 @@ class ImportPlan:
         """`new` with the `updated_at` and the confirmations that it should have."""
         incoming = row.memory.record
         is_ending = new.valid_until and new.model_copy(update={"valid_until": None}) == old
-        if is_ending and incoming.updated_at == old.updated_at:
-            # Ending a memory does not change its `updated_at`, here as in a save.
+        if (is_ending or new == old) and incoming.updated_at == old.updated_at:
+            # Ending a memory or settling a doubt does not change its `updated_at`.
             return new
         if "updated_at" in row.given and incoming.updated_at > old.updated_at:
             changes = {"updated_at": incoming.updated_at, "confirmations": incoming.confirmations}
@@ -382,6 +383,14 @@ def rows_that_add_nothing(engine: MemoryEngine, rows: Iterable[CheckedRow]) -> l
             if outcome in ("unchanged", "skipped"):
                 found.append(row)
     return found
+
+
+def _settles_a_doubt(row: CheckedRow, stored: Entry | None) -> bool:
+    """Whether a person has settled something about this memory in the file's store only."""
+    if stored is None or stored.record.id != row.memory.record.id:
+        return False
+    in_file, here = row.memory.links, stored.links
+    return bool({*in_file.settled} - {*here.settled}) or in_file.still_owed > here.still_owed
 
 
 def _contradict(first: CheckedRow, second: CheckedRow) -> bool:

@@ -20,6 +20,7 @@ from langmem_tools.domain.validation import (
     Checker,
     check_count,
     check_expiry,
+    check_flag,
     check_scope,
     check_time,
 )
@@ -365,13 +366,20 @@ def _reference(name: str, value: object) -> str:
 
 
 def _links(value: object) -> Links:
-    if not isinstance(value, dict) or not isinstance(ids := value.get("may_outdate") or [], list):
+    if not isinstance(value, dict):
         raise InvalidInputError("links must be an object, with a list of ids as may_outdate.")
+
+    def ids(name: str) -> tuple[str, ...]:
+        if not isinstance(listed := value.get(name) or [], list):
+            raise InvalidInputError(f"links must be an object, with a list of ids as {name}.")
+        return tuple(_reference("a link", id) for id in listed)
+
     twin, ending = value.get("restates"), value.get("ending")
     if ending not in (None, "guessed", "told"):
         raise InvalidInputError('The ending in links must be "guessed" or "told".')
-    doubted = tuple(_reference("a link", id) for id in ids)
-    return Links(doubted, _reference("a link", twin) if twin else None, ending)
+    twin = _reference("a link", twin) if twin else None
+    still_owed = check_flag("still_owed in links", value.get("still_owed") or False)
+    return Links(ids("may_outdate"), twin, ending, ids("settled"), still_owed)
 
 
 def _owner_id(name: str, value: object) -> str:

@@ -194,8 +194,7 @@ def _with_links_and_times(
     if old and _is_reworded_by_hand(old.record, row):
         return _reworded(entry, old.record, row, zone)
     if row.has_links:
-        twin = memory.links.restates and id_here(memory.links.restates)
-        links = Links(tuple(map(id_here, memory.links.may_outdate)), twin, memory.links.ending)
+        links = _merged_links(entry, old, memory.links, id_here)
         entry = replace(entry, links=links, lapses_at=memory.lapses_at)
     is_moved = record.due_at != (old and old.record.due_at)
     if is_moved and entry.lapses_at == (old and old.lapses_at) and (old or not row.has_links):
@@ -205,6 +204,21 @@ def _with_links_and_times(
         said = record.model_copy(update={"updated_at": record.valid_from})
         return with_due(entry, due_in(said, zone))
     return replace(entry, lapses_at=None) if entry.is_protected and old else entry
+
+
+def _merged_links(
+    entry: Entry, old: Entry | None, in_file: Links, id_here: Callable[[str], str]
+) -> Links:
+    """The file's links. A doubt that was settled, in the file or in the store, stays settled."""
+    settled = tuple(dict.fromkeys([*entry.links.settled, *map(id_here, in_file.settled)]))
+    was_still_owed = old and old.links.still_owed and old.record.due_at == entry.record.due_at
+    return Links(
+        may_outdate=tuple(id for id in map(id_here, in_file.may_outdate) if id not in settled),
+        restates=in_file.restates and id_here(in_file.restates),
+        ending=in_file.ending,
+        settled=settled,
+        still_owed=in_file.still_owed or bool(was_still_owed),
+    )
 
 
 def _is_reworded_by_hand(old: MemoryRecord, row: CheckedRow) -> bool:
@@ -218,7 +232,7 @@ def _is_reworded_by_hand(old: MemoryRecord, row: CheckedRow) -> bool:
 def _reworded(entry: Entry, old: MemoryRecord, row: CheckedRow, zone: tzinfo) -> Entry:
     """As in an update, a new text holds from when it was written, and has no links."""
     record, stated = entry.record, set() if row.is_export else row.given
-    entry = replace(entry, links=Links())
+    entry = replace(entry, links=Links(settled=entry.links.settled))
     if record.valid_from == old.valid_from and not (record.valid_until or "valid_from" in stated):
         entry = entry.changed(valid_from=record.updated_at)
     if record.due_at != old.due_at or "due_at" in stated:
