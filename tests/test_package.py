@@ -5,10 +5,10 @@ import langmem_tools
 
 # A name that is released stays for good: add to this list, and never take from it.
 RELEASED = """
-    AuditEvent ConfigurationError ConflictError ContextBlock EmbedderError Evaluation ForgetMatch
-    Forgotten Imported InvalidInputError LangmemToolsError Match MemoryEngine MemoryRecord
-    NotFoundError OnnxEmbedder RedactingFilter Results Saved StoreError Weights evaluate
-    export_memories export_user import_memories learn memory_index
+    AuditEvent ConfigurationError ConflictError ContextBlock Doubt EmbedderError Evaluation
+    ForgetMatch Forgotten Imported InvalidInputError LangmemToolsError Match MemoryEngine
+    MemoryRecord NotFoundError OnnxEmbedder RedactingFilter Results Saved StoreError Weights
+    evaluate export_memories export_user import_memories learn memory_index
 """
 
 

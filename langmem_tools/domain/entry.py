@@ -71,8 +71,6 @@ class Embedding:
 
     # (windows, dimension): one unit vector for each window of a long text.
     vectors: NDArray[np.float16]
-    # Room for token-level data, stored and sealed with the vectors. No signal needs any today.
-    tokens: bytes = b""
 
 
 class Signature(NamedTuple):

@@ -81,7 +81,8 @@ def _judge(transaction: Transaction, owner: Owner, new: list[Entry]) -> list[lis
     query = Query.near(vectors, embedder.calibration())
     facts = Filter(now=transaction.now, turns=False)
     (stored,) = transaction.store.candidates([owner], query, facts, _NEIGHBOURS)
-    others = stored.without(entry.record.id for entry in new)
+    erased = [address.id for address in transaction.changes.erased if address.owner == owner]
+    others = stored.without([*(entry.record.id for entry in new), *erased])
     judged = zip(new, find_relations(new, others, embedder), strict=True)
     return [_with_obligations(entry, relations, others, new) for entry, relations in judged]
 

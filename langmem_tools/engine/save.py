@@ -7,10 +7,15 @@
 5. Commit, and report what happened. If another writer got there first, go back to 3.
 """
 
+import hashlib
+import json
+import threading
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
+
+from cachetools import LRUCache
 
 from langmem_tools.domain.block import split_recalled
 from langmem_tools.domain.entry import (
@@ -46,6 +51,8 @@ _ARGUMENTS = ("content", *_LABELS, *_OPTIONS, "valid_from", "valid_until", "due_
 _INHERITED = ("type", "topic", "subject", "tags", "metadata", "pinned")
 # One transaction takes this many, so that other writers get their turn in a long run.
 _CHUNK = 1000
+# In a long outage, only the latest failed saves are remembered.
+_MAX_UNCONFIRMED = 10 * _CHUNK
 # The cosine from which a statement in the same batch may have changed a fact.
 _SAME_MATTER = 0.45
 
@@ -203,6 +210,8 @@ class _Placer:
         if draft.quotes:
             return _Placed(self._quoted_memory(draft.quotes), "duplicate")
         target = self._target_of(draft)
+        if target and (copy := self._copy_of(draft, target)):
+            draft, target = _with_labels_of(draft, copy, target), self._absorb(copy, target)
         if target and not _restates(draft, target):
             verdict = self._verdict_on(draft, target)
             if verdict == "outdates":
@@ -229,6 +238,37 @@ class _Placer:
         if draft.replaces:
             return transaction.depend_on(self._caller.find(draft.replaces, transaction.now))
         return transaction.topic_holder(draft.owner, topic_key(draft.record))
+
+    def _copy_of(self, draft: Draft, target: Entry) -> Entry | None:
+        """The same text, if a model saved it on its own before it named the memory to replace.
+
+        That is the usual order: a save names what it may contradict, and the model saves again.
+        """
+        if not (draft.replaces and self._caller.spare_pinned):
+            return None
+        transaction, new = self._transaction, draft.record
+        for entry in transaction.lookup(draft.owner, "wording", restatement_key(new.content)):
+            old = entry.record
+            is_plain = not (old.pinned or old.metadata or entry.turn or entry.version)
+            # The same words can be about two people, or stand under two topics.
+            is_same_fact = fold(old.subject or "") == fold(new.subject or "") and (
+                not (old.topic and new.topic) or topic_key(old) == topic_key(new)
+            )
+            is_own = old.created_by == new.created_by and not old.labelled_by
+            is_in_use = entry.address == target.address or entry.address in transaction.changes.puts
+            if is_plain and is_same_fact and is_own and not (is_in_use or old.valid_until):
+                return entry
+        return None
+
+    def _absorb(self, copy: Entry, target: Entry) -> Entry:
+        """Erase a copy, and return the target, which takes its place as a successor too."""
+        transaction = self._transaction
+        self._caller.check_changeable(target.record)
+        transaction.erase([copy])
+        for earlier in transaction.lookup(copy.owner, "link", copy.record.id):
+            if earlier.record.superseded_by == copy.record.id and earlier.address != target.address:
+                transaction.put(earlier.changed(superseded_by=target.record.id))
+        return target
 
     def _verdict_on(self, draft: Draft, target: Entry) -> RelationKind:
         """An id, or a program's topic, is a key. A model's topic is a guess, and is judged."""
@@ -318,7 +358,9 @@ class _Placer:
         for entry in map(self._transaction.latest, self._by_statement.get(statement, ())):
             # The same words can stand under two topics, as "Paris" does for home and birthplace.
             has_another_topic = entry.record.topic and draft.record.topic
-            if has_another_topic or _statement(entry.owner, entry.record) != statement:
+            is_absorbed = entry.address in self._transaction.changes.erased
+            is_reworded = _statement(entry.owner, entry.record) != statement
+            if has_another_topic or is_absorbed or is_reworded:
                 continue
             if _is_same_time(draft, entry):
                 if not self._has_changed_between(draft, entry):
@@ -384,6 +426,19 @@ def _restates(draft: Draft, target: Entry) -> bool:
         and fold(new.subject or "") == fold(old.subject or "")
         and topic_key(new) == topic_key(old)
     )
+
+
+def _with_labels_of(draft: Draft, copy: Entry, target: Entry) -> Draft:
+    """A draft with what the model said of the same text when it first saved it."""
+    new, first = draft.record, copy.record
+    tags = (new if "tags" in draft.given else target.record).tags + first.tags
+    labels = {
+        "type": (new if "type" in draft.given else first).type,
+        "topic": first.topic or new.topic,
+        "description": new.description or first.description,
+        "tags": list(dict.fromkeys(tags))[:MAX_TAGS],
+    }
+    return replace(draft, record=new.model_copy(update=labels), given=draft.given | labels.keys())
 
 
 def _confirmed(old: MemoryRecord, new: MemoryRecord, now: datetime) -> MemoryRecord:
@@ -461,20 +516,28 @@ class _Unconfirmed:
     """
 
     def __init__(self) -> None:
-        self._ids: dict[Hashable, str] = {}
+        self._ids: LRUCache[bytes, str] = LRUCache(_MAX_UNCONFIRMED)
+        self._lock = threading.Lock()
 
     def id_of(self, draft: Draft) -> str | None:
-        return self._ids.get(self._key(draft)) if self._ids else None
+        with self._lock:
+            return self._ids.get(self._key(draft)) if self._ids else None
 
     def add(self, drafts: Iterable[Draft]) -> None:
-        for draft in drafts:
-            self._ids.setdefault(self._key(draft), draft.record.id)
+        with self._lock:
+            for draft in drafts:
+                self._ids.setdefault(self._key(draft), draft.record.id)
 
     def remove(self, drafts: Iterable[Draft]) -> None:
-        if self._ids:
-            for draft in drafts:
-                self._ids.pop(self._key(draft), None)
+        with self._lock:
+            if self._ids:
+                for draft in drafts:
+                    self._ids.pop(self._key(draft), None)
 
     @staticmethod
-    def _key(draft: Draft) -> Hashable:
-        return _statement(draft.owner, draft.record), draft.record.topic
+    def _key(draft: Draft) -> bytes:
+        """A digest, so that a failed save leaves none of its words in the process."""
+        record = draft.record
+        words = [restatement_key(record.content), fold(record.subject or ""), record.topic]
+        text = json.dumps([draft.owner, words, record.metadata], sort_keys=True)
+        return hashlib.sha256(text.encode()).digest()

@@ -4,13 +4,11 @@ A `MemoryTable` holds an owner's entries in numbered slots. Its indexes are buil
 `Candidates` are the slots that one call may consider, and are all that a store hands to ranking.
 """
 
-import gc
 import math
 import threading
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
@@ -80,7 +78,7 @@ class MemoryTable:
         """The table's index of this kind, built on first use and brought up to date."""
         built = self._indexes.get(kind)
         if built is None or built[1] < len(self.entries):
-            with self._indexing.setdefault(kind, threading.Lock()), collector_paused():
+            with self._indexing.setdefault(kind, threading.Lock()):
                 # Taken out while it changes, so that an interrupt cannot leave a half-built one.
                 index, seen = self._indexes.pop(kind) if kind in self._indexes else (kind(), 0)
                 if unseen := self.entries[seen:]:
@@ -113,18 +111,6 @@ class MemoryTable:
             if (slot := self.slots.get(id)) is not None:
                 self.entries[slot] = self.entries[slot].used(count, when)
                 self._rows["uses"][slot] += count
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Filling a table or an index makes many objects and no cycles: collecting only slows it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _row_of(entry: Entry) -> tuple[object, ...]:

@@ -11,23 +11,19 @@ from langmem_tools.engine import (
     MemoryEngine,
     caller_of,
     context_block,
-    delete_many,
     profile_block,
     restricted,
     touch,
 )
 from langmem_tools.errors import InvalidInputError, NotFoundError
 from langmem_tools.language.names import ONESELF, is_about, other_party
-from langmem_tools.language.spelling import restatement_key
 from langmem_tools.language.standing import WISH_TYPES, is_wish_about_answers
 from langmem_tools.models import (
     PRIVATE_SCOPES,
-    TURN_TYPE,
     ContextBlock,
     ForgetMatch,
     Forgotten,
     MemoryRecord,
-    Saved,
 )
 from langmem_tools.tools import replies
 from langmem_tools.tools.replies import Reply
@@ -61,8 +57,8 @@ def save(call: Call, content: str, scope: str | None = None, **labels: Any) -> R
     if expires_at := labels.pop("expires_at", None):
         labels.setdefault("ttl", _seconds_until(expires_at, call.now))
     if replaces := labels.pop("replaces", None):
-        old = call.engine.get(replaces.strip())
-        return replies.saved(_replace(call, old, content, labels | {"scope": scope}), call.now)
+        saved = call.engine.save(content, replaces=replaces.strip(), scope=scope, **labels)
+        return replies.saved(saved, call.now)
     # Left out, the type is that of the memory with this topic, or else "fact".
     if (type := default_type(call.options.types)) != "fact":
         labels.setdefault("type", type)
@@ -155,40 +151,6 @@ def _is_instruction(call: Call, content: str, labels: dict[str, Any]) -> bool:
         return False
     is_own = not other_party(content, labels.get("subject"), caller_of(call.engine).identity.user)
     return is_own and is_wish_about_answers(content)
-
-
-def _replace(call: Call, old: MemoryRecord, content: str, labels: dict[str, Any]) -> Saved:
-    """Replace a memory, and absorb the copy of the new text that the model may have just saved.
-
-    That is the usual order: a save names what it may contradict, and the model saves again.
-    """
-    engine = call.engine
-    subject, topic = labels.get("subject", old.subject), labels.get("topic", old.topic)
-    copies = (
-        record
-        for record in engine.list_memories(limit=LIST_LIMIT, scopes=[old.scope])
-        if record.id != old.id
-        and restatement_key(record.content) == restatement_key(content)
-        # The same words can be about two people, or fill two slots.
-        and fold(record.subject or "") == fold(subject or "")
-        and not (record.topic and topic and fold_topic(record.topic) != fold_topic(topic))
-        and record.created_by == caller_of(engine).identity.user
-        and not (record.pinned or record.metadata or record.type == TURN_TYPE)
-        and not engine.history(record.id)
-    )
-    if (copy := next(copies, None)) is None:
-        return engine.save(content, replaces=old.id, **labels)
-    labels = {"type": copy.type, "description": copy.description, **labels}
-    labels["tags"] = list(dict.fromkeys(labels.get("tags", old.tags) + copy.tags))
-    if copy.topic:
-        # The topic can move only once the copy has given it up.
-        labels.pop("topic", None)
-    saved = engine.save(content, replaces=old.id, **labels)
-    delete_many(caller_of(engine), [copy.id], cancel_learning=False)
-    memory = engine.update(old.id, topic=copy.topic) if copy.topic else saved.memory
-    related = [record for record in saved.related if record.id != copy.id]
-    linked = [record for record in saved.linked if record.id != copy.id]
-    return Saved(memory=memory, status=saved.status, related=related, linked=linked)
 
 
 def _seconds_until(time: str, now: datetime) -> float:

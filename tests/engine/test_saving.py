@@ -2,7 +2,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from langmem_tools import InvalidInputError, NotFoundError, export_memories, import_memories
+from langmem_tools import (
+    InvalidInputError,
+    NotFoundError,
+    StoreError,
+    export_memories,
+    import_memories,
+)
+from langmem_tools.engine import caller_of, restricted, save
 from tests.support import contents
 
 
@@ -184,3 +191,30 @@ async def test_async_twins(ann):
     assert contents(await ann.asearch("black tea")) == ["Likes black tea"]
     assert contents((await ann.aforget("Likes black tea")).deleted) == ["Likes black tea"]
     assert await ann.acount() == 0
+
+
+def test_a_models_replacement_absorbs_its_copy_in_one_write(memory, monkeypatch):
+    model = restricted(memory, spare_pinned=True)
+    old = model.save("The budget is 500 euros", type="constraint", tags=["money"]).memory
+    model.save("The budget is 900 euros", topic="budget", tags=["trip"])
+    store, writes = caller_of(memory).store, []
+    apply = store.apply
+    monkeypatch.setattr(store, "apply", lambda *write: writes.append(apply(*write)))
+    saved = model.save("The budget is 900 euros", replaces=old.id)
+    assert (saved.status, saved.related, len(writes)) == ("replaced", [], 1)
+    assert memory.list_memories() == [saved.memory]
+    assert (saved.memory.topic, saved.memory.tags) == ("budget", ["money", "trip"])
+
+
+def test_an_outage_leaves_only_the_latest_failed_saves_in_memory(memory, monkeypatch):
+    def fail(*write):
+        raise StoreError("The server does not answer.")
+
+    monkeypatch.setattr(save, "_MAX_UNCONFIRMED", 3)
+    with monkeypatch.context() as outage:
+        outage.setattr(caller_of(memory).store, "apply", fail)
+        for number in range(5):
+            with pytest.raises(StoreError):
+                memory.save(f"Parcel {number} has arrived")
+    ids = list(caller_of(memory).shared(save._Unconfirmed)._ids.values())
+    assert len(ids) == 3 and memory.save("Parcel 4 has arrived").memory.id == ids[-1]
