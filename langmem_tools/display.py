@@ -1,6 +1,6 @@
 """Draws tables and plots for notebooks, and builds pandas DataFrames.
 
-A result describes itself as a `MemoryTable` or in plain values, so nothing here knows the result
+A result describes itself as a `ResultTable` or in plain values, so nothing here knows the result
 classes. All text is escaped: a stored memory never becomes HTML, Markdown or a formula.
 """
 
@@ -35,7 +35,7 @@ _TICKS = 4
 Fields = Mapping[str, Any]
 
 
-class MemoryTable(NamedTuple):
+class ResultTable(NamedTuple):
     """A row has a memory's fields, and under `columns` what the result says about that memory."""
 
     rows: Sequence[Fields]
@@ -70,7 +70,7 @@ def behind_a_click(title: str, text: str) -> str:
     return f"<details><summary>{_escape(title)}</summary>{body}</details>" if text else ""
 
 
-def memory_table(table: MemoryTable) -> str:
+def memory_table(table: ResultTable) -> str:
     if not table.rows:
         return note(table.caption or "No memories")
     headings = ["memory", *table.columns, "type", "scope", "updated (UTC)", "id"]

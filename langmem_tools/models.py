@@ -40,7 +40,7 @@ class _Tabular:
     def _repr_html_(self) -> str | None:
         return display.page(display.memory_table(self._table()), *self._below_the_table())
 
-    def _table(self) -> display.MemoryTable:
+    def _table(self) -> display.ResultTable:
         raise NotImplementedError
 
     def _below_the_table(self) -> list[str]:
@@ -61,8 +61,8 @@ class _OneMemory(_Result):
         memory: BaseModel = getattr(self, "memory", self)
         return memory.model_dump() | {name: getattr(self, name) for name in self._columns}
 
-    def _table(self) -> display.MemoryTable:
-        return display.MemoryTable([self._row()], self._columns)
+    def _table(self) -> display.ResultTable:
+        return display.ResultTable([self._row()], self._columns)
 
 
 class Results(_Tabular, list[T]):
@@ -89,7 +89,7 @@ class Results(_Tabular, list[T]):
         fits_a_table = all(isinstance(item, _OneMemory) for item in self)
         return super()._repr_html_() if fits_a_table else None
 
-    def _table(self) -> display.MemoryTable:
+    def _table(self) -> display.ResultTable:
         rows, columns = [], dict.fromkeys(getattr(self._of, "_columns", ()))
         for item in self:
             if not isinstance(item, _OneMemory):
@@ -97,7 +97,7 @@ class Results(_Tabular, list[T]):
                 raise TypeError(f"A table holds memories, matches or saves, not a {kind}.")
             rows.append(item._row())
             columns |= dict.fromkeys(item._columns)
-        return display.MemoryTable(rows, list(columns))
+        return display.ResultTable(rows, list(columns))
 
 
 class MemoryRecord(_OneMemory):
@@ -184,7 +184,7 @@ class ContextBlock(_Result):
     tokens: int
     memories: _Records
 
-    def _table(self) -> display.MemoryTable:
+    def _table(self) -> display.ResultTable:
         memories = "1 memory" if self.count == 1 else f"{self.count:,} memories"
         return _captioned(self.memories, f"Context: {memories}, {self.tokens:,} tokens")
 
@@ -220,13 +220,13 @@ class Forgotten(_Result):
     # Set if only the words were compared and not their meaning. It says why.
     words_only: str | None = None
 
-    def _table(self) -> display.MemoryTable:
+    def _table(self) -> display.ResultTable:
         rows = [match._row() | {"outcome": "deleted"} for match in self.deleted]
         rows += [match._row() | {"outcome": "near miss"} for match in self.near_misses]
         # The result does not say whether the run was dry, so neither can its table.
         count = len(self.deleted)
         caption = f"{count} deleted, unless this was a dry run" if count else "Nothing deleted"
-        return display.MemoryTable(rows, ["outcome", *ForgetMatch._columns], caption)
+        return display.ResultTable(rows, ["outcome", *ForgetMatch._columns], caption)
 
 
 Answer = Literal["ended", "holds", "same"]
@@ -245,8 +245,8 @@ class Doubt(_OneMemory):
         return super()._row() | {"other": self.other.content if self.other else None}
 
 
-def _captioned(memories: Iterable[MemoryRecord], caption: str) -> display.MemoryTable:
-    return display.MemoryTable([memory._row() for memory in memories], caption=caption)
+def _captioned(memories: Iterable[MemoryRecord], caption: str) -> display.ResultTable:
+    return display.ResultTable([memory._row() for memory in memories], caption=caption)
 
 
 Action = Literal["saved", "changed", "ended", "erased", "exported"]

@@ -65,7 +65,7 @@ class CaseResult(_Outcome):
     shown: list[MemoryRecord]
 
 
-class Threshold(_Outcome):
+class ThresholdResult(_Outcome):
     """How the cases fare with one `min_confidence`. `recall` is the share of `must` shown."""
 
     min_confidence: float | None
@@ -81,7 +81,7 @@ class Evaluation(_Outcome):
     recall: float
     noise: float
     cases: list[CaseResult]
-    thresholds: list[Threshold]
+    thresholds: list[ThresholdResult]
     suggested: dict[str, int | float | None]
 
     @property
@@ -238,10 +238,10 @@ class _Trial:
 
 def _summary(
     min_confidence: float | None, cases: Sequence[Case], results: Sequence[CaseResult]
-) -> Threshold:
+) -> ThresholdResult:
     wanted = sum(len(case.must) for case in cases)
     missed = sum(miss.reason != "shown" for result in results for miss in result.misses)
-    return Threshold(
+    return ThresholdResult(
         min_confidence=min_confidence,
         pass_rate=fmean(result.passed for result in results),
         recall=1 - missed / wanted if wanted else 1,

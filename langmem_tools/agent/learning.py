@@ -18,7 +18,7 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from langmem_tools.agent.options import check_types, default_type, scope_to_write
-from langmem_tools.domain.block import listing, quote, split_recalled
+from langmem_tools.domain.block import block_with_ids, quote, split_recalled
 from langmem_tools.domain.identity import Id, clean_id
 from langmem_tools.domain.messages import (
     Message,
@@ -181,7 +181,7 @@ class LearningTask:
         """The system prompt and the user's message for the model."""
         now = caller_of(self.engine).local_now()
         system = _SYSTEM_PROMPT.format(types=", ".join(self.types), today=now.date().isoformat())
-        memories = listing(known, 1000, now) if known else "None."
+        memories = block_with_ids(known, 1000, now) if known else "None."
         turns = "\n".join(f"{quote(one.speaker)}: {quote(one.content)}" for one in self.messages)
         return system, f"Known memories:\n{memories}\n\nConversation:\n{turns}"
 

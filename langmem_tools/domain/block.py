@@ -196,7 +196,7 @@ def entry_line(record: MemoryRecord, now: datetime, *labels: str) -> str:
     return Line(record, labels).render(now)
 
 
-def listing(records: Sequence[MemoryRecord], chars: int, now: datetime) -> str:
+def block_with_ids(records: Sequence[MemoryRecord], chars: int, now: datetime) -> str:
     """Memories with their ids, in the context block's form, which is never saved back."""
     return frame([line_with_id(record, chars, now) for record in records])
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from pydantic import BaseModel, ConfigDict
 
 from langmem_tools.domain.block import (
+    block_with_ids,
     frame,
     line_with_id,
-    listing,
     quote,
     quote_type,
     shortened,
@@ -60,7 +60,9 @@ def saved(result: Saved, now: datetime, replaced: MemoryRecord | None = None) ->
     }
     lines = [f"{verb[result.status]} {_preview(result.memory, now)}"]
     lines += [
-        f"{note}\n{listing(some, _PREVIEW_CHARS, now)}" for note, some in notes.items() if some
+        f"{note}\n{block_with_ids(some, _PREVIEW_CHARS, now)}"
+        for note, some in notes.items()
+        if some
     ]
     return Reply("\n".join(lines), result)
 
@@ -76,7 +78,7 @@ def found(matches: list[Match], now: datetime) -> Reply:
 
 
 def newest(records: list[MemoryRecord], now: datetime) -> Reply:
-    text = listing(records, _share(len(records)), now) if records else "No memories found."
+    text = block_with_ids(records, _share(len(records)), now) if records else "No memories found."
     return Reply(text, SearchResults(newest=records))
 
 
