@@ -3,10 +3,11 @@
 An engine and all its views share one `Resources`. Each view has a `Caller` of its own.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any, Self, TypeVar
 
 from dateutil import tz
@@ -53,7 +54,7 @@ class Resources:
         self.reranker = None if settings.reranker is None else Reranker(settings.reranker)
         # What `Caller.shared` has made, by what made it.
         self.shared: dict[object, Any] = {}
-        self._system_zone = tz.tzlocal()
+        self._system_zone = _system_zone()
         self._purged_at = self.now()
         options = StoreOptions(
             settings.encryption_key, self.embedder, settings.timeout, settings.defer_scrub
@@ -121,8 +122,8 @@ class Caller:
         """The caller that the settings name, on the store that they name."""
         identity = Identity().filled({name: getattr(settings, name) for name in ID_NAMES})
         writable_scopes = parse_writable(settings.writable_scopes)
-        timezone = check_zone(settings.timezone)
-        return cls(Resources(settings), identity, writable_scopes, timezone)
+        zone = check_zone(settings.timezone)
+        return cls(Resources(settings), identity, writable_scopes, zone)
 
     def narrowed(self, scopes: Iterable[str] | None) -> Self:
         """This caller, writing only to those of its scopes that are among `scopes`."""
@@ -261,6 +262,11 @@ class Caller:
                 f"Memory {record.id} has changed since it was shown, so nothing was erased or "
                 "changed. Read it again."
             )
+
+
+def _system_zone() -> tzinfo:
+    # Every comparison with a local time asks its zone, and dateutil's is slow to answer.
+    return tz.tzlocal() if time.daylight else timezone(timedelta(seconds=-time.timezone))
 
 
 def _check_id(id: object) -> str:

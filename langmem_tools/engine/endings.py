@@ -186,13 +186,13 @@ def _obligations_met(new: Entry, stored: Candidates, batch: Sequence[Entry]) -> 
     statement, since = searchable_text(new.record), new.record.valid_from
     if not tells_of_a_deed(statement) or is_owed(new.record.content, "fact"):
         return []
-    earlier = {old.address: old for old in (*_sharing_a_word(statement, stored), *batch)}
+    near = (*_sharing_a_word(statement, stored), *batch)
+    earlier = {old.address: old for old in near if _is_owed_once(old.record)}
     verdicts = [
         (old, verdict)
         for old in earlier.values()
         if old.address != new.address and old.record.valid_from <= since
-        if not old.has_ended(since) and _is_owed_once(old.record)
-        if (verdict := meets(statement, searchable_text(old.record)))
+        if not old.has_ended(since) and (verdict := meets(statement, searchable_text(old.record)))
     ]
     done = [old for old, verdict in verdicts if verdict == "done"]
     if len({old.fact_id for old in done}) == 1:

@@ -1,12 +1,17 @@
 """A fact through time: the texts that a memory had before, and the memories that came after it."""
 
+import hashlib
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from cachetools import LRUCache
+
 from langmem_tools.domain.entry import (
     Address,
+    Embedding,
     Entry,
     Version,
     VersionEntry,
@@ -23,6 +28,8 @@ from langmem_tools.ranking.table import Candidates
 
 # Versions keep no vectors, so ranking them takes embeddings. This many are ranked at most.
 _MAX_VERSIONS_RANKED = 200
+# Room for about 1,300 versions with the built-in model.
+_VERSION_VECTOR_BYTES = 2**20
 _MAX_TIMELINE = 200
 _MAX_SUCCESSORS = 20
 _MAX_LINKED = 2
@@ -92,8 +99,30 @@ def as_candidates(caller: Caller, versions: Sequence[Version], query: Query) -> 
     wanted = set(query.terms)
     by_words = sorted(versions, key=lambda old: len(wanted & terms(searchable_text(old.record))))
     best = by_words[-_MAX_VERSIONS_RANKED:]
-    embeddings = caller.embed([version.record for version in best])
+    embeddings = caller.shared(_VersionVectors).of(caller, best)
     return Candidates.of(map(VersionEntry.of, best, embeddings))
+
+
+class _VersionVectors:
+    """The embeddings of the versions that were ranked lately, so that each is made only once."""
+
+    def __init__(self) -> None:
+        # By a digest of the text, of which nothing must outlast an erasure.
+        self._known: LRUCache[bytes, Embedding] = LRUCache(
+            _VERSION_VECTOR_BYTES, getsizeof=lambda embedding: embedding.vectors.nbytes
+        )
+        self._lock = threading.Lock()
+
+    def of(self, caller: Caller, versions: Sequence[Version]) -> list[Embedding]:
+        keys = [hashlib.sha256(searchable_text(old.record).encode()).digest() for old in versions]
+        with self._lock:
+            found = {key: self._known[key] for key in keys if key in self._known}
+        missing = {k: old.record for k, old in zip(keys, versions, strict=True) if k not in found}
+        if missing:
+            found.update(zip(missing, caller.embed(list(missing.values())), strict=True))
+            with self._lock:
+                self._known.update({key: found[key] for key in missing})
+        return [found[key] for key in keys]
 
 
 def _start(version: Version) -> datetime:

@@ -251,9 +251,13 @@ class _Packing:
 
     def block(self) -> Block:
         limit, wanted = self._search.limit, self._by_priority()
-        if not self._fits(range(min(limit, len(self._lines)))):
+        best = range(min(limit, len(self._lines)))
+        if not (all_fit := self._fits(best)):
             self._cut_long_ones(wanted[:limit])
-        kept = sorted(self._packer.pack(wanted, self._block_of, self._max_tokens, limit))
+        if all_fit and set(wanted[:limit]) == set(best):
+            kept = list(best)
+        else:
+            kept = sorted(self._packer.pack(wanted, self._block_of, self._max_tokens, limit))
         self._warn_of_missing_successors(kept)
         return self._block_of(kept)
 

@@ -106,8 +106,9 @@ def rank(
     rows: list[tuple[list[float], int, Candidates]] = []
     for some, similarity, passed in zip(candidates, similar, passing, strict=True):
         slots = np.flatnonzero(some.mask & passed)
-        columns = (similarity, *map(some.column, ("updated", "uses", "pinned")))
-        scores = _scores([column[slots] for column in columns], weights, now)
+        updated, uses, pinned = (some.column(name)[slots] for name in ("updated", "uses", "pinned"))
+        own_similarity = similarity[slots].astype(np.float64)
+        scores = np.array(_scores(own_similarity, updated, uses, pinned, weights, now))
         best = highest(scores[0], limit)
         rows += zip(scores.T[best].tolist(), slots[best].tolist(), [some] * len(best), strict=True)
     # Of equal matches, the one saved last comes first.
@@ -122,10 +123,9 @@ def rank(
 def score(entry: Entry, similarity: float, weights: Weights, now: datetime) -> Scored:
     """One memory's scores for a given similarity."""
     record = entry.record
-    columns = (similarity, record.updated_at.timestamp(), record.access_count, record.pinned)
-    return Scored(
-        entry, *_scores([np.array([value]) for value in columns], weights, now)[:, 0].tolist()
-    )
+    updated, uses = record.updated_at.timestamp(), record.access_count
+    scores = _scores(float(similarity), updated, uses, record.pinned, weights, now)
+    return Scored(entry, *map(float, scores))
 
 
 def relevant(
@@ -162,18 +162,15 @@ def highest(values: NDArray[np.floating], count: int) -> Slots:
 
 
 def _scores(
-    columns: Sequence[NDArray[Any]], weights: Weights, now: datetime
-) -> NDArray[np.float64]:
-    """Rows of confidence, similarity, recency and frequency, with a column for each memory."""
-    similarity, updated, uses, pinned = columns
-    age = np.maximum(now.timestamp() - updated, 0)
-    scores = np.empty((4, len(similarity)))
-    scores[1] = similarity
-    scores[2] = np.where(pinned, 1, np.exp2(-age / weights._seconds))
-    scores[3] = uses / (uses + _HALF_USES)
-    total = weights.similarity * scores[1] + weights.recency * scores[2]
-    scores[0] = np.minimum(total + weights.frequency * scores[3], 1)
-    return scores
+    similarity: Any, updated: Any, uses: Any, pinned: Any, weights: Weights, now: datetime
+) -> tuple[Any, Any, Any, Any]:
+    """Confidence, similarity, recency and frequency: of one memory, or as arrays of many."""
+    # A pinned memory does not age.
+    age = np.maximum(now.timestamp() - updated, 0) * (1 - pinned)
+    recency = np.exp2(-age / weights._seconds)
+    frequency = uses / (uses + _HALF_USES)
+    total = weights.similarity * similarity + weights.recency * recency
+    return np.minimum(total + weights.frequency * frequency, 1), similarity, recency, frequency
 
 
 def rarity(counts: WordCounts) -> dict[str, float]:

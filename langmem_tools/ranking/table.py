@@ -56,7 +56,8 @@ class MemoryTable:
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries: list[Entry] = []
         self.slots: dict[str, int] = {}
-        self._rows = np.zeros(0, _COLUMNS)
+        # One array for each column, since a search reads a few of them whole.
+        self._columns = {name: np.zeros(0, _COLUMNS[name]) for name in (*_FLAGS, *_NUMBERS)}
         self._writing = threading.Lock()
         self._indexes: dict[Callable[[], Index], tuple[Index, int]] = {}
         self._indexing: dict[Callable[[], Index], threading.Lock] = {}
@@ -67,12 +68,12 @@ class MemoryTable:
 
     def alive(self) -> Mask:
         with self._writing:
-            alive: Mask = self._rows["alive"][: len(self.entries)].copy()
+            alive: Mask = self._columns["alive"][: len(self.entries)].copy()
         return alive
 
     def column(self, name: str, size: int | None = None) -> NDArray[Any]:
         """A value for each of the first slots. Times are POSIX seconds, and infinite if unset."""
-        return self._rows[name][: len(self.entries) if size is None else size]
+        return self._columns[name][: len(self.entries) if size is None else size]
 
     def index(self, kind: Callable[[], IndexT]) -> IndexT:
         """The table's index of this kind, built on first use and brought up to date."""
@@ -92,25 +93,26 @@ class MemoryTable:
         rows = np.array([_row_of(entry) for entry in added], _COLUMNS)
         with self._writing:
             start, end = len(self.entries), len(self.entries) + len(added)
-            if end > len(self._rows):
-                self._rows = np.resize(self._rows, end + end // 2)
-            self._rows[start:end] = rows
+            for name, column in self._columns.items():
+                if end > len(column):
+                    column = self._columns[name] = np.resize(column, end + end // 2)
+                column[start:end] = rows[name]
             self.entries += added
             for slot, entry in enumerate(added, start):
                 if (old := self.slots.get(entry.record.id)) is not None:
-                    self._rows["alive"][old] = False
+                    self._columns["alive"][old] = False
                 self.slots[entry.record.id] = slot
 
     def remove(self, id: str) -> None:
         with self._writing:
             if (slot := self.slots.pop(id, None)) is not None:
-                self._rows["alive"][slot] = False
+                self._columns["alive"][slot] = False
 
     def note_use(self, id: str, count: int, when: datetime) -> None:
         with self._writing:
             if (slot := self.slots.get(id)) is not None:
                 self.entries[slot] = self.entries[slot].used(count, when)
-                self._rows["uses"][slot] += count
+                self._columns["uses"][slot] += count
 
 
 def _row_of(entry: Entry) -> tuple[object, ...]:
@@ -363,5 +365,6 @@ class Candidates:
         return around
 
     def _within(self, slots: Slots) -> Slots:
-        slots = slots[slots < len(self.mask)]
+        if len(self.table.entries) > len(self.mask):
+            slots = slots[slots < len(self.mask)]
         return slots[self.mask[slots]]

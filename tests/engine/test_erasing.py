@@ -1,7 +1,7 @@
 import pytest
 
-from langmem_tools import ConfigurationError, InvalidInputError, NotFoundError
-from tests.support import contents
+from langmem_tools import ConfigurationError, InvalidInputError, MemoryEngine, NotFoundError
+from tests.support import cheap_embedder, contents
 
 
 def test_forget_erases_what_is_named_and_a_dry_run_nothing(ann):
@@ -95,3 +95,20 @@ def test_erase_user_needs_a_named_user(unbound):
     with pytest.raises(ConfigurationError, match="user_id"):
         unbound.erase_user()
     assert unbound.bind(user_id="default").erase_user() == 1
+
+
+def test_forget_embeds_each_earlier_version_once():
+    embedded = []
+
+    def embedder(texts):
+        embedded.extend(texts)
+        return cheap_embedder(texts)
+
+    with MemoryEngine(":memory:", embedder=embedder) as memory:
+        for city in ("Paris", "Rome", "Oslo"):
+            memory.save(f"Lives in {city}", topic="home")
+        memory.forget("my dog")
+        assert embedded.count("home: Lives in Paris") == 2
+        embedded.clear()
+        assert contents(memory.forget("Lives in Rome").deleted) == ["Lives in Rome"]
+        assert not [text for text in embedded if text.startswith("home: ")]

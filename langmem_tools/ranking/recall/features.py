@@ -2,8 +2,10 @@
 
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -125,6 +127,8 @@ class Weighed(NamedTuple):
     slots: Slots
     inputs: Floats
     match: Floats
+    # Search's own match with the message, for every slot.
+    own: Floats
 
 
 class _Signals(NamedTuple):
@@ -168,13 +172,13 @@ def gather(message: UserMessage, candidates: Sequence[Candidates], closest: int 
         needs=message.needs and _by_needs(message, message.needs, vectors, pool, signals, slots),
     )
     match = np.maximum(signals.own[slots], THREAD_WEIGHT * in_thread)
-    return Weighed(entries, slots, as_rows(inputs, len(entries)), match)
+    return Weighed(entries, slots, as_rows(inputs, len(entries)), match, signals.own)
 
 
 def entries_at(candidates: Sequence[Candidates], slots: Iterable[int]) -> list[Entry]:
     """The entries at these slots, counting through all the sets of candidates in turn."""
-    starts = np.cumsum([0, *(len(some.mask) for some in candidates)])
-    sets = [(int(starts.searchsorted(slot, "right")) - 1, slot) for slot in slots]
+    starts = [0, *accumulate(len(some.mask) for some in candidates)]
+    sets = [(bisect_right(starts, slot) - 1, slot) for slot in slots]
     return [candidates[number].entries[slot - starts[number]] for number, slot in sets]
 
 
@@ -302,14 +306,16 @@ def _about_memory(entry: Entry, message: UserMessage) -> AboutMemory:
     is_orphan = entry.is_ended_by_guess and record.superseded_by is None
     has_ended = entry.has_ended(message.now) and not is_orphan
     is_ahead = record.due_at is not None and record.due_at >= message.now
-    is_open_plan = fold(record.type) in PLANNED_TYPES and not has_ended
+    is_time_asked = bool(message.periods or message.alone.coming)
     return AboutMemory(
         is_replaced=has_ended and record.superseded_by is not None,
         has_passed=has_ended and record.superseded_by is None,
         has_ended_and_past_is_asked=has_ended and message.alone.about_past,
         is_ahead=is_ahead,
         is_past_due=record.due_at is not None and not is_ahead and not has_ended,
-        is_plan_and_time_is_asked=is_open_plan and bool(message.periods or message.alone.coming),
+        is_plan_and_time_is_asked=is_time_asked
+        and not has_ended
+        and fold(record.type) in PLANNED_TYPES,
         may_outdate_another=bool(entry.links.may_outdate),
     )
 

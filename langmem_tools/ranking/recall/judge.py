@@ -114,11 +114,12 @@ def _add_for_each_part(scores: _Scores, message: UserMessage, scorer: "_Scorer")
     of_requests = []
     for place, (kind, passage) in enumerate(message.parts):
         part = message.part(passage)
-        plain = scorer.plain(part)
+        weighed = scorer.scores(part) if kind.is_prose and place < _PARTS_WEIGHED else None
+        plain = weighed.plain if weighed else scorer.plain(part)
         best = _top(plain, 1) & (plain >= _BEST_FOR_A_PART + scorer.rise)
         scores.asked |= best
-        if kind.is_prose and place < _PARTS_WEIGHED:
-            chances = scorer.weighed(part)[0]
+        if weighed:
+            chances = weighed.chances
             best |= _top(chances, 1) & (chances >= _NEEDED_BY_A_PART)
             if kind.asks and has_several_requests:
                 best |= _top(chances, 2) & (chances >= _NEEDED_BY_A_REQUEST)
@@ -147,7 +148,8 @@ def choose_turns(message: UserMessage, statements: Sequence[Candidates]) -> list
     """The recorded statements that the message needs, as it would need a fact."""
     if not (statements := [some for some in statements if some.mask.any()]):
         return []
-    chances, match = _Scorer(statements).weighed(message)
+    scores = _Scorer(statements).scores(message)
+    chances, match = scores.chances, scores.match
     slots = sorted(np.flatnonzero(chances).tolist(), key=lambda slot: -chances[slot])
     pool = [
         Choice(entry, float(match[slot]), float(chances[slot]), is_needed=True)
@@ -172,27 +174,24 @@ class _Scorer:
         self._mask = np.concatenate([some.mask for some in candidates])
         self.rise = float(np.clip(rise_by_chance(sum(some.size for some in candidates)), *_RISE))
 
-    def scores(self, message: UserMessage, closest: int) -> _Scores:
-        chances, match = self.weighed(message, closest)
-        asked, added = np.zeros((2, len(self._mask)), np.bool_)
-        return _Scores(self.plain(message), match, chances, asked, added)
-
-    def plain(self, message: UserMessage) -> Floats:
-        """The mean of search's match and the bare cosine, which miss different things."""
-        query = message.alone
-        own = np.concatenate(own_matches(query, self._candidates))
-        direction = query.calibration.direction(query.passages[0].encoded.vector)
-        cosines = np.concatenate([some.cosines(direction) for some in self._candidates])
-        mean: Floats = (own + spread(cosines + query.calibration.allowance)) / 2 * self._mask
-        return mean
-
-    def weighed(self, message: UserMessage, closest: int = 0) -> tuple[Floats, Floats]:
-        """The network's chances, and the match, of the slots that are worth weighing. Else 0."""
+    def scores(self, message: UserMessage, closest: int = 0) -> _Scores:
+        """The network's chances, and the match, are 0 for the slots that are not worth weighing."""
         pool = gather(message, self._candidates, closest)
         chances, match = np.zeros((2, len(self._mask)), np.float32)
         chances[pool.slots] = load_network(with_needs=message.needs is not None)(pool.inputs)
         match[pool.slots] = pool.match
-        return chances, match
+        asked, added = np.zeros((2, len(self._mask)), np.bool_)
+        return _Scores(self.plain(message, pool.own), match, chances, asked, added)
+
+    def plain(self, message: UserMessage, own: Floats | None = None) -> Floats:
+        """The mean of search's `own` match and the bare cosine, which miss different things."""
+        query = message.alone
+        if own is None:
+            own = np.concatenate(own_matches(query, self._candidates))
+        direction = query.calibration.direction(query.passages[0].encoded.vector)
+        cosines = np.concatenate([some.cosines(direction) for some in self._candidates])
+        mean: Floats = (own + spread(cosines + query.calibration.allowance)) / 2 * self._mask
+        return mean
 
     def with_identifiers_of(self, message: UserMessage) -> Mask:
         """The slots that hold a ticket, a code or the like which the message has, as few do."""
