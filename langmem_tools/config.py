@@ -15,7 +15,6 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeAlias, TypeVar
 
-import yaml
 from pydantic import AliasChoices, BeforeValidator, Field, ImportString, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -285,20 +284,21 @@ def _relative_to(folder: Path, values: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves values as written, for each setting to read: the user 007 is not the number 7."""
-
-
-for _kind in ("bool", "float", "int", "timestamp"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
-
-
 def _read_yaml(path: Path) -> Any:
+    # Imported here, to keep it out of the start-up of a process without a file.
+    import yaml
+
+    class TextLoader(yaml.SafeLoader):
+        """Leaves values as written, for each setting to read: the user 007 is not the number 7."""
+
+    for kind in ("bool", "float", "int", "timestamp"):
+        TextLoader.add_constructor(f"tag:yaml.org,2002:{kind}", lambda _, node: node.value)
+
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_FILE_BYTES + 1)
         if len(data) <= _MAX_FILE_BYTES:
-            return yaml.load(data, _TextLoader)
+            return yaml.load(data, TextLoader)
         problem = "It is over 1 MiB"
     except OSError as error:
         problem = str(error.strerror)
