@@ -1,27 +1,32 @@
 """PostgreSQL at scale, on a server that this starts. Run it on an otherwise idle machine.
 
 python -m benchmarks.postgres large path/to/locomo10.json
-python -m benchmarks.postgres many path/to/locomo10.json
+python -m benchmarks.postgres many path/to/locomo10.json --cheap
+python -m benchmarks.postgres many path/to/locomo10.json --size 100000
+python -m benchmarks.postgres import path/to/locomo10.json
 """
 
 import argparse
 import json
+import os
 import random
 import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from statistics import mean, median
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from benchmarks.speed import milliseconds, report, side_by_side, timed
 from corpus.data import read_locomo
-from langmem_tools import MemoryEngine, MemoryRecord, Weights
+from langmem_tools import MemoryEngine, MemoryRecord, Weights, import_memories
 from langmem_tools.domain.entry import Embedding, Entry, Owner, Turn
 from langmem_tools.domain.filters import Filter
 from langmem_tools.embedding import resolve_embedder, unit
@@ -58,9 +63,10 @@ print(json.dumps([(done - start) * 1000, (done - opened) * 1000, int(peak) / 102
 class Corpus:
     """Distinct memories without end: each is two of LoCoMo's sentences, with their mean vector."""
 
-    def __init__(self, path: Path, embedder: object) -> None:
+    def __init__(self, path: Path, embedder: object, keep: Path | None = None) -> None:
+        """`keep` is a folder in which the built-in model's vectors are kept for the next run."""
         conversations = read_locomo(path)
-        self.embedder = embedder
+        self.embedder, self._keep = embedder, None if embedder else keep
         self.texts = [item.text[:120] for one in conversations for item in one.turns + one.facts]
         self.questions = [question.text for one in conversations for question in one.questions]
         random.Random(0).shuffle(self.questions)
@@ -86,8 +92,22 @@ class Corpus:
 
     @cached_property
     def _vectors(self) -> np.ndarray:
+        file = self._keep and self._keep / "vectors.npy"
+        if file and file.exists():
+            return np.load(file)
         embeddings = resolve_embedder(self.embedder).embed_memories(self.texts)
-        return np.array([embedding.vectors[0] for embedding in embeddings], np.float32)
+        vectors = np.array([embedding.vectors[0] for embedding in embeddings], np.float32)
+        if file:
+            np.save(file, vectors)
+        return vectors
+
+    def fill(self, engine: MemoryEngine, size: int) -> None:
+        """Write the first user's memories straight to the store."""
+        entries, store = self.entries(size), caller_of(engine).store
+        with progress("Loading", size, "memories") as advance:
+            while puts := {entry.address: entry for entry in islice(entries, 2_000)}:
+                store.apply(Changes(puts=puts), Expected())
+                advance(len(puts))
 
 
 def copy_first_user(server: Postgres, schema: str, codec: PostgresCodec, users: int) -> None:
@@ -145,11 +165,8 @@ def filled(server: Postgres, corpus: Corpus, name: str, users: int, each: int) -
         )
         for index, _ in slow:
             server.sql(f"DROP INDEX {schema}.{index}")
-        entries, store = corpus.entries(each), caller_of(engine).store
-        with progress("Loading", each, "memories") as advance:
-            while puts := {entry.address: entry for entry in islice(entries, 2_000)}:
-                store.apply(Changes(puts=puts), Expected())
-                advance(len(puts))
+        corpus.fill(engine, each)
+        store = caller_of(engine).store
     if users > 1:
         copy_first_user(server, schema, PostgresCodec(store.manifest, store.cipher), users)
     for _, definition in slow:
@@ -182,7 +199,7 @@ def new_process(url: str, questions: Iterable[str]) -> list[float]:
 
 
 def one_large_owner(server: Postgres, arguments: argparse.Namespace) -> None:
-    corpus, size = Corpus(arguments.locomo, None), arguments.size or 100_000
+    corpus, size = Corpus(arguments.locomo, None, arguments.keep), arguments.size or 100_000
     small, large = (filled(server, corpus, "large", 1, each) for each in (1_000, size))
     questions = corpus.questions[: arguments.samples]
     runs = [[new_process(url, [text]) for url in (large, small)] for text in questions[:7]]
@@ -197,14 +214,16 @@ def one_large_owner(server: Postgres, arguments: argparse.Namespace) -> None:
     print(f"| Top 10 shared with the exact ranking | {agreement(large, questions):.1%} | | |")
 
 
-def langchain_searches(server: Postgres, url: str) -> dict[str, Callable[[str, str], object]]:
-    """langchain-postgres on the same rows: with the user in the metadata, and at its best."""
+def langchain_search(server: Postgres, url: str, embedder: object) -> Callable[[str, str], object]:
+    """langchain-postgres on the same rows and at its best: with the user in an indexed column."""
     from langchain_core.embeddings import Embeddings
     from langchain_postgres import PGEngine, PGVectorStore
 
-    class Cheap(Embeddings):
+    model = resolve_embedder(embedder)
+
+    class SameModel(Embeddings):
         def embed_documents(self, texts: list[str]) -> list[list[float]]:
-            return cheap_embedder(texts).tolist()
+            return [encoded.vector.tolist() for encoded in model.encode(texts)]
 
         def embed_query(self, text: str) -> list[float]:
             return self.embed_documents([text])[0]
@@ -213,73 +232,114 @@ def langchain_searches(server: Postgres, url: str) -> dict[str, Callable[[str, s
     if not server.sql(f"SELECT to_regclass('{schema}.peer')")[0][0]:
         server.sql(
             f"SET ROLE app; CREATE TABLE {schema}.peer AS SELECT gen_random_uuid() langchain_id, "
-            "content, embedding::vector(32), created_by, "
-            f"json_build_object('user', created_by) langchain_metadata FROM {schema}.memories;"
+            f"content, embedding::vector({len(model.signature().probe)}), created_by, "
+            f"'{{}}'::json langchain_metadata FROM {schema}.memories;"
             f"CREATE INDEX ON {schema}.peer (created_by); ANALYZE {schema}.peer"
         )
     engine = PGEngine.from_connection_string(server.url.replace("://", "+asyncpg://"))
     peer = PGVectorStore.create_sync(
-        engine, Cheap(), "peer", schema_name=schema, metadata_columns=["created_by"]
+        engine, SameModel(), "peer", schema_name=schema, metadata_columns=["created_by"]
     )
-
-    def by(field: str) -> Callable[[str, str], object]:
-        return lambda user, text: peer.similarity_search(text, k=5, filter={field: user})
-
-    return {"user in its metadata": by("user"), "user in an indexed column": by("created_by")}
+    return lambda user, text: peer.similarity_search(text, k=5, filter={"created_by": user})
 
 
 def many_users(server: Postgres, arguments: argparse.Namespace) -> None:
-    corpus, users = Corpus(arguments.locomo, cheap_embedder), (arguments.size or 10**6) // 1_000
-    urls = {count: filled(server, corpus, "many", count, 1_000) for count in (users, 10)}
-    peers, dice = langchain_searches(server, urls[users]), random.Random(0)
-    engines = {count: MemoryEngine(url, embedder=cheap_embedder) for count, url in urls.items()}
+    corpus = Corpus(arguments.locomo, arguments.embedder, arguments.keep)
+    users, dice = (arguments.size or 10**6) // 1_000, random.Random(0)
+    url = filled(server, corpus, "many" if corpus.embedder else "model", users, 1_000)
+    peer = langchain_search(server, url, corpus.embedder)
     questions = corpus.questions[: arguments.samples]
 
-    def anyone(count: int, active: int) -> MemoryEngine:
-        return engines[count].bind(user_id=f"u{dice.randrange(min(count, active))}")
+    def searches(engine: MemoryEngine, active: int, label: str) -> None:
+        def anyone() -> str:
+            return f"u{dice.randrange(active)}"
 
-    def search(memory: MemoryEngine, text: str) -> float:
-        return milliseconds(lambda: memory.search(text, limit=5))
+        def ours(text: str) -> float:
+            return milliseconds(engine.bind(user_id=anyone()).search, text)
 
-    def save(memory: MemoryEngine, text: str) -> float:
-        saved = []
-        time = milliseconds(lambda: saved.append(memory.save(text)))
-        memory.delete(saved[0].memory.id)
-        return time
+        times = side_by_side(questions, {"ours": ours, "peer": timed(lambda q: peer(anyone(), q))})
+        measure = f"Search at {users * 1_000:,}, by any of {active:,} users{label}"
+        report(measure, times["ours"], "langchain-postgres", times["peer"])
 
-    def erase(memory: MemoryEngine, text: str) -> float:
-        return milliseconds(memory.delete, memory.save(text).memory.id)
+    def writes(engine: MemoryEngine) -> None:
+        saves, erasures = [], []
+        for text in questions[:50]:
+            memory, saved = engine.bind(user_id=f"u{dice.randrange(users)}"), []
+            saves.append(milliseconds(lambda m=memory, t=text, to=saved: to.append(m.save(t))))
+            erasures.append(milliseconds(memory.delete, saved[0].memory.id))
+        print(f"| Save, by any user | {median(saves):.1f} ms | | |")
+        print(f"| Erase, by any user | {median(erasures):.1f} ms | | |")
 
-    for active in (users, 10):
-        for verb in (search, save, erase):
-            timers = {
-                str(count): lambda text, c=count, a=active, v=verb: v(anyone(c, a), text)
-                for count in urls
-            }
-            beside = peers if verb is search else {}
-            for name, peer in beside.items():
-                timers[name] = timed(lambda q, a=active, p=peer: p(f"u{dice.randrange(a)}", q))
-            times = side_by_side(questions, timers)
-            measure = f"{verb.__name__.title()} at {users * 1_000:,}, by any of {active:,} users"
-            report(measure, times[str(users)], "at 10,000", times["10"])
-            for name in beside:
-                report(measure, times[str(users)], f"langchain-postgres, {name}", times[name])
-    for engine in engines.values():
-        engine.close()
+    with MemoryEngine(url, embedder=corpus.embedder) as engine:
+        searches(engine, users, ", in a new process")
+        writes(engine)
+        # As many as a process can hold, each after enough searches to be loaded.
+        held = min(users, 100)
+        for user, text in product(range(held), corpus.questions[-5:]):
+            engine.bind(user_id=f"u{user}").search(text)
+        searches(engine, held, " who have searched before")
+
+
+def cpu_seconds(server: Postgres) -> float:
+    """The processor time of the server with all its processes, living or ended."""
+    pid = server.process.pid
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    ticks = 0
+    for one in (pid, *children):
+        with suppress(FileNotFoundError):
+            fields = Path(f"/proc/{one}/stat").read_text().rpartition(")")[2].split()
+            ticks += sum(map(int, fields[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def import_cpu(server: Postgres, corpus: Corpus, size: int) -> float:
+    """The server's milliseconds for importing a file into a new store."""
+    url, records = server.new_store(), (entry.record for entry in corpus.entries(size))
+    with (
+        TemporaryDirectory() as folder,
+        MemoryEngine(url, user_id="u0", embedder=corpus.embedder) as memory,
+    ):
+        file = Path(folder, "notes.jsonl")
+        file.write_text("".join(json.dumps({"content": one.content}) + "\n" for one in records))
+        before = cpu_seconds(server)
+        import_memories(memory, file)
+        spent = cpu_seconds(server) - before
+    server.sql(f"DROP SCHEMA {url.rpartition('=')[2]} CASCADE")
+    return spent * 1000
+
+
+def importing(server: Postgres, arguments: argparse.Namespace) -> None:
+    corpus, size = (
+        Corpus(arguments.locomo, arguments.embedder, arguments.keep),
+        arguments.size or 10_000,
+    )
+    small = median(import_cpu(server, corpus, 1_000) for _ in range(3))
+    large = import_cpu(server, corpus, size)
+    report(f"The server's CPU for an import of {size:,}", large, "of 1,000", small)
+
+
+SHAPES = {"large": one_large_owner, "many": many_users, "import": importing}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shape", choices=["large", "many"])
+    parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("locomo", type=Path)
-    parser.add_argument("--size", type=int, help="memories: 100,000 in large, a million in many")
+    parser.add_argument("--size", type=int, help="by default 100,000, a million and 10,000")
+    parser.add_argument(
+        "--cheap",
+        dest="embedder",
+        action="store_const",
+        const=cheap_embedder,
+        help="hashed words of 32 dimensions in place of the built-in model; not for `large`",
+    )
     parser.add_argument("--samples", type=int, default=300)
     parser.add_argument("--keep", type=Path, help="a folder, to load the data only once")
     arguments = parser.parse_args()
     with Postgres(arguments.keep, shared_buffers="1GB", max_wal_size="4GB", jit="off") as server:
         server.stop_signal = signal.SIGINT
         print("| Measure | Ours | Beside | Ratio |\n|---|---|---|---|")
-        (one_large_owner if arguments.shape == "large" else many_users)(server, arguments)
+        SHAPES[arguments.shape](server, arguments)
 
 
 if __name__ == "__main__":

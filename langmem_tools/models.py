@@ -5,7 +5,7 @@ Each result shows as a table in Jupyter and has `to_dataframe()`. It says what i
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, Any, ClassVar, Literal, SupportsIndex, TypeVar, get_args, overload
@@ -100,6 +100,11 @@ class Results(_Tabular, list[T]):
         return display.ResultTable(rows, list(columns))
 
 
+def _empty(kind: Callable[[], Any]) -> Any:
+    """A default of `[]` or `{}`. Pydantic would deep-copy a literal for every record it reads."""
+    return Field(default_factory=kind, json_schema_extra={"default": kind()})
+
+
 class MemoryRecord(_OneMemory):
     """One memory, or one earlier version of it. Times are aware and in UTC."""
 
@@ -111,12 +116,12 @@ class MemoryRecord(_OneMemory):
     description: str | None = None
     subject: str | None = None
     source: str | None = None
-    tags: list[str] = []
-    metadata: dict[str, Any] = {}
+    tags: list[str] = _empty(list)
+    metadata: dict[str, Any] = _empty(dict)
     pinned: bool = False
     created_by: str
     # The author of each label that someone else added: {"description": "bob", "tags.urgent": "cy"}.
-    labelled_by: dict[str, str] = {}
+    labelled_by: dict[str, str] = _empty(dict)
     created_at: datetime
     updated_at: datetime
     expires_at: datetime | None = None

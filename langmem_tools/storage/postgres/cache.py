@@ -22,16 +22,21 @@ from langmem_tools.storage.postgres.rows import ENTRIES, ENTRY, PostgresCodec, P
 
 logger = logging.getLogger("langmem_tools")
 
-# The store's generation, each owner's row, and the access counts that have changed since `seen`.
-# A restore brings back the column `generation` as it was, but in a row with a new `xmin`.
-_STATES = """
-    SELECT concat_ws(' ', generation, pg_postmaster_start_time(), s.tableoid, s.xmin),
-        o.owner, revision, size, u.sequence, u.id, access_count, last_accessed_at
-    FROM {schema}.store s LEFT JOIN (
+# What tells one life of the store from another. A restore brings back the column `generation` as it
+# was, but in a row with a new `xmin`.
+_GENERATION = "concat_ws(' ', generation, pg_postmaster_start_time(), s.tableoid, s.xmin)"
+_STATES = f"""
+    SELECT {_GENERATION}, owner, revision, size
+    FROM {{schema}}.store s LEFT JOIN {{schema}}.owners ON owner = ANY(%s)
+"""
+# The same, with the access counts that have changed since `seen`. It takes longer to plan.
+_STATES_AND_USES = f"""
+    SELECT {_GENERATION}, o.owner, revision, size, u.sequence, u.id, access_count, last_accessed_at
+    FROM {{schema}}.store s LEFT JOIN (
         unnest(%s::text[], %s::bigint[]) asked (owner, seen)
-        CROSS JOIN LATERAL (SELECT * FROM {schema}.owners WHERE owner = asked.owner OFFSET 0) o
+        CROSS JOIN LATERAL (SELECT * FROM {{schema}}.owners WHERE owner = asked.owner OFFSET 0) o
         LEFT JOIN LATERAL (
-            SELECT * FROM {schema}.uses WHERE owner = o.owner AND sequence > seen OFFSET 0
+            SELECT * FROM {{schema}}.uses WHERE owner = o.owner AND sequence > seen OFFSET 0
         ) u ON true
     ) ON true
 """
@@ -100,15 +105,18 @@ class PostgresCache:
         """The store's generation and the owners' states. New access counts come along."""
         owners = {key: self._owners.peek(key) for key in keys}
         seen = [owner.use_sequence if owner else None for owner in owners.values()]
-        rows = connection.rows(_STATES, [list(owners), seen])
+        if any(sequence is not None for sequence in seen):
+            rows = connection.rows(_STATES_AND_USES, [list(owners), seen])
+        else:
+            rows = connection.rows(_STATES, [list(owners)])
         if not rows:
             raise StoreError(f"The store's tables are empty. {INCOMPLETE_ADVICE}")
         states = {}
-        for _, key, revision, size, use_sequence, id, count, when in rows:
+        for _, key, revision, size, *use in rows:
             if key:
                 states[key] = OwnerState(revision, size)
-            if use_sequence and (owner := owners[key]):
-                _note_use(owner, use_sequence, id, count, when)
+            if any(use) and (owner := owners[key]):
+                _note_use(owner, *use)
         return rows[0][0], states
 
     def index(

@@ -54,8 +54,16 @@ class PostgresUrl:
     arguments: dict[str, Any]
     schema: str
     pool_size: int
-    # An owner with more memories is searched through the indexes; a smaller one is scanned.
+    # An owner with more memories than this is searched in the database, and not kept in memory.
     large_owner: int
+
+    @property
+    def indexed_owner(self) -> int:
+        """The size from which an owner's rows enter the vector index.
+
+        Below it, scoring every row is about as fast, and writes are spared the index's high cost.
+        """
+        return 2 * self.large_owner
 
     @classmethod
     def parse(cls, url: str) -> Self:

@@ -41,7 +41,7 @@ from langmem_tools.storage.postgres.rows import (
     storable,
     where,
 )
-from langmem_tools.storage.postgres.shortlist import read_shortlist
+from langmem_tools.storage.postgres.shortlist import PostgresShortlist
 from langmem_tools.storage.postgres.writer import PostgresUpkeep, PostgresWriter
 from langmem_tools.storage.protocol import (
     By,
@@ -125,10 +125,8 @@ class PostgresStore:
                 return Candidates.of([])
             if self._is_worth_holding(key, state.size, len(query.passages)):
                 return self._cache.index(connection, self._codec, key, state).matching(filter)
-            large = self._url.large_owner
-            return read_shortlist(
-                connection, self._codec, key, state.size, query, filter, limit, large
-            )
+            shortlist = PostgresShortlist(connection, self._url, key, state.size, query, filter)
+            return shortlist.read(self._codec, limit)
 
         def work(connection: PostgresConnection, states: States) -> list[Candidates]:
             return [of_one(connection, states, key) for key in self._keys(owners)]
@@ -352,10 +350,10 @@ class PostgresStore:
 
     def _writer(self, connection: PostgresConnection, states: States) -> PostgresWriter:
         sizes = {owner: state.size for owner, state in states.items()}
-        return PostgresWriter(connection, self._codec, sizes, self._url.large_owner)
+        return PostgresWriter(connection, self._codec, sizes, self._url.indexed_owner)
 
     def _upkeep(self, connection: PostgresConnection) -> PostgresUpkeep:
-        return PostgresUpkeep(connection, self._codec, self._manifest, self._url.large_owner)
+        return PostgresUpkeep(connection, self._codec, self._manifest, self._url.indexed_owner)
 
 
 def _rows_with_keys(

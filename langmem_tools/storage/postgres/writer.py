@@ -18,12 +18,21 @@ from langmem_tools.storage.postgres.rows import ENTRIES, ENTRY, PostgresCodec, h
 from langmem_tools.storage.postgres.schema import write_manifest
 from langmem_tools.storage.protocol import Changes
 
-# The share of `large_owner` from which an owner's new rows enter the vector index. That takes
-# milliseconds for each row, so the first ones stay out of it and are always scanned.
-_INDEXED_FROM = 0.4
 _PAGE = 500
 
 _AMONG_KEYS = "(owner, id) IN (SELECT * FROM unnest(%s::text[], %s::text[]))"
+_INDEX_EARLIER_ROWS = """
+    WITH earlier AS (
+        UPDATE {schema}.memories SET in_graph = true WHERE ctid = ANY(ARRAY(
+            SELECT ctid FROM {schema}.memories
+            WHERE owner = %(owner)s AND NOT in_graph AND embedding IS NOT NULL LIMIT %(count)s
+        )) RETURNING owner, id, embedding
+    ), further_windows AS (
+        UPDATE {schema}.windows SET in_graph = true
+        WHERE owner = %(owner)s AND id = ANY(ARRAY(SELECT id FROM earlier))
+    )
+    INSERT INTO {schema}.windows SELECT owner, id, 0, true, embedding FROM earlier
+"""
 # Columns, with the types in which COPY sends them.
 _WINDOW_COLUMNS = {
     "owner": "text",
@@ -46,14 +55,16 @@ class PostgresWriter:
         connection: PostgresConnection,
         codec: PostgresCodec,
         sizes: Mapping[str, int],
-        large_owner: int,
+        indexed_owner: int,
     ) -> None:
         """`sizes` says how many memories each owner has, by its key."""
         self._connection, self._codec = connection, codec
-        self._indexed_from = large_owner * _INDEXED_FROM
+        self._indexed_owner = indexed_owner
         self._sizes = Counter(sizes)
         # By key. An owner that has only lost rows is None, since its name is stored already.
         self._changed: dict[str, Owner | None] = {}
+        # How many of each owner's new rows have entered the vector index.
+        self._newly_indexed: Counter[str] = Counter()
 
     def apply(self, changes: Changes) -> None:
         self._change_ledgers(changes)
@@ -61,6 +72,7 @@ class PostgresWriter:
         self._change_versions(changes)
         self.erase(erased - set(map(self._codec.primary_key, changes.puts)))
         self.put(changes.puts.values())
+        self._index_earlier_rows()
 
     def erase(self, keys: Collection[Row]) -> None:
         """Delete memories with their history."""
@@ -76,8 +88,9 @@ class PostgresWriter:
         uses: list[Row] = []
         for entry in entries:
             owner, id = codec.primary_key(entry.address)
-            in_graph = not codec.is_sealed and self._sizes[owner] >= self._indexed_from
+            in_graph = not codec.is_sealed and self._sizes[owner] >= self._indexed_owner
             self._sizes[owner] += 1
+            self._newly_indexed[owner] += in_graph
             self._changed[owner] = entry.owner
             memories.append(codec.entry_row(entry, in_graph=in_graph))
             if not codec.is_sealed:
@@ -138,6 +151,15 @@ class PostgresWriter:
             list(map(self._codec.version_key, changes.erased_versions)),
         )
 
+    def _index_earlier_rows(self) -> None:
+        """For each new row in the vector index, add one from when its owner was too small for it.
+
+        Every search scans those until they are in. Adding all at once would stall one write.
+        """
+        for owner, count in self._newly_indexed.items():
+            if count:
+                self._connection.rows(_INDEX_EARLIER_ROWS, {"owner": owner, "count": count})
+
     def _delete_memories(self, keys: Collection[Row]) -> None:
         delete = f"DELETE FROM {{schema}}.memories WHERE {_AMONG_KEYS} RETURNING owner"
         for (owner,) in self._connection.for_all(delete, keys):
@@ -161,7 +183,7 @@ class PostgresUpkeep:
     connection: PostgresConnection
     codec: PostgresCodec
     manifest: Manifest
-    large_owner: int
+    indexed_owner: int
 
     def reembed(self, embedder: Embedder) -> int:
         writer, count = self._writer(), 0
@@ -221,7 +243,7 @@ class PostgresUpkeep:
 
     def _writer(self) -> PostgresWriter:
         sizes = self.connection.rows("SELECT owner, size FROM {schema}.owners")
-        return PostgresWriter(self.connection, self.codec, dict(sizes), self.large_owner)
+        return PostgresWriter(self.connection, self.codec, dict(sizes), self.indexed_owner)
 
     def _pages_of_memories(self, label: str) -> Iterator[list[Row]]:
         select = f"SELECT {ENTRY} FROM {ENTRIES} ORDER BY owner, m.sequence"

@@ -117,3 +117,18 @@ def test_a_database_that_publishes_all_its_tables(postgres, instance):
     assert contents(memory.search("Likes tea")) == ["Likes tea"]
     assert admin.reembed(url, cheap_embedder) == admin.repair(url, cheap_embedder).memories == 1
     assert memory.erase_user() == 1
+
+
+def test_an_owner_enters_the_vector_index_only_as_it_grows(instance, url, sql):
+    memory = instance(f"{url}&large_owner=5")
+    memory.save("A long note on tea. " * 100)
+    indexed = []
+    for numbers in (range(9), range(9, 12), range(12, 22)):
+        memory.save_many(f"note {n}" for n in numbers)
+        indexed += sql(
+            "SELECT count(*), count(w.id) FROM $.memories m LEFT JOIN $.windows w "
+            "ON (w.id, w.number, w.in_graph) = (m.id, 0, true) WHERE m.in_graph"
+        )
+    # From the eleventh on, each new row brings an earlier one along.
+    assert indexed == [(0, 0), (6, 6), (23, 23)]
+    assert sql("SELECT DISTINCT in_graph FROM $.windows") == [(True,)]

@@ -1,0 +1,86 @@
+"""What a folder store adds to a start, a save and a search. Run it on an otherwise idle machine.
+
+python -m benchmarks.folder path/to/locomo10.json
+"""
+
+import argparse
+from datetime import timedelta
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks.peers import LangChainChroma
+from benchmarks.postgres import NOW, Corpus
+from benchmarks.speed import first_result, milliseconds, report, side_by_side, timed
+from langmem_tools import MemoryEngine
+
+USER = "u0"
+QUESTION = "What does Caroline paint?"
+
+MODEL_ALONE = f"""
+from langmem_tools.embedding import resolve_embedder
+resolve_embedder(None).encode([{QUESTION!r}])
+"""
+FIRST_CONTEXT = f"""
+import sys
+from langmem_tools import MemoryEngine
+with MemoryEngine(sys.argv[1], user_id={USER!r}) as memory:
+    assert memory.context({QUESTION!r}).memories
+"""
+
+
+def new_process(corpus: Corpus, work: Path) -> None:
+    with MemoryEngine(work / "small") as memory:
+        corpus.fill(memory, 1_000)
+    programs = (FIRST_CONTEXT, MODEL_ALONE)
+    runs = [[first_result(program, work / "small") for program in programs] for _ in range(15)]
+    ours, bare = map(median, zip(*runs, strict=True))
+    report("A new process to its first `context`, 1,000", ours, "the model alone", bare)
+
+
+def one_save(corpus: Corpus, work: Path) -> None:
+    """Both stores start with the same texts and vectors."""
+    peer, entries = LangChainChroma(work / "peer"), list(corpus.entries(10_200))
+    stored, new = entries[:10_000], [entry.record.content for entry in entries[10_000:]]
+    for batch in (stored[:5_000], stored[5_000:]):
+        peer._store._collection.add(
+            ids=[entry.record.id for entry in batch],
+            embeddings=[entry.embedding.vectors[0].astype("float32") for entry in batch],
+            documents=[entry.record.content for entry in batch],
+            metadatas=[{"user": USER}] * len(batch),
+        )
+    with MemoryEngine(work / "medium", user_id=USER) as memory:
+        corpus.fill(memory, 10_000)
+        timers = {"ours": timed(memory.save), "peer": timed(lambda text: peer.save(USER, text))}
+        times = side_by_side(new, timers)
+    report("One save into 10,000", times["ours"], "langchain-chroma", times["peer"])
+
+
+def search_that_finds_something_expired(corpus: Corpus, work: Path) -> None:
+    now, starting, plain = [NOW], [], []
+    with MemoryEngine(work / "medium", user_id=USER, clock=lambda: now[0]) as memory:
+        for question in corpus.questions[:5]:
+            memory.bind(user_id="other").save(question, ttl=1)
+            memory.search(question)
+            plain.append(milliseconds(memory.search, question))
+            now[0] += timedelta(minutes=2)
+            starting.append(milliseconds(memory.search, question))
+            memory.scrub()
+    measure = "A search that finds another user's memory expired, 10,000"
+    report(measure, median(starting), "any other search", median(plain))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("locomo", type=Path)
+    parser.add_argument("--keep", type=Path, help="a folder, to embed the texts only once")
+    arguments = parser.parse_args()
+    corpus = Corpus(arguments.locomo, None, arguments.keep)
+    print("| Measure | Ours | Beside | Ratio |\n|---|---|---|---|")
+    with TemporaryDirectory() as work:
+        for measure in (new_process, one_save, search_that_finds_something_expired):
+            measure(corpus, Path(work))
+
+
+if __name__ == "__main__":
+    main()
