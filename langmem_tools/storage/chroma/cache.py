@@ -96,6 +96,7 @@ class ChromaCache:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._owners = OwnerCache(_ChromaOwner)
+        self._manifest_read_at: str | None = None
         self._uses_lock = threading.RLock()
         # By row id.
         self.pending_uses: dict[str, _PendingUse] = {}
@@ -118,7 +119,11 @@ class ChromaCache:
             self.clear()
 
     def refresh_manifest(self) -> None:
-        self.follow_manifest(self._backend.get([MANIFEST_ID]).get(MANIFEST_ID, {}))
+        """Read the manifest again, if another process may have written since the last time."""
+        revision = self._backend.revision()
+        if revision is None or revision != self._manifest_read_at:
+            self.follow_manifest(self._backend.get([MANIFEST_ID]).get(MANIFEST_ID, {}))
+            self._manifest_read_at = revision
 
     def holds(self, key: str) -> bool:
         owner = self._owners.peek(key)
@@ -203,6 +208,7 @@ class ChromaCache:
 
     def clear(self) -> None:
         self._owners.clear()
+        self._manifest_read_at = None
 
     def _current_indexes(self, keys: Sequence[str]) -> list[OwnerIndex]:
         revision = self._backend.revision()

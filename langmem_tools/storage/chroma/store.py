@@ -90,6 +90,7 @@ class ChromaStore:
         row = {"key_check": None} | manifest_row(manifest, self._backend.dimension)
         with self._locked():
             self._backend.put({MANIFEST_ID: row})
+            self._cache.clear()
 
     def info(self) -> StoreInfo:
         return self.manifest.info

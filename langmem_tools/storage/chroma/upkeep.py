@@ -80,7 +80,11 @@ class ChromaUpkeep:
         self.backend.mark_format()
         if self.cache.manifest.format == 1:
             self._add_due_dates()
-        self.backend.put({MANIFEST_ID: replace(self.cache.manifest, format=FORMAT).to_row()})
+        if self.cache.codec.is_indexed:
+            self._derive_keys_again()
+        upgraded = replace(self.cache.manifest, format=FORMAT)
+        self.backend.put({MANIFEST_ID: upgraded.to_row()})
+        self.cache.clear()
         self.cache.refresh_manifest()
 
     def _pages(self, label: str) -> Iterator[dict[str, Row]]:
@@ -122,16 +126,32 @@ class ChromaUpkeep:
                 elif OWNER in row:
                     yield RowToCheck(id, read_text, partial(codec.embedding, id, row))
 
+    def _derive_keys_again(self) -> None:
+        """Releases differ in how they split a text into the terms of a server's index."""
+        for rows in self._pages("Upgrading"):
+            changed = {}
+            for row_id, entry in self._readable(rows).items():
+                keys = index_fields(owner_key_of(row_id), entry)["keys"]
+                if set(keys) != set(rows[row_id].get("keys", ())):
+                    changed[row_id] = {"keys": keys}
+            if changed:
+                self.backend.update(changed)
+
+    def _readable(self, rows: Rows) -> dict[str, Entry]:
+        """The entries among these rows. A damaged one is left for `repair`."""
+        entries = {}
+        for row_id, row in rows.items():
+            with suppress(DamagedError):
+                if OWNER in row:
+                    entries[row_id] = self.cache.codec.entry(row_id, row)
+        return entries
+
     def _add_due_dates(self) -> None:
         """Format 1 did not read the times that memories name."""
         codec = self.cache.codec
         for rows in self._pages("Upgrading"):
-            dated = {}
-            for row_id, row in rows.items():
-                # A damaged row is left for `repair`.
-                with suppress(DamagedError):
-                    if OWNER in row and (entry := _with_due_date(codec.entry(row_id, row))):
-                        dated[row_id] = entry
+            entries = self._readable(rows).items()
+            dated = {row_id: new for row_id, entry in entries if (new := _with_due_date(entry))}
             self.writer.put(dict(map(codec.entry_row, dated.values())), dated)
 
 

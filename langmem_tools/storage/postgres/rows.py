@@ -83,7 +83,7 @@ class PostgresCodec(Codec):
             "in_graph": in_graph,
         }
         if not self.is_sealed:
-            values |= _plain_values(owner, entry)
+            values |= plain_values(owner, entry)
         return tuple(values[column] for column in self.columns)
 
     def entry(self, row: Row, embedding: Embedding | None = None) -> Entry:
@@ -120,7 +120,8 @@ class PostgresCodec(Codec):
         return Owner(tenant, scope, tuple(ids))
 
 
-def _plain_values(owner: str, entry: Entry) -> dict[str, Any]:
+def plain_values(owner: str, entry: Entry) -> dict[str, Any]:
+    """The columns that repeat an entry's fields, or are derived from them."""
     record, words = entry.record, terms(searchable_text(entry.record))
     keys = [
         key for by in get_args(By) if by != "id" for key in hashed(owner, by, keys_of(entry, by))

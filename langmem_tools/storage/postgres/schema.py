@@ -156,10 +156,13 @@ def lock(connection: PostgresConnection, keys: Iterable[str] | None, timeout: fl
     )
 
 
-def prepare(connection: PostgresConnection, options: StoreOptions, timeout: float) -> None:
-    """Bring the tables up to date. Any number of processes may call this at once."""
+def prepare(connection: PostgresConnection, options: StoreOptions, timeout: float) -> bool:
+    """Create or migrate the tables, and leave the caller to commit. Processes take turns here.
+
+    Returns whether the rows are an earlier release's.
+    """
     if (version := _version(connection)) == len(MIGRATIONS) and _find_pgvector(connection):
-        return
+        return False
     first = None if version else options.first_manifest()
     if version == 0 and first is None:
         raise StoreError("There is no store in that schema of the database. Check the URL.")
@@ -174,7 +177,7 @@ def prepare(connection: PostgresConnection, options: StoreOptions, timeout: floa
     connection.rows("UPDATE {schema}.store SET version = %s", [len(MIGRATIONS)])
     if version == 0 and first:
         write_manifest(connection, first)
-    connection.commit()
+    return 0 < version < len(MIGRATIONS)
 
 
 def read_manifest(connection: PostgresConnection) -> Manifest:

@@ -230,9 +230,12 @@ class PostgresStore:
         self._generation = ""
 
     def _open(self, connection: PostgresConnection) -> None:
-        schema.prepare(connection, self._options, self._pool.timeout)
+        is_upgraded = schema.prepare(connection, self._options, self._pool.timeout)
         self._manifest = schema.read_manifest(connection)
         self._codec = PostgresCodec(self._manifest, self._manifest.unlock(self._options.key))
+        if is_upgraded and not self._codec.is_sealed:
+            self._upkeep(connection).derive_columns_again()
+        connection.commit()
         self._states(connection, [])
 
     def _keys(self, owners: Iterable[Owner]) -> list[str]:

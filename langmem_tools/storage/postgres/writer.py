@@ -5,16 +5,17 @@ Each runs in one transaction, whose locks the store has already taken.
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from langmem_tools.domain.entry import Entry, Owner
 from langmem_tools.embedding import Embedder
 from langmem_tools.progress import progress
-from langmem_tools.storage.codec import RepairReport, RowToCheck, find_damage
+from langmem_tools.storage.codec import DamagedError, RepairReport, RowToCheck, find_damage
 from langmem_tools.storage.manifest import Manifest
 from langmem_tools.storage.postgres.connection import PostgresConnection, Row
-from langmem_tools.storage.postgres.rows import ENTRIES, ENTRY, PostgresCodec, halfvec
+from langmem_tools.storage.postgres.rows import ENTRIES, ENTRY, PostgresCodec, halfvec, plain_values
 from langmem_tools.storage.postgres.schema import write_manifest
 from langmem_tools.storage.protocol import Changes
 
@@ -178,7 +179,7 @@ class PostgresWriter:
 
 @dataclass
 class PostgresUpkeep:
-    """Re-embedding and repair, for a connection that holds the lock on the whole store."""
+    """Work on every row, for a connection that holds the lock on the whole store."""
 
     connection: PostgresConnection
     codec: PostgresCodec
@@ -215,6 +216,24 @@ class PostgresUpkeep:
         write_manifest(self.connection, self.manifest)
         writer.commit()
         return report
+
+    def derive_columns_again(self) -> None:
+        """Releases differ in how they split a text into terms, and in what ends with its date."""
+        select = f"SELECT {ENTRY}, keys, ends_at FROM {ENTRIES}"
+        for rows in self._pages("memories", select, "Upgrading"):
+            changed = []
+            for *row, keys, ends_at in rows:
+                # A damaged row is left for `repair`.
+                with suppress(DamagedError):
+                    new = plain_values(row[0], self.codec.entry(tuple(row)))
+                    if (set(new["keys"]), new["ends_at"]) != (set(keys or ()), ends_at):
+                        changed.append((new["keys"], new["term_count"], new["ends_at"], *row[:2]))
+            for values in changed:
+                self.connection.rows(
+                    "UPDATE {schema}.memories SET keys = %s::bigint[], term_count = %s, "
+                    "ends_at = %s WHERE owner = %s AND id = %s",
+                    values,
+                )
 
     def _rows_to_check(self) -> Iterator[RowToCheck]:
         codec = self.codec

@@ -44,6 +44,16 @@ def test_other_programs_can_query_the_collection_even_after_reembed(url, collect
     assert nearest(collection(), other_embedder(["has a dog"])) == (["has a dog"], "ann", True)
 
 
+def test_an_upgrade_indexes_terms_as_this_release_does(url, collection):
+    with open_engine(url) as memory:
+        memory.save("Su hija tiene cuatro años")
+    rows = collection()
+    before = rows.get(where={"owner": "ann"})
+    rows.update([*before["ids"], "manifest"], metadatas=[{"keys": ["stale"]}, {"format": 2}])
+    open_engine(url).close()
+    assert rows.get(where={"owner": "ann"})["metadatas"] == before["metadatas"]
+
+
 def test_with_a_key_the_index_gets_nothing(url, collection):
     with open_engine(url, encryption_key="key") as memory:
         memory.save("likes tea")

@@ -132,3 +132,14 @@ def test_an_owner_enters_the_vector_index_only_as_it_grows(instance, url, sql):
     # From the eleventh on, each new row brings an earlier one along.
     assert indexed == [(0, 0), (6, 6), (23, 23)]
     assert sql("SELECT DISTINCT in_graph FROM $.windows") == [(True,)]
+
+
+def test_an_upgrade_derives_terms_and_endings_as_this_release_does(instance, sql):
+    instance().save_many(["Su hija tiene cuatro años", "Invoice INV-2041 is due tomorrow"])
+    derived = "SELECT ARRAY(SELECT unnest(keys) ORDER BY 1), ends_at FROM $.memories ORDER BY id"
+    right = sql(derived)
+    sql("UPDATE $.memories SET keys = '{1}' WHERE content ~ 'hija'")
+    sql("UPDATE $.memories SET ends_at = due_at; UPDATE $.store SET version = 1")
+    assert sql(derived) != right
+    instance()
+    assert sql(derived) == right
