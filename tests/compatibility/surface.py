@@ -97,9 +97,17 @@ def parameters(function):
                 facts.append(f"{name} is argument {position + 1}")
             if parameter.default is Parameter.empty:
                 facts.append(name + REQUIRED)
-            elif (default := written(parameter.default)) is not None:
+            elif (default := written(default_of(function, parameter))) is not None:
                 facts.append(f"{name} = {default}")
     return facts
+
+
+def default_of(function, parameter):
+    """For a model's field, an empty list or dict is the same default however it is made."""
+    field = getattr(function, "model_fields", {}).get(parameter.name)
+    if field and field.default_factory in (list, dict):
+        return field.default_factory()
+    return parameter.default
 
 
 def keywords(annotation):
