@@ -68,6 +68,14 @@ def test_with_no_network_and_no_cache_the_error_says_what_to_do(tmp_path):
     assert "LANGMEM_TOOLS_MODEL" in error
 
 
+def test_the_hubs_older_variable_names_the_cache_too(model_folder, tmp_path):
+    code = "resolve_embedder(None).signature()"
+    cache = next(folder for folder in model_folder.parents if folder.name.startswith("models--"))
+    elsewhere = {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": "", "HF_HUB_OFFLINE": "1"}
+    result = run(code, HUGGINGFACE_HUB_CACHE=str(cache.parent), **elsewhere)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_cached_model_loads_lazily_without_the_hubs_client_and_survives_a_fork(model_folder):
     code = """
