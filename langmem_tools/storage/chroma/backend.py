@@ -73,8 +73,8 @@ class Backend:
         return self._pid != os.getpid()
 
     @contextmanager
-    def exclusive(self, timeout: float, keys: Iterable[str] = ()) -> Iterator[None]:
-        """Keep other writers away, at least from the owners and ledgers that have these keys."""
+    def exclusive(self, timeout: float, keys: Iterable[str] | None = None) -> Iterator[None]:
+        """Keep other writers away from the owners and ledgers with these keys, or from all."""
         self._refuse_if_inherited()
         if not self._mutex.acquire(timeout=timeout):
             raise BusyError(

@@ -284,8 +284,8 @@ class ChromaWriter:
         self._uses_due_at = math.inf
 
     @contextmanager
-    def locked(self, timeout: float | None, keys: Iterable[str] = ()) -> Iterator[None]:
-        """Keep other writers out; on a server, only from these owners and ledgers."""
+    def locked(self, timeout: float | None, keys: Iterable[str] | None = None) -> Iterator[None]:
+        """Keep other writers out; on a server, only from any owners and ledgers named."""
         with self._backend.exclusive(self._backend.timeout if timeout is None else timeout, keys):
             try:
                 yield

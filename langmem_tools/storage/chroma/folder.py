@@ -125,7 +125,7 @@ class FolderBackend(Backend):
         return (before_own if revision == latest_own else revision) or None
 
     @contextmanager
-    def exclusive(self, timeout: float, keys: Iterable[str] = ()) -> Iterator[None]:
+    def exclusive(self, timeout: float, keys: Iterable[str] | None = None) -> Iterator[None]:
         # Imported here, since a read needs no lock and a new process's first should come soon.
         from filelock import FileLock, Timeout
 

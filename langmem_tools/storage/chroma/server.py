@@ -65,7 +65,7 @@ class ServerBackend(Backend):
         self.timeout, self._leases = client.timeout, Leases(client)
 
     @contextmanager
-    def exclusive(self, timeout: float, keys: Iterable[str] = ()) -> Iterator[None]:
+    def exclusive(self, timeout: float, keys: Iterable[str] | None = None) -> Iterator[None]:
         self._refuse_if_inherited()
         with self._leases.held(keys, timeout):
             yield
@@ -153,8 +153,12 @@ class Leases:
         self._this_thread = threading.local()
 
     @contextmanager
-    def held(self, keys: Iterable[str], timeout: float) -> Iterator[None]:
-        ids = sorted({str(zlib.crc32(key.encode()) % _LEASE_COUNT) for key in keys})
+    def held(self, keys: Iterable[str] | None, timeout: float) -> Iterator[None]:
+        """Hold the leases of these keys, or with None all leases."""
+        if keys is None:
+            ids = [str(number) for number in range(_LEASE_COUNT)]
+        else:
+            ids = sorted({str(zlib.crc32(key.encode()) % _LEASE_COUNT) for key in keys})
         if not ids:
             yield
             return

@@ -227,7 +227,7 @@ class ChromaStore:
         if not row and (new := self._options.first_manifest()):
             if backend.is_remote and new.key_check is None:
                 backend.dimension = len(new.signature.probe)
-            with self._locked():
+            with self._locked(keys=()):
                 backend.create(MANIFEST_ID, manifest_row(new, backend.dimension))
             # Read back, because another process may have been first.
             row = backend.get([MANIFEST_ID]).get(MANIFEST_ID, {})
@@ -269,7 +269,7 @@ class ChromaStore:
             with suppress(DamagedError):
                 yield from self._cache.decode([row])
 
-    def _locked(self, keys: Iterable[str] = ()) -> AbstractContextManager[None]:
+    def _locked(self, keys: Iterable[str] | None = None) -> AbstractContextManager[None]:
         # A write comes after a purge that has begun, and so cannot inherit an expired history.
         self._shared.wait_for_purge(self._options.timeout)
         return self._writer.locked(self._options.timeout, keys)

@@ -128,6 +128,21 @@ def test_the_lease_of_a_dead_client_runs_out(url, monkeypatch):
         assert memory.save("has a dog").status == "created"
 
 
+def test_no_client_writes_while_the_store_is_reembedded(url):
+    refused = []
+
+    def save_meanwhile(texts):
+        if "likes tea" in texts:
+            with pytest.raises(StoreError, match="Other clients") as caught:
+                memory.save("has a dog")
+            refused.append(caught.value)
+        return other_embedder(texts)
+
+    with open_engine(url, timeout=2) as memory:
+        memory.save("likes tea")
+        assert (admin.reembed(url, save_meanwhile), len(refused)) == (1, 1)
+
+
 def test_a_held_lease_is_a_clear_error(url):
     with open_engine(url, timeout=2) as memory:
         opened = caller_of(memory).store
