@@ -162,10 +162,20 @@ def test_a_tables_titles_are_searched_and_its_numbers_compared(ann, load, table)
     assert kettle.metadata == {"title": "Kettle", "price": 1250.5, "zip": "01234"}
 
 
-def test_a_number_with_two_readings_stays_text(ann, load, caplog):
-    load("a.csv", "content;price\nKettle;1.250\n")
-    assert found(ann)["Kettle"].metadata == {"price": "1.250"}
-    assert "column price is kept as text" in caplog.text
+@pytest.mark.parametrize(
+    ("cells", "values", "warning"),
+    [
+        (["1.2505E+03", "１２", "−3", "1\xa0250"], [1250.5, 12, -3, 1250], ""),
+        (["12", "n/a", "7"], [12, "n/a", 7], "has cells that are not numbers"),
+        (["1.250"], ["1.250"], "can be read in two ways"),
+        (["$12", "7"], ["$12", "7"], "have a unit"),
+        (["12", "red", "green"], ["12", "red", "green"], ""),
+    ],
+)
+def test_a_column_of_odd_numbers_is_read_or_explained(ann, load, caplog, cells, values, warning):
+    load("a.csv", "content;price\n" + "".join(f"Item {n};{c}\n" for n, c in enumerate(cells)))
+    assert [one.metadata["price"] for _, one in sorted(found(ann).items())] == values
+    assert warning in caplog.text and bool(warning) == bool(caplog.text)
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,10 @@ from langmem_tools.transfer.formats.chats import branch_to, conversation
 from langmem_tools.transfer.formats.markdown import points
 from langmem_tools.transfer.rows import RawConversation, RawRow
 
-_SPEAKERS = {"human": "user", "assistant": "assistant"}
 _MEMORY_KEYS = {"conversations_memory", "project_memories", "memory_files"}
 # A summary's headings are lines in bold, with lines in italics below them.
-_BOLD_LINE = re.compile(r"^\*\*([^*\n]+)\*\*[ \t]*$", re.MULTILINE)
-_ITALIC_LINE = re.compile(r"^\*([^*\s][^*\n]*)\*[ \t]*$", re.MULTILINE)
+_BOLD_LINE = re.compile(r"^ {0,3}\*\*([^*\n]+)\*\*[ \t]*$", re.MULTILINE)
+_ITALIC_LINE = re.compile(r"^ {0,3}\*([^*\s][^*\n]*)\*[ \t]*$", re.MULTILINE)
 _FRONT_MATTER = re.compile(r"\A---\n.*?\n---\n", re.DOTALL)
 
 
@@ -30,9 +29,8 @@ def read_conversation(row: dict[str, Any], place: Place) -> Iterator[RawConversa
     yield conversation(
         place,
         [
-            Message(speaker, _text(message), dig(message, "uuid"), dig(message, "created_at"))
-            for message in kept
-            if (speaker := _SPEAKERS.get(str(dig(message, "sender"))))
+            Message(_speaker(one), _text(one), dig(one, "uuid"), dig(one, "created_at"))
+            for one in kept
         ],
         service="claude",
         id=row.get("uuid"),
@@ -81,10 +79,15 @@ def _kept_branch(messages: list[Any], leaf: object) -> list[Any]:
     return [message for id, message in by_id.items() if id in kept or parents[id] is None]
 
 
+def _speaker(message: object) -> str:
+    sender = str(dig(message, "sender") or "human").strip().lower()
+    return "user" if sender == "human" else sender
+
+
 def _text(message: object) -> str:
     """A message's own `text` has a placeholder for each tool call, so its blocks come first."""
     blocks, text = dig(message, "content"), dig(message, "text")
     if isinstance(blocks, list) and blocks:
-        texts = [dig(block, "text") for block in blocks if dig(block, "type") == "text"]
+        texts = [dig(block, "text") for block in blocks]
         return "\n\n".join(text for text in texts if isinstance(text, str))
     return text if isinstance(text, str) else ""

@@ -6,6 +6,7 @@ import io
 import json
 import logging
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -37,10 +38,13 @@ _NESTED = ("metadata", "tags", "history", "turn", "links")
 # A number with a decimal point, and one with a decimal comma. Either may group its thousands. With
 # a leading zero or over 15 digits, it is a code.
 _WHOLE = r"-?(?:0|[1-9][0-9]{{0,14}}|[1-9][0-9]{{0,2}}(?:[{}][0-9]{{3}}){{1,4}})"
+_EXPONENT = r"(?:[eE][-+][0-9]{1,2})?"
 _NUMBERS = {
-    ".": re.compile(_WHOLE.format(",'’\xa0\u202f") + r"(?:\.[0-9]+)?"),
-    ",": re.compile(_WHOLE.format(".'’\xa0\u202f") + r"(?:,[0-9]+)?"),
+    ".": re.compile(_WHOLE.format(",'’ ") + r"(?:\.[0-9]+)?" + _EXPONENT),
+    ",": re.compile(_WHOLE.format(".'’ ") + r"(?:,[0-9]+)?" + _EXPONENT),
 }
+_CODE = re.compile(r"0[0-9]+|[0-9]{16,}")
+_WITH_UNIT = re.compile(r"-?[$€£¥₹] ?[-0-9.,' ]+|[-0-9.,' ]+[$€£¥₹%]")
 
 
 def read_csv(text: str, name: str, report: Report) -> Iterator[RawRow]:
@@ -125,28 +129,38 @@ def _cell_readers(
             return _nested
         if is_field(column) or plain_key(column) == "title":
             return str
-        return _number_reader(cells, separator, Place(name, part=f"column {column}")) or str
+        return _number_reader(cells, separator, Place(name, part=f"column {column}"))
 
     return [reader(column, cells) for column, cells in named]
 
 
-def _number_reader(cells: list[str], separator: str, place: Place) -> Callable[[str], Any] | None:
-    """For a column that holds only numbers, so that filters can compare them."""
-    marks = [mark for mark, number in _NUMBERS.items() if all(map(number.fullmatch, cells))]
+def _number_reader(cells: list[str], separator: str, place: Place) -> Callable[[str], Any]:
+    """A column that is mostly numbers gives numbers, so that filters can compare them."""
+    readings = {mark: [_number(mark, cell) for cell in cells] for mark in _NUMBERS}
+    misses = {mark: sum(isinstance(one, str) for one in readings[mark]) for mark in _NUMBERS}
+    mark = min(misses, key=misses.__getitem__)
+    problem = None
+    if any(map(_WITH_UNIT.fullmatch, cells)):
+        problem = "its amounts have a unit. Move that into the header"
+    elif misses[mark] > len(cells) / 2 or any(map(_CODE.fullmatch, cells)):
+        return str
     # Spreadsheets that write a decimal comma do not separate cells by commas.
-    may_be_either = len(marks) == 2 and separator != ","
-    if may_be_either and any(_number(".", cell) != _number(",", cell) for cell in cells):
-        logger.warning(
-            "%s is kept as text, since a number such as 1.234 can be read in two ways. Write its "
-            "numbers with no mark between the thousands, and not with three decimals.",
-            place,
-        )
-        return None
-    return partial(_number, marks[0]) if marks else None
+    elif misses["."] == misses[","] and readings["."] != readings[","] and separator != ",":
+        problem = "a number such as 1.234 can be read in two ways. Write it as 1234 or 1.2340"
+    if problem:
+        logger.warning("%s is kept as text, since %s.", place, problem)
+        return str
+    if misses[mark]:
+        logger.warning("%s has cells that are not numbers, which are kept as text.", place)
+    return partial(_number, mark)
 
 
 def _number(decimal_mark: str, cell: str) -> Any:
-    return json.loads(re.sub(rf"[^0-9{decimal_mark}-]", "", cell).replace(",", "."))
+    """A cell as a number if it is one, and otherwise as it is."""
+    text = unicodedata.normalize("NFKC", cell).replace("−", "-")
+    if not _NUMBERS[decimal_mark].fullmatch(text):
+        return cell
+    return json.loads(re.sub(rf"[^0-9eE{decimal_mark}-]", "", text).replace(",", "."))
 
 
 def _nested(cell: str) -> Any:
