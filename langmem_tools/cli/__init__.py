@@ -5,7 +5,7 @@ Commands import the engine and rich inside their bodies, which is what keeps `--
 
 import click
 
-from langmem_tools.cli import erasing, memories, serving, store, transfer
+from langmem_tools.cli import erasing, hook, memories, serving, store, transfer
 from langmem_tools.cli.options import target_options
 from langmem_tools.cli.terminal import ReportingGroup, escape_what_stdout_lacks
 
@@ -27,10 +27,10 @@ def main() -> None:
 
 for _command in (
     *(memories.save, memories.update, memories.search, memories.context, memories.evaluate),
-    *(memories.list_memories, memories.show, memories.timeline),
+    *(memories.list_memories, memories.show, memories.timeline, memories.review),
     *(erasing.forget, erasing.delete, erasing.clear, erasing.erase_user),
     *(transfer.export, transfer.export_user, transfer.import_),
     *(store.stats, store.doctor, store.reembed, store.copy, store.tenants, store.users),
-    *(serving.mcp, serving.serve, serving.token),
+    *(hook.hook, serving.mcp, serving.serve, serving.token),
 ):
     main.add_command(_command)

@@ -1,4 +1,4 @@
-"""The commands that save, change and show memories."""
+"""The commands that save, change, show and review memories."""
 
 import json
 import textwrap
@@ -10,22 +10,25 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from langmem_tools.cli import options
+from langmem_tools.cli.hook import MAX_BYTES
 from langmem_tools.cli.options import CommandTarget, pass_target
 from langmem_tools.cli.terminal import (
     Failure,
     check_unchanged,
     confirm,
     count,
+    is_at_terminal,
     say,
     say_json,
     say_memories,
     say_table,
+    summary,
 )
-from langmem_tools.errors import InvalidInputError, NotFoundError
+from langmem_tools.errors import ConflictError, ForbiddenError, InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
     from langmem_tools.engine import MemoryEngine
-    from langmem_tools.models import ContextBlock
+    from langmem_tools.models import Answer, ContextBlock, Doubt
 
 
 _CLEARABLE = ("topic", "description", "subject", "source", "tags", "metadata", "ttl", "due_at")
@@ -36,11 +39,19 @@ _OUTCOMES = {
 }
 
 
-# Claude Code passes on 10,000 characters of a hook's output, and of more only a preview.
-_HOOK_BYTES = 9_900
-
-
 _MAX_NAMED = 5
+
+# The key to press in a review, with its words and the answer that it gives.
+_PAIR_CHOICES: dict[str, tuple[str, "Answer"]] = {
+    "1": ("the first is no longer true", "ended"),
+    "2": ("both hold", "holds"),
+    "3": ("they are the same", "same"),
+}
+_OVERDUE_CHOICES: dict[str, tuple[str, "Answer"]] = {
+    "1": ("done or dropped", "ended"),
+    "2": ("still owed", "holds"),
+}
+_OTHER_KEYS = "  [s] skip  [q] quit"
 
 
 @click.command()
@@ -228,6 +239,48 @@ def timeline(target: CommandTarget, id: str, as_json: bool) -> None:
 
 
 @click.command()
+@click.argument("id", required=False)
+@click.argument("answer", required=False, type=click.Choice(["ended", "holds", "same"]))
+@click.option("--other", metavar="ID", help="The later memory, if ID is in several doubts.")
+@click.option("--list", "only_list", is_flag=True, help="Only list them, even at a terminal.")
+@options.as_json
+@pass_target
+def review(
+    target: CommandTarget,
+    id: str | None,
+    answer: "Answer | None",
+    other: str | None,
+    only_list: bool,
+    as_json: bool,
+) -> None:
+    """Settle what may be outdated or is overdue.
+
+    At a terminal it asks about each doubt, and elsewhere it lists them. With ID and an answer it
+    settles that memory's doubt: it has ended, it still holds, or it is the same as the other.
+    """
+    engine = target.open()
+    doubts = list(engine.review(ids=[full_id(engine, id)] if id else None))
+    if other:
+        other = full_id(engine, other)
+        doubts = [doubt for doubt in doubts if doubt.other and doubt.other.id == other]
+    if answer:
+        record = engine.settle(_the_one_doubt(doubts), answer)
+        if as_json:
+            say_json(record)
+        else:
+            say(f"Settled {record.id}")
+    elif as_json:
+        say_json(doubts)
+    elif not doubts:
+        say("Nothing to review.", err=True)
+    elif only_list or not is_at_terminal():
+        say_table(list(map(_doubt_row, doubts)), ["Id", "Memory", "Doubt"])
+        say("`review ID ended`, `review ID holds` or `review ID same` settles one.", err=True)
+    else:
+        _ask_about(engine, doubts)
+
+
+@click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @options.limit(10)
 @click.option("--max-tokens", type=int, default=800, metavar="N", help="By default, 800.")
@@ -282,14 +335,57 @@ def full_id(engine: "MemoryEngine", typed: str) -> str:
     return ids.pop() if ids else typed
 
 
+def _the_one_doubt(doubts: list["Doubt"]) -> "Doubt":
+    """With no other memory named, a doubt that has none goes first."""
+    if not doubts:
+        raise Failure("That memory has no such open doubt. `review` lists them.")
+    overdue = [doubt for doubt in doubts if doubt.other is None]
+    if len(doubts) > 1 and not overdue:
+        others = ", ".join(doubt.other.id for doubt in doubts if doubt.other)
+        raise InvalidInputError(
+            f"That memory is in several doubts. Pass --other, one of: {others}."
+        )
+    return (overdue or doubts)[0]
+
+
+def _doubt_row(doubt: "Doubt") -> list[str]:
+    other = doubt.other
+    why = f"may be outdated by {other.id}: {summary(other)}" if other else "overdue"
+    return [doubt.memory.id, summary(doubt.memory), why]
+
+
+def _ask_about(engine: "MemoryEngine", doubts: list["Doubt"]) -> None:
+    settled = 0
+    for number, doubt in enumerate(doubts, 1):
+        # An earlier answer may have ended one of these memories.
+        if doubt.memory.id not in {one.memory.id for one in engine.review(ids=[doubt.memory.id])}:
+            continue
+        say(f"\n{number} of {len(doubts)}: {'may be outdated' if doubt.other else 'overdue'}")
+        records = filter(None, [doubt.memory, doubt.other])
+        say_table([[f"{one.valid_from:%Y-%m-%d}", summary(one)] for one in records])
+        choices = _PAIR_CHOICES if doubt.other else _OVERDUE_CHOICES
+        say("  ".join(f"[{key}] {words}" for key, (words, _) in choices.items()) + _OTHER_KEYS)
+        while (key := click.getchar().lower()) not in (*choices, "s", "q"):
+            pass
+        if key == "q":
+            break
+        if key != "s":
+            try:
+                engine.settle(doubt, choices[key][1])
+                settled += 1
+            except (ConflictError, ForbiddenError) as error:
+                say(str(error), err=True)
+    say(f"\nSettled {count(settled, 'doubt', 'doubts')}.")
+
+
 def _for_start_up(engine: "MemoryEngine", max_tokens: int) -> tuple["ContextBlock", str]:
     """The profile, and as much of the index as a hook can pass on with it."""
     from langmem_tools.agent.index import current_memories, render_index
 
     block = engine.profile(max_tokens)
-    while len(block.text.encode()) > _HOOK_BYTES * 3 // 4:
+    while len(block.text.encode()) > MAX_BYTES * 3 // 4:
         block = engine.profile(block.tokens * 3 // 4)
-    room = _HOOK_BYTES - len(block.text.encode())
+    room = MAX_BYTES - len(block.text.encode())
     return block, render_index(current_memories(engine), max_bytes=room)
 
 

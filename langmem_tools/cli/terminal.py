@@ -58,7 +58,7 @@ def say_memories(
     records: Sequence["MemoryRecord"], scores: Sequence[float] = (), *, err: bool = False
 ) -> None:
     rows = [
-        [record.id, record.type, record.scope, f"{record.updated_at:%Y-%m-%d}", _summary(record)]
+        [record.id, record.type, record.scope, f"{record.updated_at:%Y-%m-%d}", summary(record)]
         for record in records
     ]
     headings = ["Id", "Type", "Scope", "Updated", "Memory"]
@@ -95,7 +95,8 @@ def say_table(
         say("  ".join(padded).rstrip(), err=err)
 
 
-def _summary(record: "MemoryRecord") -> str:
+def summary(record: "MemoryRecord") -> str:
+    """A memory's text, cut to fit a table, with its topic and its state."""
     from langmem_tools.domain.block import time_labels
 
     notes = [
@@ -109,6 +110,11 @@ def _summary(record: "MemoryRecord") -> str:
     if len(text) > _CELL_CHARS:
         text = text[: _CELL_CHARS - 3] + "..."
     return f"{text} ({'; '.join(note for note in notes if note)})" if any(notes) else text
+
+
+def is_at_terminal() -> bool:
+    """Whether a person is there to read the output and to answer."""
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
 
 
 def confirm(action: str) -> None:
@@ -139,6 +145,16 @@ class Failure(click.ClickException):
 
 class ReportingGroup(click.Group):
     """Turns every error of a command into a message and an exit code."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_hook = "hook" in args
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if is_hook:
+                # With click's own code, a coding agent would block the user's every prompt.
+                raise Failure(error.format_message()) from None
+            raise
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

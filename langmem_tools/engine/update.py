@@ -76,7 +76,9 @@ def _changed(caller: Caller, entry: Entry, changes: dict[str, Any], now: datetim
     if (content := changes.get("content", old.content)) != old.content:
         implied |= {"created_by": caller.identity.user, "confirmations": 0}
         # A new statement holds from when it is made. A correction does not move a memory in time.
-        if not (old.valid_until or _has_chosen_start(entry) or _is_typo_fix(old.content, content)):
+        if not (
+            old.valid_until or _has_chosen_start(entry) or differs_by_typos(old.content, content)
+        ):
             implied["valid_from"] = now
     if old.scope == "session" and changes.get("scope", "session") != "session":
         implied["expires_at"] = implied["paused_expiry"] = None
@@ -91,7 +93,7 @@ def _has_chosen_start(entry: Entry) -> bool:
     return record.valid_from not in (record.created_at, record.updated_at)
 
 
-def _is_typo_fix(old: str, new: str) -> bool:
+def differs_by_typos(old: str, new: str) -> bool:
     """Whether two texts have the same words and numbers, but for their spelling."""
     before, after = (re.findall(r"\w+|[^\w\s.,;:!?'’\"-]", text.casefold()) for text in (old, new))
     if "".join(before) == "".join(after):
@@ -125,13 +127,13 @@ def _with_dates_and_links(
     """What the changes mean for when the memory holds, and for its links to others."""
     record, zone = new.record, transaction.caller.zone
     is_reworded = restatement_key(record.content) != restatement_key(old.record.content)
-    says_otherwise = is_reworded and not _is_typo_fix(old.record.content, record.content)
+    says_otherwise = is_reworded and not differs_by_typos(old.record.content, record.content)
     if says_otherwise or record.scope != old.record.scope:
         new = endings.unlinked(transaction, new)
     if "due_at" in arguments:
         new = endings.with_due(new, endings.given_due(arguments["due_at"], zone))
     elif is_reworded and not old.turn:
-        new = _due_after_edit(old.record, new, zone, is_typo_fix=not says_otherwise)
+        new = due_after_edit(old.record, new, zone, is_typo_fix=not says_otherwise)
     if new.is_protected:
         new = replace(new, lapses_at=None)
     if "valid_until" in arguments and record.valid_until:
@@ -146,7 +148,7 @@ def _with_dates_and_links(
     return new
 
 
-def _due_after_edit(old: MemoryRecord, new: Entry, zone: tzinfo, *, is_typo_fix: bool) -> Entry:
+def due_after_edit(old: MemoryRecord, new: Entry, zone: tzinfo, *, is_typo_fix: bool) -> Entry:
     """A due time stays unless the words that named it have changed."""
 
     def named(text: str, said_at: datetime) -> Due | None:

@@ -34,7 +34,7 @@ _MEANINGS = {
     401: "The token is missing, unknown, revoked or expired.",
     403: "The token cannot write to that scope, or the host or origin is not this server's.",
     404: "No memory with that id is the caller's to see.",
-    409: "A memory has changed since it was shown. Nothing was erased.",
+    409: "A memory has changed since it was shown. Nothing was erased or changed.",
     412: "The memory has changed since its ETag was read. Nothing was written.",
     413: f"The body is over {MAX_BODY_BYTES:,} bytes.",
     422: "A field was refused. Nothing was written.",

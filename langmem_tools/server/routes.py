@@ -16,9 +16,18 @@ from starlette.exceptions import HTTPException
 from langmem_tools.domain.block import split_recalled
 from langmem_tools.domain.entry import fold_topic
 from langmem_tools.domain.validation import Checker
-from langmem_tools.engine import MemoryEngine, caller_of, delete_many, memory_with_topic
+from langmem_tools.engine import MemoryEngine, caller_of, delete_many, memory_with_topic, related
 from langmem_tools.errors import ConflictError, InvalidInputError
-from langmem_tools.models import SCOPES, ContextBlock, Forgotten, Match, MemoryRecord, Saved, Scope
+from langmem_tools.models import (
+    SCOPES,
+    ContextBlock,
+    Doubt,
+    Forgotten,
+    Match,
+    MemoryRecord,
+    Saved,
+    Scope,
+)
 from langmem_tools.server import schemas
 from langmem_tools.server.errors import check_bound, documented, writable_scopes
 from langmem_tools.transfer import export_lines, export_user
@@ -136,6 +145,29 @@ def history(memory: Memory, id: str) -> list[MemoryRecord]:
 def timeline(memory: Memory, id: str) -> list[MemoryRecord]:
     """A fact through time, oldest first: what it ended, what ended it, and their versions."""
     return memory.timeline(id)
+
+
+@routes.get("/memory/{id}/related", dependencies=_NO_PARAMETERS, responses=documented(404))
+def get_related(memory: Memory, id: str) -> list[MemoryRecord]:
+    """The memories in force that say the same in other words, or may contradict this one."""
+    return related(caller_of(memory), id)
+
+
+@routes.get("/review")
+def review(memory: Memory, parameters: Annotated[schemas.ReviewParameters, Query()]) -> list[Doubt]:
+    """The open doubts, newest first: what may be outdated, and what is overdue."""
+    return memory.review(ids=parameters.ids or None, limit=parameters.limit)
+
+
+@routes.post("/review", dependencies=_NO_PARAMETERS, responses=documented(409, *_WITH_BODY))
+def settle(memory: Memory, body: schemas.SettleRequest) -> MemoryRecord:
+    """Settle a doubt, sent back with an `answer`, and return its memory as it now is."""
+    for doubt in memory.review(ids=[body.memory.id]):
+        if body.names(doubt):
+            return memory.settle(doubt, body.answer)
+    raise ConflictError(
+        "This was settled, changed or erased since it was shown, so nothing was changed."
+    )
 
 
 @routes.get("/topic")

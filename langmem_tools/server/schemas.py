@@ -9,7 +9,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from langmem_tools.domain.filters import Filter
 from langmem_tools.domain.validation import MAX_CHARS, MAX_QUERY_CHARS, MAX_TAGS, check_time
 from langmem_tools.errors import InvalidInputError
-from langmem_tools.models import MemoryRecord, Scope, Weights
+from langmem_tools.models import Answer, Doubt, MemoryRecord, Scope, Weights
 
 MAX_LIMIT = 1000
 MAX_SETTINGS = 100
@@ -163,6 +163,30 @@ class EraseRequest(_Body):
     memories: list[ShownMemory] = Field(min_length=1, max_length=MAX_LIMIT)
 
 
+class SettleRequest(BaseModel):
+    """A doubt as `GET /review` gave it, with the answer."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    memory: ShownMemory
+    other: ShownMemory | None = None
+    kind: str | None = Field(None, description="Not needed, since `other` says which kind it is.")
+    answer: Answer = Field(
+        description="`ended`: no longer true, or done. `holds`: both hold, or it is still owed. "
+        "`same`: the two say the same."
+    )
+
+    def names(self, doubt: Doubt) -> bool:
+        """Whether this is that doubt, with neither memory changed since it was shown."""
+        return _is_as_shown(doubt.memory, self.memory) and _is_as_shown(doubt.other, self.other)
+
+
+def _is_as_shown(record: MemoryRecord | None, shown: ShownMemory | None) -> bool:
+    if record is None or shown is None:
+        return record is None and shown is None
+    return record.id == shown.id and shown.updated_at in (None, record.updated_at)
+
+
 class RestoreRequest(BaseModel):
     # Not strict, unlike the other bodies: a record's times arrive as text.
     model_config = ConfigDict(extra="forbid")
@@ -212,6 +236,11 @@ class TopicParameters(_Parameters):
 
 class PreferenceParameters(_Parameters):
     scope: Scope = _optional()
+
+
+class ReviewParameters(_Parameters):
+    ids: list[str] = Field([], max_length=MAX_LIMIT, description="Only about these memories.")
+    limit: Limit = _optional()
 
 
 class ExportParameters(_Parameters):

@@ -147,6 +147,15 @@ def _snapshot(caller: Caller, *, history: bool, everywhere: bool = False) -> lis
         check_reaches_all(caller.store)
         # LangGraph's items have a scope of their own, and are not exported.
         written = (entry for entry in written_by(caller) if entry.owner.scope in SCOPES)
+        user = sharing.person(caller.identity.tenant, caller.identity.user)
+        private = [one for one in store.owners(user.tenant) if sharing.as_reader(one) == user]
+        # Others' texts that the user has moved to their other workspaces are theirs too.
+        kept = store.select([one for one in private if one not in visible], Filter(now=now))
+        entries += [
+            e
+            for e in kept[::-1]
+            if e.record.created_by != caller.identity.user and e.owner.scope in SCOPES
+        ]
         # Where the user cannot read, they get only their own words.
         elsewhere = [entry for entry in written if entry.owner not in visible][::-1]
         entries += [replace(e, record=sharing.authors_words(e.record)) for e in elsewhere]

@@ -39,6 +39,7 @@ from langmem_tools.engine.conversations import (
 )
 from langmem_tools.engine.endings import due_in, with_due
 from langmem_tools.engine.transaction import Transaction, transact
+from langmem_tools.engine.update import differs_by_typos, due_after_edit
 from langmem_tools.errors import InvalidInputError, StoreError
 from langmem_tools.language.due import Due
 from langmem_tools.language.spelling import restatement_key
@@ -230,14 +231,18 @@ def _is_reworded_by_hand(old: MemoryRecord, row: CheckedRow) -> bool:
 
 
 def _reworded(entry: Entry, old: MemoryRecord, row: CheckedRow, zone: tzinfo) -> Entry:
-    """As in an update, a new text holds from when it was written, and has no links."""
+    """As in an update, a new statement holds from when it was written, and has no links."""
     record, stated = entry.record, set() if row.is_export else row.given
-    entry = replace(entry, links=Links(settled=entry.links.settled))
-    if record.valid_from == old.valid_from and not (record.valid_until or "valid_from" in stated):
-        entry = entry.changed(valid_from=record.updated_at)
+    is_typo_fix = differs_by_typos(old.content, record.content)
+    if not is_typo_fix:
+        entry = replace(entry, links=Links(settled=entry.links.settled))
+        if record.valid_from == old.valid_from and not (
+            record.valid_until or "valid_from" in stated
+        ):
+            entry = entry.changed(valid_from=record.updated_at)
     if record.due_at != old.due_at or "due_at" in stated:
         return with_due(entry, _due_at(record.due_at))
-    return entry if entry.turn else with_due(entry, due_in(record, zone))
+    return entry if entry.turn else due_after_edit(old, entry, zone, is_typo_fix=is_typo_fix)
 
 
 def _due_at(at: datetime | None) -> Due | None:

@@ -1,5 +1,4 @@
 import json
-import shlex
 import subprocess
 from urllib.parse import quote
 
@@ -9,7 +8,7 @@ from mcp import Client, MCPError, types
 from langmem_tools import MemoryEngine
 from langmem_tools.mcp import create_server
 from tests.mcp.test_server import COMMAND
-from tests.support import ROOT, contents
+from tests.support import contents
 
 
 @pytest.fixture
@@ -99,12 +98,11 @@ async def test_the_structured_result_has_the_texts_hints_and_limits(memory):
     assert missed.structured_content["note"].startswith("Nothing matched")
 
 
-def test_the_start_up_hook_prints_this_repositorys_memory(shop):
+def test_context_with_no_query_prints_this_repositorys_memory(shop):
     with MemoryEngine() as memory:
         memory.save("Answer briefly", type="instruction")
         memory.bind(workspace_id=str(shop)).save("Tests run with pytest")
         memory.bind(workspace_id="elsewhere").save("Tests run with jest")
-    settings = json.loads((ROOT / "integrations" / "hooks" / "claude-code.json").read_text())
-    _, *arguments = shlex.split(settings["hooks"]["SessionStart"][0]["hooks"][0]["command"])
+    arguments = ["context", "--workspace", "auto"]
     printed = subprocess.check_output([COMMAND, *arguments], cwd=shop / "src", text=True)
     assert '"Answer briefly"' in printed and "pytest" in printed and "jest" not in printed

@@ -1,4 +1,4 @@
-"""Correcting, ending and erasing on the page, on Chroma and on PostgreSQL."""
+"""Correcting, reviewing and erasing on the page, on Chroma and on PostgreSQL."""
 
 import json
 from datetime import UTC, datetime
@@ -87,6 +87,54 @@ def test_no_erased_text_stays_in_the_page(page, visit, memory, way):
     expect(page.locator("body")).not_to_contain_text("quokka")
     typed = "[...document.querySelectorAll('input, textarea')].map((field) => field.value)"
     assert "quokka" not in page.evaluate(f"JSON.stringify([{typed}, sessionStorage])")
+
+
+def test_fixing_a_typo_keeps_the_dates(page, visit, memory):
+    due = memory.save("Renew the pasport", due_at="2099-05-01T09:00Z").memory
+    since = memory.save("Works at Acme as an enginer", valid_from="2020-01-01").memory
+    visit()
+    for typo, text in [("pasport", "Renew the passport"), ("enginer", "Is an engineer at Acme")]:
+        click(card(page, typo), "Edit")
+        save(page, Text=text)
+        expect(card(page, text)).to_be_visible()
+    assert memory.get(due.id).due_at == due.due_at
+    assert memory.get(since.id).valid_from == since.valid_from
+
+
+def test_correcting_one_of_two_wordings_names_the_other(page, visit, memory):
+    other = memory.save("Lives in Manchester").memory
+    memory.save("Is living in Manchester")
+    visit()
+    click(card(page, "Is living"), "Edit")
+    save(page, Text="Lives in Leeds")
+    outcome = page.locator("#outcome")
+    expect(outcome.locator(".text")).to_have_text([other.content])
+    click(outcome, "No longer true")
+    expect(card(page, "Manchester")).to_contain_text("Ended")
+
+
+def test_doubts_show_on_cards_and_are_settled_by_a_click_or_a_key(page, visit, memory):
+    invoice = memory.save("Acme's invoice is due", created_at="2024-01-01", due_at="2024-02-01")
+    pairs = [("Lives in Manchester", "Moved to Edinburgh"), ("Likes golf", "Dislikes golf")]
+    city, golf = (memory.save(old, created_at="2024-01-01").memory for old, _ in pairs)
+    moved, _ = (memory.save(new, supersede=False).memory for _, new in pairs)
+    visit()
+    expect(page.locator("#review-count")).to_have_text("3")
+    expect(card(page, "invoice")).to_contain_text("Overdue")
+    expect(card(page, "Manchester")).to_contain_text("May be outdated by “Moved to Edinburgh”")
+    click(card(page, "Manchester"), "Review")
+    current = page.locator(".doubt[aria-current=true]")
+    expect(current.locator(".text")).to_have_text(list(pairs[0]))
+    page.keyboard.press("1")
+    expect(current).to_contain_text("Overdue since")
+    assert memory.get(city.id).superseded_by == moved.id
+    click(current, "Still owed")
+    expect(current.locator(".text")).to_have_text(list(pairs[1]))
+    click(current, "Both hold")
+    expect(page.get_by_text("Nothing to review")).to_be_visible()
+    assert [memory.get(one.id).valid_until for one in (golf, invoice.memory)] == [None, None]
+    click(page, "Memories", "tab")
+    expect(page.locator(".ending.open")).to_have_count(0)
 
 
 def test_correcting_an_ended_memory_asks_whether_it_is_true_now(page, visit, memory):

@@ -66,6 +66,24 @@ def test_the_page_names_what_a_save_ended_and_undoes_it(page, visit, memory, old
     assert memory.get(old.id).valid_until is None
 
 
+def test_a_doubt_is_settled_only_as_it_was_shown_and_by_who_may_write(api, site, memory, old):
+    new = memory.save(NEW, supersede=False).memory
+    (stale,) = api.get("/review").json()
+    assert (stale["memory"]["id"], stale["other"]["id"]) == (old.id, new.id)
+    assert api.get("/review", params={"ids": new.id}).json() == []
+    assert [one["id"] for one in api.get(f"/memory/{new.id}/related").json()] == [old.id]
+    memory.update(new.id, tags=["home"])
+    assert api.post("/review", json=stale | {"answer": "same"}).status_code == 409
+
+    body = api.get("/review").json()[0] | {"answer": "same"}
+    for client, status in [(site.client("bob"), 409), (site.client(writable_scopes=[]), 403)]:
+        assert client.post("/review", json=body).status_code == status
+    assert api.post("/review", json=body | {"answer": "yes"}).status_code == 422
+    assert api.post("/review", json=body).json()["valid_until"] is None
+    assert api.get("/review").json() == []
+    assert api.post("/review", json=body).status_code == 409
+
+
 @pytest.mark.parametrize(("answer", "ends"), [("No longer true", True), ("Both are true", False)])
 def test_the_page_asks_about_what_a_save_may_have_ended(page, visit, memory, old, answer, ends):
     # A pinned memory ends only when told to.

@@ -83,6 +83,15 @@ def test_text_cannot_add_a_line_a_link_or_a_tag_to_the_index(ann, folder):
     assert not re.search(r"\x1b|</", line + exported)
 
 
+def test_fixing_a_typo_in_a_file_keeps_the_dates(ann, clock, folder):
+    old = ann.save("Renew the pasport", valid_from="2020-01-01", due_at="2099-05-01").memory
+    export_memories(ann, folder)
+    clock.advance(days=1)
+    edit(next(folder.glob("renew*.md")), "pasport\n", "passport\n")
+    assert import_memories(ann, folder).updated == 1
+    assert (ann.get(old.id).valid_from, ann.get(old.id).due_at) == (old.valid_from, old.due_at)
+
+
 def test_a_persons_edits_are_picked_up(ann, clock, folder, home, write):
     id, path = home
     for city in ("Rome", "Oslo"):

@@ -133,3 +133,9 @@ def test_an_id_that_cannot_be_stored_is_replaced(ann, write):
     path = write("a.jsonl", lines({"id": "../shelf.of/someone else", "content": "x"}))
     assert [import_memories(ann, path).created for _ in range(2)] == [1, 0]
     assert ann.list_memories()[0].id.isalnum()
+
+
+def test_everywhere_holds_what_the_user_moved_to_another_workspace(ann):
+    id = ann.bind(user_id="bob", team_id="ops").save("Deploys on Monday", scope="team").memory.id
+    ann.bind(team_id="ops", workspace_id="api").update(id, scope="workspace")
+    assert len(list(export_lines(ann, everywhere=True))) == ann.erase_user(dry_run=True) == 1

@@ -115,11 +115,11 @@ def test_an_edited_file_changes_a_memory_as_an_update_would(ann, clock, folder):
     export_memories(ann, folder)
     clock.advance(days=10)
     (path,) = folder.glob("has-*")
-    path.write_text(path.read_text().replace("an interview", "an exam"))
+    path.write_text(path.read_text().replace("an interview tomorrow", "an exam in two days"))
     assert [import_memories(ann, folder).updated for _ in range(2)] == [1, 0]
     record = ann.get(id)
     assert (record.valid_from, record.valid_until) == (clock.now, None)
-    assert record.due_at.date() == clock.now.date() + timedelta(days=1)
+    assert record.due_at.date() == clock.now.date() + timedelta(days=2)
     assert contents(ann.list_memories(as_of=then)) == ["Has an interview tomorrow"]
 
 

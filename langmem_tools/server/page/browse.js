@@ -44,7 +44,7 @@ async function refresh(options) {
   $("#filter-count").textContent = active.length || "";
   $("#clear").hidden = !query && !active.length;
   const focused = document.activeElement;
-  const ask = async () => withEndings(await (query ? search(query, active) : list(active)));
+  const ask = async () => withStates(await (query ? search(query, active) : list(active)));
   await load(ask, query ? showMatches : showPage, options);
   if ($(".failed", results)) summarise("");
   if (!focused.isConnected && document.activeElement === document.body) refocus(focused);
@@ -52,7 +52,7 @@ async function refresh(options) {
 
 // Confidence drifts by the second, and is no reason to redraw.
 const essence = ({ total, items }) =>
-  JSON.stringify([total, items.map((item) => [item.memory, item.isEnded, item.successor])]);
+  JSON.stringify([total, items.map((one) => [one.memory, one.isEnded, one.successor, one.doubt])]);
 
 // Cards are rebuilt after each change, which would otherwise lose a keyboard user's place.
 function refocus(old) {
@@ -84,16 +84,20 @@ async function list(active, first = offset) {
 
 const lastPage = (total) => Math.max(0, Math.ceil(total / PAGE_SIZE) - 1) * PAGE_SIZE;
 
-async function withEndings(page) {
+/** Adds what a card shows beside its memory: whether it has ended and why, and any open doubt. */
+async function withStates(page) {
   const { as_of } = Object.fromEntries(filters());
   const find = (id) =>
     page.items.find(({ memory }) => memory.id === id)?.memory ??
     // It may have been erased.
     call("GET", `memory/${id}`).catch(() => null);
+  const ids = new URLSearchParams(page.items.map(({ memory }) => ["ids", memory.id]));
+  const doubts = ids.size && !as_of ? await call("GET", `review?${ids}`) : [];
   const items = page.items.map(async ({ memory, ...figures }) => {
     const isEnded = hasEnded(memory, as_of);
     const successor = isEnded && memory.superseded_by && (await find(memory.superseded_by));
-    return { memory, isEnded, successor, ...figures };
+    const doubt = doubts.find((one) => one.memory.id === memory.id);
+    return { memory, isEnded, successor, doubt, ...figures };
   });
   return { ...page, items: await Promise.all(items) };
 }
@@ -218,4 +222,8 @@ $("#forth").onclick = () => turnPage(1);
 session.events.addEventListener("change", () => session.token && refresh());
 session.events.addEventListener("erased", forgetLabels);
 // Shows what agents have done meanwhile. If that is nothing, the page is left as it is.
-keepFresh(results, () => refresh({ unless: (page) => essence(page) === drawn }));
+keepFresh(results, async () => {
+  const before = drawn;
+  await refresh({ unless: (page) => essence(page) === drawn });
+  if (drawn !== before) session.events.dispatchEvent(new Event("noticed"));
+});

@@ -6,15 +6,16 @@ import { attempt, button, day, h, icon, localTime, moment, times } from "./dom.j
 import { openEditor } from "./editor.js";
 import { showHistory } from "./history.js";
 import { formatLabels } from "./labels.js";
+import { review } from "./review.js";
 import { excerpt, text } from "./text.js";
 
 const PARTS = { similarity: "Similarity", recency: "Recency", frequency: "Frequency" };
 
 const unfolded = new Set();
 
-/** `result` has a `memory` and `isEnded`, and may have a `successor` and a search's figures. */
+/** `result` has a `memory` and `isEnded`, and may have a `successor`, a `doubt` and figures. */
 export function card(result, filterBy, { isPast }) {
-  const { memory, isEnded, successor } = result;
+  const { memory, isEnded, successor, doubt } = result;
   const writable = canWrite(memory) && !isPast;
   const chip = (filter, value, label) =>
     button(label, () => filterBy({ [filter]: value }), `chip ${filter}`);
@@ -47,6 +48,7 @@ export function card(result, filterBy, { isPast }) {
     labels,
     actions(memory, writable, isEnded),
     isEnded && ending(memory, successor, writable),
+    doubt && openDoubt(doubt),
     "confidence" in result && confidence(result),
   );
   element.dataset.id = memory.id;
@@ -66,6 +68,14 @@ function ending(memory, successor, writable) {
     ),
     writable && button("This is still true", undo, "link"),
   );
+}
+
+function openDoubt({ memory, other }) {
+  const why = other
+    ? [h("b", {}, "May be outdated"), " by ", h("bdi", {}, excerpt(other.content))]
+    : h("b", {}, "Overdue");
+  const open = attempt(() => review(memory));
+  return h("div", { className: "ending open" }, h("p", {}, why), button("Review", open, "link"));
 }
 
 function facts({ memory, isEnded }, filterBy) {

@@ -7,6 +7,7 @@ import { $, attempt, button, confirmed, counted, h, toast } from "./dom.js";
 import { dropAllDrafts } from "./drafts.js";
 import { openEditor, resumeEditing } from "./editor.js";
 import "./forget.js";
+import { refreshReview } from "./review.js";
 
 // Holds a message for the page to show after it has reloaded.
 const PARTING = "langmem-tools message";
@@ -42,6 +43,7 @@ async function start() {
   $("#add").hidden = !me.writable_scopes.length;
   $("#erase-user").hidden = !me.writable_scopes.includes("user");
   startBrowsing();
+  refreshReview();
   resumeEditing();
   const message = sessionStorage.getItem(PARTING);
   sessionStorage.removeItem(PARTING);

@@ -22,8 +22,8 @@ export function text({ id, content }, unfolded = new Set()) {
   return h("div", {}, paragraph, toggle);
 }
 
-export const quote = (caption, memory) =>
-  h("figure", {}, h("figcaption", {}, caption), h("blockquote", {}, text(memory)));
+export const quote = (caption, memory, unfolded) =>
+  h("figure", {}, h("figcaption", {}, caption), h("blockquote", {}, text(memory, unfolded)));
 
 export function excerpt(content) {
   const characters = [...content];
