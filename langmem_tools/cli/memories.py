@@ -74,9 +74,9 @@ def save(target: CommandTarget, text: str, as_json: bool, **fields: Any) -> None
     if saved.superseded:
         say("It ended these. `update ID --still-true` brings one back:", err=True)
         say_memories(saved.superseded, err=True)
-    if holding := [record for record in saved.related if not record.valid_until]:
+    if in_force := [record for record in saved.related if not record.valid_until]:
         say("It may contradict these. `update ID --valid-until now` ends one:", err=True)
-        say_memories(holding, err=True)
+        say_memories(in_force, err=True)
 
 
 @click.command()

@@ -239,7 +239,7 @@ relevance = _together(
 fields = _together(
     click.option("--type", help="A short label, such as fact or preference."),
     click.option("--scope", type=SCOPE, metavar="SCOPE", help=f"One of: {', '.join(SCOPES)}."),
-    click.option("--topic", help='The one slot that it fills, such as "home city".'),
+    click.option("--topic", help='Such as "home city". Only one memory has it.'),
     click.option("--description", help="One line for the index."),
     click.option("--subject", help="Who or what it is about."),
     click.option("--source", help="Where it came from."),

@@ -148,7 +148,7 @@ def _log(scope: Scope, status: int, seconds: float) -> None:
 
 @dataclass
 class _UserQueue:
-    slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(AT_ONCE))
+    running: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(AT_ONCE))
     # Requests that are running or queued.
     pending: int = 0
     last_seen: float = 0
@@ -208,7 +208,7 @@ class Fairness:
         # The turn ends when the reply starts, not when it ends: an MCP stream stays open.
         async with AsyncExitStack() as turn:
             turn.callback(user.leave)
-            await turn.enter_async_context(user.slots)
+            await turn.enter_async_context(user.running)
             while (wait := user.waits_until - time.monotonic()) > 0 and self._are_others_served(
                 user
             ):

@@ -172,11 +172,13 @@ def settle(memory: Memory, body: schemas.SettleRequest) -> MemoryRecord:
 
 @routes.get("/topic")
 def get_topic(
-    memory: Memory, slot: Annotated[schemas.TopicParameters, Query()]
+    memory: Memory, parameters: Annotated[schemas.TopicParameters, Query()]
 ) -> MemoryRecord | None:
     """The memory that a save with this topic would replace, or null."""
-    check_bound(memory, slot.scope)
-    return memory_with_topic(caller_of(memory), slot.topic, subject=slot.subject, scope=slot.scope)
+    check_bound(memory, parameters.scope)
+    return memory_with_topic(
+        caller_of(memory), parameters.topic, subject=parameters.subject, scope=parameters.scope
+    )
 
 
 @routes.post("/search", dependencies=_NO_PARAMETERS, responses=documented(*_WITH_BODY))

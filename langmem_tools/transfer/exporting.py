@@ -258,6 +258,6 @@ def _portable_turn(transaction: Transaction, entry: Entry) -> PortableTurn | Non
     name = (record.source or "").removeprefix("conversation ")
     if ledger_key(store, entry.owner, record.created_by, name) != key:
         name = key
-    marks = [TurnDigest(*mark) for mark in transaction.ledger(key)[position : position + 1]]
+    digests = [TurnDigest(*digest) for digest in transaction.ledger(key)[position : position + 1]]
     if_dated = words_digest(store, key, record, is_dated=True)
-    return PortableTurn(name, position, any(mark.words == if_dated for mark in marks))
+    return PortableTurn(name, position, any(digest.words == if_dated for digest in digests))

@@ -58,7 +58,7 @@ logger = logging.getLogger("langmem_tools")
 
 
 _CHUNK = 1000
-_TURNS_AT_ONCE = 500
+_TURNS_IN_A_BATCH = 500
 
 
 # Erased turns leave gaps, which are kept, but a file cannot ask for a gap of a billion.
@@ -272,7 +272,7 @@ class TurnImport:
             owner, _, row = assign_owner(self._caller, turn, keep_owners=self._keep_owners)
             record, where = row.memory.record, PortableTurn(conversation, position, True)
             self._batch[Address(owner, record.id)] = record, where
-        if len(self._batch) >= _TURNS_AT_ONCE:
+        if len(self._batch) >= _TURNS_IN_A_BATCH:
             self.flush()
 
     def flush(self) -> None:
@@ -320,16 +320,16 @@ class _LedgerUpdate:
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
         self._store = transaction.store
-        self._marks: dict[str, list[TurnDigest]] = {}
+        self._digests: dict[str, list[TurnDigest]] = {}
         self._stored: dict[str, int] = {}
 
     def has_had(self, owner: Owner, record: MemoryRecord, turn: PortableTurn) -> bool:
         """Whether a turn was ever recorded here. A ledger outlives the turns that it lists."""
         key = ledger_key(self._store, owner, record.created_by, turn.conversation)
-        if not (marks := self._read(key)):
+        if not (digests := self._read(key)):
             return False
         words = words_digest(self._store, key, record, is_dated=turn.dated)
-        return self._holds(key, turn.position, words) or TurnDigest("", words) in marks
+        return self._holds(key, turn.position, words) or TurnDigest("", words) in digests
 
     def enter(self, owner: Owner, record: MemoryRecord, turn: PortableTurn) -> Turn:
         """A turn's place here: the one that it had if that is free, else the next."""
@@ -337,22 +337,22 @@ class _LedgerUpdate:
         words = words_digest(self._store, key, record, is_dated=turn.dated)
         if self._holds(key, turn.position, words):
             return Turn(key, turn.position)
-        marks = self._read(key)
-        marks += [TurnDigest("", "")] * min(turn.position - len(marks), _MAX_GAP)
-        marks.append(TurnDigest("", words))
-        return Turn(key, len(marks) - 1)
+        digests = self._read(key)
+        digests += [TurnDigest("", "")] * min(turn.position - len(digests), _MAX_GAP)
+        digests.append(TurnDigest("", words))
+        return Turn(key, len(digests) - 1)
 
     def append(self) -> None:
-        for key, marks in self._marks.items():
-            for start in range(self._stored[key], len(marks), TURNS_AT_ONCE):
-                self._transaction.append(key, marks[start : start + TURNS_AT_ONCE])
+        for key, digests in self._digests.items():
+            for start in range(self._stored[key], len(digests), TURNS_AT_ONCE):
+                self._transaction.append(key, digests[start : start + TURNS_AT_ONCE])
 
     def _holds(self, key: str, position: int, words: str) -> bool:
-        marks = self._read(key)
-        return position < len(marks) and marks[position].words == words
+        digests = self._read(key)
+        return position < len(digests) and digests[position].words == words
 
     def _read(self, key: str) -> list[TurnDigest]:
-        if key not in self._marks:
-            self._marks[key] = read_ledger(self._transaction, key)
-            self._stored[key] = len(self._marks[key])
-        return self._marks[key]
+        if key not in self._digests:
+            self._digests[key] = read_ledger(self._transaction, key)
+            self._stored[key] = len(self._digests[key])
+        return self._digests[key]

@@ -11,7 +11,7 @@ from tests.support import ROOT, code_in, contents
 
 CLI = (ROOT / "docs" / "cli.md").read_text("utf-8")
 FILES = (ROOT / "docs" / "import-export.md").read_text("utf-8")
-ELSEWHERE = ("mcp", "serve", "token")
+ELSEWHERE = ("hook", "mcp", "serve", "token")
 
 
 def section(title):
@@ -72,3 +72,11 @@ def test_the_example_runs_and_the_sample_files_import(run, ann, scratch):
     (exported,) = (scratch / "out").glob("home-city-*.md")
     assert exported.name in FILES
     assert exported.read_text() == code_in("docs/import-export.md", "markdown")[0]
+
+
+def test_the_hooks_page_has_every_option_and_a_working_example(run, ann, scratch):
+    page = (ROOT / "docs" / "hooks.md").read_text("utf-8")
+    assert {one.opts[0] for one in visible(main.commands["hook"])} <= flags(page)
+    ann.save("Tests run with pytest")
+    _, event, *_, command = shlex.split(code_in("docs/hooks.md", "sh")[0])
+    assert "pytest" in run(command, input=event).stdout

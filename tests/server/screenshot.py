@@ -11,8 +11,10 @@ from tests.support import ROOT
 # Each with its age in days.
 MEMORIES = [
     (400, {"content": "Lives in Manchester", "tags": ["home"], "source": "claude-desktop"}),
+    (90, {"content": "Takes the train to work"}),
     (60, {"content": "Is allergic to peanuts", "type": "constraint", "pinned": True}),
     (12, {"content": "Moved to Edinburgh", "tags": ["home"], "source": "claude-desktop"}),
+    (5, {"content": "Started cycling to work"}),
     (1, {"content": "Has a dentist appointment next Tuesday at 10am", "type": "event"}),
 ]
 
@@ -38,6 +40,7 @@ def take(path):
         )
         page.goto(f"{url}/#token={token}")
         page.locator(".card.ended").wait_for()
+        page.locator(".ending.open").wait_for()
         page.screenshot(path=path, full_page=True)
 
 

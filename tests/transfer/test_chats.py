@@ -172,7 +172,7 @@ def test_no_odd_conversation_blocks_the_rest(ann, load):
 
 
 def test_nothing_is_written_from_an_export_that_is_refused(ann, load, write, tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "_TURNS_AT_ONCE", 1)
+    monkeypatch.setattr(writing, "_TURNS_IN_A_BATCH", 1)
     good = [chatgpt(f"c{n}", "I like tea") for n in range(3)]
     whole = zipped(tmp_path / "export.zip", {"conversations.json": good}).read_bytes()
     for path, cause in [

@@ -206,7 +206,7 @@ def _points_to(text: str, notes: Set[str]) -> bool:
     return "://" not in target and target.rpartition("/")[2].removesuffix(".md") in notes
 
 
-class _Block(NamedTuple):
+class _Element(NamedTuple):
     # `h1` to `h6`, `li`, `p`, `code`, and so on.
     tag: str
     start: int
@@ -215,11 +215,12 @@ class _Block(NamedTuple):
 
 def points(markdown: str, file_name: str) -> Iterator[Point]:
     """Each bullet with those nested in it, and each paragraph with the code that follows it."""
-    blocks = _blocks(markdown)
+    elements = _elements(markdown)
     headings: dict[str, str] = {}
     lead_in: list[str] = []
-    for block, following in zip(blocks, [*(block.tag for block in blocks[1:]), "h1"], strict=False):
-        tag, text = block.tag, block.text
+    next_tags = [*(element.tag for element in elements[1:]), "h1"]
+    for element, following in zip(elements, next_tags, strict=False):
+        tag, text = element.tag, element.text
         lead_in = lead_in if tag == "li" else []
         if tag.startswith("h"):
             headings = {level: heading for level, heading in headings.items() if level < tag}
@@ -232,24 +233,24 @@ def points(markdown: str, file_name: str) -> Iterator[Point]:
         elif tag == "p" and following == "li" and _LEAD_IN.fullmatch(text):
             lead_in = [text]
             continue
-        yield Point(block.start + 1, [*headings.values(), *lead_in], text)
+        yield Point(element.start + 1, [*headings.values(), *lead_in], text)
 
 
-def _blocks(markdown: str) -> list[_Block]:
+def _elements(markdown: str) -> list[_Element]:
     """The top-level headings, bullets and paragraphs. Code joins the paragraph before it."""
     # Text that was pasted from a page or a word processor has other bullets and spaces.
     markdown = re.sub(r"(?m)^([ \t]*(?:[-*+•]|\d{1,4}[.)]|#{1,6}))[^\S\n\t ]", r"\1 ", markdown)
     markdown = re.sub(r"(?m)^([ \t]*)•[ \t]", r"\1- ", markdown)
     lines, tokens = markdown.split("\n"), _PARSER.parse(markdown)
-    blocks: list[_Block] = []
+    elements: list[_Element] = []
     for number, token in enumerate(tokens):
         if not token.map or token.level != (token.tag == "li") or token.tag in ("ul", "ol", "hr"):
             continue
         tag, (start, end) = token.tag, token.map
-        last = blocks[-1] if blocks else _Block("", 0, "")
+        last = elements[-1] if elements else _Element("", 0, "")
         is_introduced = tag != "li" and tag[:1] != "h" and _LEAD_IN.fullmatch(last.text)
         if last.tag == "p" and (tag == "code" or is_introduced):
-            tag, start = "passage", blocks.pop().start
+            tag, start = "passage", elements.pop().start
         text = dedent("\n".join(lines[start:end])).strip()
         if token.type == "heading_open":
             text = tokens[number + 1].content
@@ -258,8 +259,8 @@ def _blocks(markdown: str) -> list[_Block]:
         elif tag == "li":
             text = without_bullet(text)
         if text:
-            blocks.append(_Block(tag, start, text))
-    return blocks
+            elements.append(_Element(tag, start, text))
+    return elements
 
 
 def _names_the_file(heading: str, file_name: str) -> bool:
