@@ -10,7 +10,6 @@ from langmem_tools.cli import options
 from langmem_tools.cli.memories import full_id
 from langmem_tools.cli.options import CommandTarget, pass_target
 from langmem_tools.cli.terminal import check_unchanged, confirm, count, say, say_json, say_memories
-from langmem_tools.engine import caller_of, delete_many
 
 if TYPE_CHECKING:
     from langmem_tools.engine import MemoryEngine
@@ -92,6 +91,7 @@ def clear(
 ) -> None:
     """Erase every memory in one SCOPE, such as user or workspace."""
     from langmem_tools.domain.validation import check_scope
+    from langmem_tools.engine import caller_of
 
     if len(scopes := {name, scope} - {None}) != 1:
         raise click.UsageError(f"Name one scope to clear: {', '.join(options.SCOPES)}.")
@@ -168,6 +168,8 @@ def _agreed(
 
 def _erase_shown(engine: "MemoryEngine", shown: Sequence["MemoryRecord"]) -> int:
     """Erase these as they were shown, and nothing that was saved since."""
+    from langmem_tools.engine import caller_of, delete_many
+
     ids = {record.id for record in shown}
     # An id with a dot is of an earlier version, which cannot change.
     memories = [record for record in shown if "." not in record.id]

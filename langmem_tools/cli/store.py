@@ -11,7 +11,6 @@ import click
 from langmem_tools.cli import options
 from langmem_tools.cli.options import CommandTarget, pass_target
 from langmem_tools.cli.terminal import FAILED, count, say, say_json, say_table
-from langmem_tools.engine import caller_of
 from langmem_tools.errors import ConfigurationError
 
 
@@ -20,6 +19,7 @@ from langmem_tools.errors import ConfigurationError
 @pass_target
 def stats(target: CommandTarget, as_json: bool) -> None:
     """Count this user's memories, and describe the store."""
+    from langmem_tools.engine import caller_of
     from langmem_tools.storage import resolve_location
 
     engine, place = target.open(), resolve_location(target.settings.location)
