@@ -11,17 +11,24 @@ import random
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest import mock
 
-from corpus.data import read_locomo
+from corpus.data import OWN_CASES, read_cases, read_locomo
 from corpus.scenario import SCENARIOS, Scenario
 from langmem_tools import MemoryEngine
-from langmem_tools.embedding import resolve_embedder
+from langmem_tools.embedding import OnnxEmbedder, resolve_embedder
+from langmem_tools.engine import browse, recall, search
+
+# A function to time, as its module or class and its name.
+Step = tuple[object, str]
+EMBEDDING = (OnnxEmbedder, "encode")
 
 USER = "ann"
 LIMIT = 5
@@ -92,13 +99,10 @@ def peer_with(name: str, folder: Path, texts: list[str]) -> Any:
 
 
 def small_store(corpus: Corpus, work: Path) -> None:
-    texts, embedder = corpus.take(1_000), resolve_embedder(None)
+    texts = corpus.take(1_000)
     with MemoryEngine(work / "small", user_id=USER) as memory:
         memory.save_many(texts)
-        timers = {
-            "ours": timed(memory.search),
-            "embedding the query": timed(lambda query: embedder.encode([query])),
-        }
+        timers = {"ours": timed(memory.search)}
         for name in ("langchain-chroma", "langmem", "mem0"):
             peer = peer_with(name, work / f"small-{name}", texts)
             timers[name] = timed(lambda query, peer=peer: peer.search(USER, query, LIMIT))
@@ -108,20 +112,122 @@ def small_store(corpus: Corpus, work: Path) -> None:
         report("warm search, 1,000", ours, name, theirs)
 
 
+def beside_one_embedding(
+    measure: str, action: Callable[[str], object], inputs: list[str], steps: Mapping[str, Step]
+) -> None:
+    """An action's time over that of embedding its input, and then the time in each of its steps."""
+    embedder = resolve_embedder(None)
+    for text in inputs[:10]:
+        action(text)
+    clock = StepClock(steps)
+    timers = {
+        "ours": timed(action),
+        "one": timed(lambda text: embedder.encode([text])),
+        # A run of its own, since the clocks take some time too.
+        "in steps": timed(lambda text: clock.run(action, text)),
+    }
+    medians = side_by_side(inputs, timers)
+    report(measure, medians["ours"], "one embedding", medians["one"])
+    for name, times in clock.times.items():
+        report(f"... {name}", median(times), "one embedding", medians["one"])
+
+
+class StepClock:
+    """Times an action's steps. A step's time leaves out that of the steps which it calls."""
+
+    def __init__(self, steps: Mapping[str, Step]) -> None:
+        self.times: dict[str, list[float]] = {name: [] for name in steps}
+        self._steps = steps
+        self._running: list[str] = []
+
+    def run(self, action: Callable[[str], object], text: str) -> None:
+        with ExitStack() as patches:
+            for name, (owner, attribute) in self._steps.items():
+                self.times[name].append(0)
+                function = self._clocked(name, getattr(owner, attribute))
+                patches.enter_context(mock.patch.object(owner, attribute, function))
+            action(text)
+
+    def _clocked(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            self._running.append(name)
+            start = time.perf_counter()
+            result = function(*arguments, **keywords)
+            taken = (time.perf_counter() - start) * 1000
+            self.times[self._running.pop()][-1] += taken
+            if self._running:
+                self.times[self._running[-1]][-1] -= taken
+            return result
+
+        return call
+
+
+def one_search(corpus: Corpus, work: Path) -> None:
+    with MemoryEngine(work / "search", user_id=USER) as memory:
+        memory.save_many(corpus.take(1_000))
+        steps = {
+            "embedding": EMBEDDING,
+            "reading the query": (search, "parse_query"),
+            "fetching": (search.Search, "fetch"),
+            "scoring": (search.Search, "rank"),
+            "choosing": (search, "_choose"),
+            "counting the accesses": (browse, "touch"),
+        }
+        beside_one_embedding("warm search, 1,000", memory.search, corpus.questions[:300], steps)
+
+
 def one_turn(corpus: Corpus) -> None:
     """All that the middleware asks of the engine for one message, after two earlier ones."""
-    scenario, embedder = Scenario(SCENARIOS / "student.json"), resolve_embedder(None)
+    scenario = Scenario(SCENARIOS / "student.json")
     history = [("user", corpus.questions[-1]), ("assistant", corpus.take(1)[0])]
     with scenario.engine() as memory:
         memory.save_many(corpus.take(1_000 - memory.count()))
 
-        def recall(message: str) -> None:
+        def turn(message: str) -> None:
             memory.profile(query=message)
             memory.context(message, history=history)
 
-        timers = {"ours": timed(recall), "one": timed(lambda text: embedder.encode([text]))}
-        medians = side_by_side([m["message"] for m in scenario.messages] * 5, timers)
-    report("recall for one turn, 1,000", medians["ours"], "embedding the message", medians["one"])
+        steps = {
+            "embedding the message and the thread": EMBEDDING,
+            "the profile": (MemoryEngine, "profile"),
+            "reading the message": (recall, "read_message"),
+            "fetching": (recall, "_fetch"),
+            "scoring": (recall, "_score"),
+            "choosing": (recall, "_choose"),
+            "packing": (recall._Packing, "block"),
+        }
+        messages = [one["message"] for one in scenario.messages] * 5
+        beside_one_embedding("profile and context for a turn, 1,000", turn, messages, steps)
+
+
+def one_forget(corpus: Corpus, work: Path) -> None:
+    """Requests of all kinds. What one erases is put back before the next, off the clock."""
+    cases = next(one for one in read_cases(OWN_CASES) if one.name == "student")
+    requests, embedder = [case["query"] for case in cases.forget], resolve_embedder(None)
+    with MemoryEngine(work / "forget", user_id=USER, defer_scrub=True) as memory:
+        memory.save_many(cases.memories.values())
+        filler = memory.save_many(corpus.take(1_000 - memory.count()))
+        embedding = timed(lambda text: embedder.encode([text]))
+
+        def forget(request: str) -> float:
+            start = time.perf_counter()
+            forgotten = memory.forget(request)
+            time_taken = (time.perf_counter() - start) * 1000
+            memory.restore(forgotten)
+            return time_taken
+
+        def measure(label: str) -> None:
+            for request in requests[:10]:
+                forget(request)
+            medians = side_by_side(requests * 2, {"ours": forget, "one": embedding})
+            report(label, medians["ours"], "one embedding", medians["one"])
+
+        measure("warm forget without its scrub, 1,000")
+        new_texts = zip(corpus.take(200), filler, strict=False)
+        memory.save_many({"content": text, "replaces": old.memory.id} for text, old in new_texts)
+        first = forget(requests[0])
+        measure("the same, with 200 earlier versions")
+        print(f"| ... the first such call, which embeds them | {first:,.0f} ms | | |")
 
 
 def medium_store(corpus: Corpus, work: Path) -> None:
@@ -230,12 +336,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("locomo", type=Path)
     parser.add_argument("--skip-large", action="store_true", help="leave out the stores of 100,000")
+    parser.add_argument("--skip-peers", action="store_true", help="only search, a turn and forget")
     arguments = parser.parse_args()
     corpus = Corpus(arguments.locomo)
     print("| Measure | Ours | Beside | Ratio |\n|---|---|---|---|")
     with TemporaryDirectory() as work:
-        small_store(corpus, Path(work))
+        one_search(corpus, Path(work))
         one_turn(corpus)
+        one_forget(corpus, Path(work))
+        if arguments.skip_peers:
+            return
+        small_store(corpus, Path(work))
         medium_store(corpus, Path(work))
         if not arguments.skip_large:
             large_stores(corpus, Path(work))

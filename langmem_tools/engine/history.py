@@ -28,8 +28,8 @@ from langmem_tools.ranking.table import Candidates
 
 # Versions keep no vectors, so ranking them takes embeddings. This many are ranked at most.
 _MAX_VERSIONS_RANKED = 200
-# Room for about 1,300 versions with the built-in model.
-_VERSION_VECTOR_BYTES = 2**20
+# Room for about 2,700 versions with the built-in model.
+_VERSION_VECTOR_BYTES = 2 * 2**20
 _MAX_TIMELINE = 200
 _MAX_SUCCESSORS = 20
 _MAX_LINKED = 2

@@ -307,15 +307,14 @@ def _about_memory(entry: Entry, message: UserMessage) -> AboutMemory:
     has_ended = entry.has_ended(message.now) and not is_orphan
     is_ahead = record.due_at is not None and record.due_at >= message.now
     is_time_asked = bool(message.periods or message.alone.coming)
+    is_plan_asked_for = is_time_asked and fold(record.type) in PLANNED_TYPES
     return AboutMemory(
         is_replaced=has_ended and record.superseded_by is not None,
         has_passed=has_ended and record.superseded_by is None,
         has_ended_and_past_is_asked=has_ended and message.alone.about_past,
         is_ahead=is_ahead,
         is_past_due=record.due_at is not None and not is_ahead and not has_ended,
-        is_plan_and_time_is_asked=is_time_asked
-        and not has_ended
-        and fold(record.type) in PLANNED_TYPES,
+        is_plan_and_time_is_asked=is_plan_asked_for and not has_ended,
         may_outdate_another=bool(entry.links.may_outdate),
     )
 
