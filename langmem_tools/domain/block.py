@@ -192,10 +192,6 @@ class Packer:
 # Memories with their ids, for a model that can act on them
 
 
-def entry_line(record: MemoryRecord, now: datetime, *labels: str) -> str:
-    return Line(record, labels).render(now)
-
-
 def block_with_ids(records: Sequence[MemoryRecord], chars: int, now: datetime) -> str:
     """Memories with their ids, in the context block's form, which is never saved back."""
     return frame([line_with_id(record, chars, now) for record in records])
@@ -206,7 +202,7 @@ def line_with_id(record: MemoryRecord, chars: int, now: datetime, *more: str) ->
     if record.pinned:
         labels.append("pinned")
     shown = record.model_copy(update={"content": shortened(record.content, chars)})
-    return entry_line(shown, now, *labels)
+    return Line(shown, tuple(labels)).render(now)
 
 
 def shortened(text: str, chars: int) -> str:

@@ -295,6 +295,13 @@ def unlinked(transaction: Transaction, entry: Entry) -> Entry:
     return replace(entry, links=entry.links.without_guesses())
 
 
+def drop_links_to(transaction: Transaction, entry: Entry) -> None:
+    """For a memory whose text is replaced while its date stays. The links were to the old text."""
+    for later in _linking_to(transaction, entry):
+        ids = tuple(id for id in later.links.may_outdate if id != entry.record.id)
+        transaction.put(later.with_links(may_outdate=ids))
+
+
 def _linking_to(transaction: Transaction, entry: Entry) -> list[Entry]:
     """The memories that may outdate this one."""
     return [

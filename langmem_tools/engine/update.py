@@ -130,6 +130,8 @@ def _with_dates_and_links(
     says_otherwise = is_reworded and not differs_by_typos(old.record.content, record.content)
     if says_otherwise or record.scope != old.record.scope:
         new = endings.unlinked(transaction, new)
+    if says_otherwise and record.valid_from == old.record.valid_from:
+        endings.drop_links_to(transaction, new)
     if "due_at" in arguments:
         new = endings.with_due(new, endings.given_due(arguments["due_at"], zone))
     elif is_reworded and not old.turn:

@@ -191,3 +191,13 @@ def test_a_typo_fix_leaves_the_doubt_open(memory, clock):
     memory.update(doubt.other.id, "Moved to Edinburg")
     memory.update(doubt.memory.id, "Lives in Manchster")
     assert contents(memory.review()) == ["Lives in Manchster"]
+
+
+@pytest.mark.parametrize("start", [None, "2020-01-01"])
+def test_a_doubt_goes_with_the_text_that_it_was_about(memory, clock, start):
+    id = memory.save(OLD, valid_from=start).memory.id
+    clock.advance(days=30)
+    assert memory.save(NEW, supersede=False).linked
+    clock.advance(days=1)
+    memory.update(id, "Supports Manchester City")
+    assert memory.review() == []
