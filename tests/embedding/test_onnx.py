@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -70,9 +71,12 @@ def test_with_no_network_and_no_cache_the_error_says_what_to_do(tmp_path):
 
 def test_the_hubs_older_variable_names_the_cache_too(model_folder, tmp_path):
     code = "resolve_embedder(None).signature()"
-    cache = next(folder for folder in model_folder.parents if folder.name.startswith("models--"))
+    repository = tmp_path / "older" / "models--Xenova--all-MiniLM-L6-v2"
+    shutil.copytree(model_folder, repository / "snapshots" / "abc", symlinks=True)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("abc")
     elsewhere = {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": "", "HF_HUB_OFFLINE": "1"}
-    result = run(code, HUGGINGFACE_HUB_CACHE=str(cache.parent), **elsewhere)
+    result = run(code, HUGGINGFACE_HUB_CACHE=str(repository.parent), **elsewhere)
     assert (result.returncode, result.stderr) == (0, "")
 
 
