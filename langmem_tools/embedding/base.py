@@ -4,7 +4,7 @@ A long text is cut into windows that a sentence model reads whole, and has a vec
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +48,9 @@ class Embedder(ABC):
     @abstractmethod
     def encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded]:
         """Encode one batch of texts, none longer than a window."""
+
+    def load_while(self, other_work: Callable[[], object]) -> None:  # noqa: B027
+        """If the model has yet to load, load it, and do other slow work in the same time."""
 
     def embed_memories(self, texts: Sequence[str]) -> list[Embedding]:
         """Each text's vectors, as they are stored. Long runs show their progress."""

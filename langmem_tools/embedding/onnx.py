@@ -1,6 +1,7 @@
 """Sentence models in ONNX form, the built-in one among them, and where their files are found."""
 
 import ctypes
+import importlib
 import os
 import sys
 import threading
@@ -85,6 +86,24 @@ class OnnxEmbedder(Embedder):
             return encoded
         return [Encoded(text.vector) for text in encoded]
 
+    def load_while(self, other_work: Callable[[], object]) -> None:
+        files = self._files = self._files or from_hub(self.name, self._weights)
+        if (os.getpid(), _Model, files) in _models:
+            return
+
+        def load() -> None:
+            # The first use meets the same error, and raises it to a caller.
+            with suppress(ConfigurationError):
+                once_per_process(_Model, files)
+
+        # Once the libraries are imported, the loading needs little of Python's global lock.
+        _onnxruntime()
+        importlib.import_module("tokenizers")
+        loader = threading.Thread(target=load, name="langmem-tools-model")
+        loader.start()
+        other_work()
+        loader.join()
+
     @cached_property
     def _is_built_in(self) -> bool:
         if not self._as_published or self.name == BUILT_IN:
@@ -141,12 +160,15 @@ class _Model:
         return states
 
 
-def open_session(graph: Path, tensors: Mapping[str, NDArray[Any]] | None = None) -> Any:
-    """An onnxruntime session. `tensors` are the weights that the graph's file leaves out."""
+def _onnxruntime() -> Any:
     # onnxruntime reports usage unless this is set before it starts.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
+    return importlib.import_module("onnxruntime")
 
+
+def open_session(graph: Path, tensors: Mapping[str, NDArray[Any]] | None = None) -> Any:
+    """An onnxruntime session. `tensors` are the weights that the graph's file leaves out."""
+    onnxruntime = _onnxruntime()
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = min(_MAX_THREADS, _cores())

@@ -56,6 +56,8 @@ def context(
     search = Search.checked(skipping_what_is_down(caller), filter, options)
     earlier = [] if history is None else [turn.content for turn in read_messages(history)]
 
+    # In a new process, the model and the token counter's vocabulary each take a while to load.
+    caller.embedder.load_while(lambda: caller.count_tokens(""))
     message = read_message(text, list(map(as_query, earlier)), caller.embedder, search.now)
     candidates = _fetch(search, message, in_view=set() if history is None else {text, *earlier})
     needed = _score(search, message, candidates)
