@@ -217,7 +217,7 @@ class Items:
             transaction.prefetch("id", addresses.values())
             catalogue = _Catalogue(transaction, self._tenant, self._filler)
             entries = [_refreshed(transaction, transaction.get(addresses[path])) for path in due]
-            unsettled = set()
+            to_trim = set()
             for position, put in enumerate(puts, time.time_ns() // 1000):
                 address, now = addresses[put.path], transaction.now
                 old = transaction.get(address)
@@ -229,7 +229,7 @@ class Items:
                     old.record.created_by != record.created_by
                     or outlasts(old.record.expires_at, record.expires_at)
                 ):
-                    unsettled.add(_RowKey.of(old))
+                    to_trim.add(_RowKey.of(old))
             for entry in filter(None, entries):
                 # The row goes first, so that no crash leaves an item that cannot be found.
                 catalogue.cover(entry)
@@ -238,9 +238,9 @@ class Items:
                 # From the store itself, since an item that has expired may still be on disk.
                 for entry in transaction.store.lookup([owner], "id", [id]):
                     transaction.erase([entry])
-                    unsettled.add(_RowKey.of(entry))
-            for row in unsettled:
-                catalogue.settle(row)
+                    to_trim.add(_RowKey.of(entry))
+            for row in to_trim:
+                catalogue.trim(row)
 
         transact(caller, decide)
 
@@ -257,7 +257,7 @@ class Items:
                 catalogue.cover(entry := item.assigned_to(author_of(item.path.namespace)))
                 transaction.put(entry)
             for row in {_RowKey.of(item.entry) for item in items}:
-                catalogue.settle(row)
+                catalogue.trim(row)
             return len(items)
 
         return transact(self._caller, decide)
@@ -384,7 +384,7 @@ class _Catalogue:
         if old is None or outlasts(expiry, old.record.expires_at):
             self._put(row, old, expiry)
 
-    def settle(self, row: _RowKey) -> None:
+    def trim(self, row: _RowKey) -> None:
         """Make a row last just as long as its items, once one has gone or been cut short."""
         transaction, address = self._transaction, self._address(row)
         owner = owner_of(self._owner.tenant, row.namespace)
