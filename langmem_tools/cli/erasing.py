@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from langmem_tools.engine import MemoryEngine
     from langmem_tools.models import ForgetMatch, MemoryRecord
 
-
 # More would push the first ones, and the count, off the screen. --dry-run lists them all.
 _MAX_SHOWN = 50
 

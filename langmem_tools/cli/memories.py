@@ -30,14 +30,12 @@ if TYPE_CHECKING:
     from langmem_tools.engine import MemoryEngine
     from langmem_tools.models import Answer, ContextBlock, Doubt
 
-
 _CLEARABLE = ("topic", "description", "subject", "source", "tags", "metadata", "ttl", "due_at")
 _OUTCOMES = {
     "created": "Saved {}",
     "duplicate": "Already known as {}",
     "replaced": "Replaced {}",
 }
-
 
 _MAX_NAMED = 5
 

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from langmem_tools.config import Settings
     from langmem_tools.engine import MemoryEngine
 
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 # The engine's own list would bring in pydantic, and slow down `--help`. A test keeps them equal.
@@ -25,7 +24,6 @@ SCOPE = click.Choice(SCOPES, case_sensitive=False)
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _MAX_STDIN_BYTES = 4 * 2**20
-
 
 _GIVEN = "langmem_tools.target"
 _SEE_MAIN_HELP = "Also takes --store, --user and the other options in `langmem-tools --help`."

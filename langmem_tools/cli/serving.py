@@ -18,9 +18,7 @@ from langmem_tools.errors import ConfigurationError
 if TYPE_CHECKING:
     from langmem_tools.server.tokens import Grant, Tokens
 
-
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-
 
 _DAY_SECONDS = 86_400
 

@@ -20,12 +20,10 @@ from langmem_tools.printable import printable
 if TYPE_CHECKING:
     from langmem_tools.models import MemoryRecord
 
-
 FAILED = 1
 # The code that click gives to a wrong option.
 REFUSED = 2
 INTERRUPTED = 130
-
 
 _CELL_CHARS = 300
 # rich lays out a few thousand cells a second.

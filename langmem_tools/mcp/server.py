@@ -39,11 +39,9 @@ _RULES = {
     "forget_memory": "Call forget_memory when asked to forget, and report only what it deleted.",
 }
 
-
 # The key in `_meta` that holds the whole result, when the structured one was shortened.
 _WHOLE = "langmem-tools/whole"
 _LEAST_CHARS = 160
-
 
 _PROFILE = types.Resource(
     uri="memory://profile",

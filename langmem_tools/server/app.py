@@ -36,7 +36,6 @@ _PAGE = Path(__file__).parent / "page"
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _SHUTDOWN_SECONDS = 5
 
-
 _CACHED_CALLERS = 256
 
 

@@ -41,7 +41,6 @@ _MEANINGS = {
     503: "The store cannot be used at the moment.",
 }
 
-
 _STATUSES = (
     (ConflictError, 409),
     (NotFoundError, 404),

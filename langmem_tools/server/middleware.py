@@ -41,7 +41,6 @@ _RESPONSE_HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
-
 # How many of one user's requests run at once. The others queue, unread.
 AT_ONCE = 2
 # Seconds of processor time that a request may take, when sent alone, with no wait after it.

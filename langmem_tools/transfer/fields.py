@@ -30,7 +30,6 @@ FORMAT = 2
 # Every exported memory carries the format's version, so that exports can be split and joined.
 FORMAT_KEY = "langmem_tools"
 
-
 FIELD_NAMES = (*MemoryRecord.model_fields, *ID_NAMES, "history", "turn", "ttl", FORMAT_KEY)
 _SYNONYMS = {
     "name": "topic",
@@ -53,7 +52,6 @@ TIMES = (
     "due_at",
 )
 
-
 # As `plain_key` spells them, the most telling first.
 DATE_KEYS = {
     "created_at": (
@@ -65,7 +63,6 @@ DATE_KEYS = {
         *("lastmodified", "lastupdated", "lastmod"),
     ),
 }
-
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Seconds since 1973, or milliseconds or microseconds: eight digits are a date, as in 20250314.

@@ -30,12 +30,9 @@ from langmem_tools.transfer.rows import CheckedRow, PortableTurn
 _LABELS = ("type", "scope", "topic", "description", "subject", "source")
 _EDITABLE = ("content", *_LABELS, "tags", "metadata", "pinned", "created_at", "expires_at")
 
-
 _TIMES = ("valid_from", "valid_until", "due_at")
 
-
 _KEEP = "Pass keep_owners=True (--keep-owners) to keep them apart, or split the file."
-
 
 Outcome = Literal["created", "updated", "unchanged", "skipped"]
 

@@ -56,10 +56,8 @@ from langmem_tools.transfer.rows import CheckedRow, PortableTurn
 
 logger = logging.getLogger("langmem_tools")
 
-
 _CHUNK = 1000
 _TURNS_IN_A_BATCH = 500
-
 
 # Erased turns leave gaps, which are kept, but a file cannot ask for a gap of a billion.
 _MAX_GAP = 100

@@ -86,10 +86,12 @@ def test_an_edit_of_a_memory_erased_meanwhile_can_be_saved_anew(page, visit, edi
 
 def test_an_agents_save_appears_and_leaves_a_draft_alone(page, visit, editor, memory):
     memory.save("A long note. " * 50)
+    page.clock.install()
     visit()
     click(page, "Show more")
     add(page, "Half a thou")
     memory.save("Likes tea")
+    page.clock.fast_forward(5000)
     expect(texts(page)).to_have_count(2)
     page.keyboard.type("ght")
     expect(editor.get_by_label("Text")).to_have_value("Half a thought")

@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from langmem_tools import InvalidInputError, export_memories, import_memories
+from langmem_tools import InvalidInputError, MemoryEngine, export_memories, import_memories
 from langmem_tools.transfer import files, writing
-from tests.support import contents
+from tests.stores import arguments_for
+from tests.support import cheap_embedder, contents
 from tests.transfer.chats import (
     CLAUDE_ROOT,
     MARCH_1,
@@ -146,6 +147,21 @@ def test_a_later_export_adds_what_is_new_and_not_what_was_erased(ann, load, new_
 
     ann.clear("user")
     assert load(chatgpt("c1", *said)).created == ann.count() == 4
+
+
+@pytest.mark.parametrize("kind", ["encrypted", "server", "postgres"])
+def test_turns_are_imported_once_on_other_stores(kind, request, tmp_path):
+    arguments = arguments_for(kind, request)
+    if kind == "server":
+        # The shared server's stores have the built-in embedder.
+        arguments["tenant_id"] = request.getfixturevalue("tenant")
+    else:
+        arguments["embedder"] = cheap_embedder
+    chats = [chatgpt(f"c{n}", f"Question {n}", "Answer") for n in range(55)]
+    path = zipped(tmp_path / "export.zip", {"conversations.json": chats})
+    with MemoryEngine(user_id="ann", **arguments) as ann:
+        assert [import_memories(ann, path).created for _ in range(2)] == [110, 0]
+        assert ann.count() == 110
 
 
 def test_no_odd_conversation_blocks_the_rest(ann, load):

@@ -41,7 +41,6 @@ from langmem_tools.transfer.rows import PortableMemory, RawRow, RowChecker
 
 logger = logging.getLogger("langmem_tools")
 
-
 MANIFEST = ".langmem-tools.json"
 INDEX = "MEMORY.md"
 # Where the index goes in a folder whose MEMORY.md is someone else's.

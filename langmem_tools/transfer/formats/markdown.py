@@ -54,7 +54,6 @@ _POINTER = re.compile(
 # What other tools call scopes. They say nothing of who may see a memory here.
 _OTHERS_SCOPES = ("global", "project", "repo", "local", "private", "personal", "shared")
 
-
 # Only the block structure is parsed, so that links and emphasis stay as they were written.
 _PARSER = MarkdownIt().disable(["inline", "reference"])
 _BULLET = re.compile(r"\s*(?:[-*+•◦▪–]|\d{1,4}[.)])(?:\s+|$)")
