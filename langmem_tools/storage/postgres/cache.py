@@ -22,23 +22,17 @@ from langmem_tools.storage.postgres.rows import ENTRIES, ENTRY, PostgresCodec, P
 
 logger = logging.getLogger("langmem_tools")
 
-# What tells one life of the store from another. A restore brings back the column `generation` as it
+# The store's generation, with each owner's row. A restore brings back the column `generation` as it
 # was, but in a row with a new `xmin`.
-_GENERATION = "concat_ws(' ', generation, pg_postmaster_start_time(), s.tableoid, s.xmin)"
-_STATES = f"""
-    SELECT {_GENERATION}, owner, revision, size
-    FROM {{schema}}.store s LEFT JOIN {{schema}}.owners ON owner = ANY(%s)
+_STATES = """
+    SELECT concat_ws(' ', generation, pg_postmaster_start_time(), s.tableoid, s.xmin),
+        owner, revision, size, NULL::bigint, NULL::text, NULL::bigint, NULL::timestamptz
+    FROM {schema}.store s LEFT JOIN {schema}.owners ON owner = ANY(%s)
 """
-# The same, with the access counts that have changed since `seen`. It takes longer to plan.
-_STATES_AND_USES = f"""
-    SELECT {_GENERATION}, o.owner, revision, size, u.sequence, u.id, access_count, last_accessed_at
-    FROM {{schema}}.store s LEFT JOIN (
-        unnest(%s::text[], %s::bigint[]) asked (owner, seen)
-        CROSS JOIN LATERAL (SELECT * FROM {{schema}}.owners WHERE owner = asked.owner OFFSET 0) o
-        LEFT JOIN LATERAL (
-            SELECT * FROM {{schema}}.uses WHERE owner = o.owner AND sequence > seen OFFSET 0
-        ) u ON true
-    ) ON true
+# Added to that for each owner that is held. Planning a join would take longer than running it.
+_AND_NEW_USES = """
+    UNION ALL SELECT NULL, owner, NULL, NULL, sequence, id, access_count, last_accessed_at
+    FROM {schema}.uses WHERE owner = %s AND sequence > %s
 """
 # One statement, so that the owner's row and its new memories are of the same moment.
 _NEW_ROWS = f"""
@@ -103,21 +97,24 @@ class PostgresCache:
 
     def states(self, connection: PostgresConnection, keys: Sequence[str]) -> tuple[str, States]:
         """The store's generation and the owners' states. New access counts come along."""
-        owners = {key: self._owners.peek(key) for key in keys}
-        seen = [owner.use_sequence if owner else None for owner in owners.values()]
-        if any(sequence is not None for sequence in seen):
-            rows = connection.rows(_STATES_AND_USES, [list(owners), seen])
-        else:
-            rows = connection.rows(_STATES, [list(owners)])
-        if not rows:
-            raise StoreError(f"The store's tables are empty. {INCOMPLETE_ADVICE}")
-        states = {}
-        for _, key, revision, size, *use in rows:
+        held = {key: owner for key in keys if (owner := self._owners.peek(key))}
+        statement = _STATES
+        parameters: list[object] = [list(keys)]
+        for key, owner in held.items():
+            if owner.use_sequence is not None:
+                statement += _AND_NEW_USES
+                parameters += [key, owner.use_sequence]
+        generation, states = None, {}
+        for own_generation, key, revision, size, *use in connection.rows(statement, parameters):
+            if own_generation is None:
+                _note_use(held[key], *use)
+                continue
+            generation = own_generation
             if key:
                 states[key] = OwnerState(revision, size)
-            if any(use) and (owner := owners[key]):
-                _note_use(owner, *use)
-        return rows[0][0], states
+        if generation is None:
+            raise StoreError(f"The store's tables are empty. {INCOMPLETE_ADVICE}")
+        return generation, states
 
     def index(
         self, connection: PostgresConnection, codec: PostgresCodec, key: str, state: OwnerState
