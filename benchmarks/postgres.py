@@ -234,8 +234,9 @@ def langchain_search(server: Postgres, url: str, embedder: object) -> Callable[[
             f"SET ROLE app; CREATE TABLE {schema}.peer AS SELECT gen_random_uuid() langchain_id, "
             f"content, embedding::vector({len(model.signature().probe)}), created_by, "
             f"'{{}}'::json langchain_metadata FROM {schema}.memories;"
-            f"CREATE INDEX ON {schema}.peer (created_by); ANALYZE {schema}.peer"
+            f"CREATE INDEX ON {schema}.peer (created_by)"
         )
+    server.sql(f"VACUUM ANALYZE {schema}.peer")
     engine = PGEngine.from_connection_string(server.url.replace("://", "+asyncpg://"))
     peer = PGVectorStore.create_sync(
         engine, SameModel(), "peer", schema_name=schema, metadata_columns=["created_by"]
@@ -313,7 +314,7 @@ def importing(server: Postgres, arguments: argparse.Namespace) -> None:
         Corpus(arguments.locomo, arguments.embedder, arguments.keep),
         arguments.size or 10_000,
     )
-    small = median(import_cpu(server, corpus, 1_000) for _ in range(3))
+    small = mean(import_cpu(server, corpus, 1_000) for _ in range(3))
     large = import_cpu(server, corpus, size)
     report(f"The server's CPU for an import of {size:,}", large, "of 1,000", small)
 
