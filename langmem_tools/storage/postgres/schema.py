@@ -125,9 +125,12 @@ MIGRATIONS = [
     );
     """,
     # Without a key or a replica identity, a table that is published cannot be changed.
+    # New terms are added to their index in batches, or else each row costs more than the last.
+    # Every search reads the batch that is waiting, so it is as small as PostgreSQL allows.
     """
     ALTER TABLE {schema}.store REPLICA IDENTITY FULL;
     ALTER TABLE {schema}.set_aside REPLICA IDENTITY FULL;
+    ALTER INDEX {schema}.memories_keys SET (fastupdate = on, gin_pending_list_limit = 64);
     UPDATE {schema}.store
         SET manifest = manifest || jsonb_build_object('format', 3), generation = DEFAULT;
     """,
