@@ -34,11 +34,6 @@ USER = "ann"
 LIMIT = 5
 SPAWN = multiprocessing.get_context("spawn")
 
-BARE_START = """
-import chromadb
-from langmem_tools.embedding import resolve_embedder
-resolve_embedder(None).encode(["What does Caroline paint?"])
-"""
 OUR_START = f"""
 import sys
 from langmem_tools import MemoryEngine
@@ -254,7 +249,6 @@ def medium_store(corpus: Corpus, work: Path) -> None:
                 corpus.questions[:100],
                 (after(memory.save, memory.search), after(peer_save, peer_search)),
             ),
-            ("one save", corpus.take(200), (timed(memory.save), timed(peer_save))),
         ]:
             medians = side_by_side(inputs, dict(zip(("ours", "theirs"), timers, strict=True)))
             report(f"{measure}, 10,000", medians["ours"], "langchain-chroma", medians["theirs"])
@@ -266,9 +260,6 @@ def medium_store(corpus: Corpus, work: Path) -> None:
         measure = "search after another process's save, 10,000"
         report(measure, medians["after"], "a warm search", medians["warm"])
 
-    starts = [(first_result(OUR_START, folder), first_result(BARE_START, folder)) for _ in range(9)]
-    ours, bare = map(median, zip(*starts, strict=True))
-    report("new process to first result, 10,000", ours, "chromadb and the model alone", bare)
     print(f"| erase one with its scrub, 10,000 | {alone(erase_time, folder):,.0f} ms | | |")
 
 
