@@ -64,13 +64,16 @@ FIT := .venv-fit/bin/python
 # locomo10.json, the weights of search's signals are kept.
 fit: .venv-fit/.ready
 	$(FIT) -m training.fit_search $(if $(LOCOMO),--locomo $(LOCOMO))
+	$(FIT) -m training.fit_space
+	$(FIT) -m training.fit_hints
 	$(FIT) -m training.fit_changes
 	$(FIT) -m training.fit_recall
 	$(MAKE) fit-forget
 
-# Both judges of forget: the cross-encoder, then the networks and a table of bars to choose from.
+# Both judges of forget: the cross-encoders, then the networks and a table of bars to choose from.
 fit-forget: .venv-fit/.ready
 	$(FIT) -m training.fit_cross_encoder
+	$(FIT) -m training.fit_cross_encoder --multilingual
 	$(FIT) -m training.fit_forget
 
 constraints: $(BIN)/uv

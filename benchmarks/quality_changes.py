@@ -1,6 +1,7 @@
 """Measure through the public API what saves end, link and tie, and print Markdown.
 
 python -m benchmarks.quality_changes [FOLDER ...] [--mquake FILE] [--msc FILE] [--xpersona FILE]
+    [--embedder multilingual]
 """
 
 import argparse
@@ -35,11 +36,12 @@ def main() -> None:
     for name in ("--mquake", "--msc", "--xpersona"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--ended", action="store_true", help="print each true fact that is ended")
+    parser.add_argument("--embedder", choices=["multilingual"])
     arguments = parser.parse_args()
     for folder in arguments.folders:
         rows = defaultdict(list)
         for path in sorted(folder.glob("*.json")):
-            for name, happened in observe(path):
+            for name, happened in observe(path, arguments.embedder):
                 rows[name].append(happened)
         print(f"\n| Scenarios in {folder} | | |\n|---|---|---|")
         for name, seen in rows.items():
@@ -48,7 +50,7 @@ def main() -> None:
         "\n| Facts that all hold | Facts | Ended | Linked | Cosine would end |\n" + "|---" * 5 + "|"
     )
     for name, stores in _true_facts(arguments):
-        measure_true_facts(name, stores, tell=arguments.ended)
+        measure_true_facts(name, stores, arguments.embedder, tell=arguments.ended)
 
 
 def _true_facts(arguments: argparse.Namespace) -> Iterator[tuple[str, Iterable[Sequence[str]]]]:
@@ -63,10 +65,12 @@ def _true_facts(arguments: argparse.Namespace) -> Iterator[tuple[str, Iterable[S
         yield "XPersona, seven languages", [one for some in languages for one in some[:PERSONAS]]
 
 
-def measure_true_facts(name: str, stores: Iterable[Sequence[str]], *, tell: bool) -> None:
+def measure_true_facts(
+    name: str, stores: Iterable[Sequence[str]], embedder: str | None, *, tell: bool
+) -> None:
     """Save each store's facts in order. Its last is not counted, since nothing comes after it."""
-    embed, facts, by_cosine, ended, linked = remembering_embedder(), 0, 0, set(), set()
-    with MemoryEngine(":memory:") as engine:
+    embed, facts, by_cosine, ended, linked = remembering_embedder(embedder), 0, 0, set(), set()
+    with MemoryEngine(":memory:", embedder=embedder) as engine:
         for number, texts in enumerate(list(dict.fromkeys(store)) for store in stores):
             for saved in map(engine.bind(user_id=number).save, texts):
                 ended |= {old.id for old in saved.superseded}
@@ -80,7 +84,7 @@ def measure_true_facts(name: str, stores: Iterable[Sequence[str]], *, tell: bool
     print(f"| {name} | {facts} | {' | '.join(shares)} |", flush=True)
 
 
-def observe(path: Path) -> Iterator[tuple[str, bool]]:
+def observe(path: Path, embedder: str | None) -> Iterator[tuple[str, bool]]:
     """Save a scenario's memories, each on its date, and yield every observation under its row."""
     scenario = json.loads(path.read_bytes())
     memories = sorted(scenario["memories"], key=lambda memory: memory["date"])
@@ -88,7 +92,7 @@ def observe(path: Path) -> Iterator[tuple[str, bool]]:
     texts, labels = read_scenario(path)
     saves: list[Saved] = []
     now = datetime.fromisoformat(memories[0]["date"])
-    with MemoryEngine(":memory:", clock=lambda: now) as engine:
+    with MemoryEngine(":memory:", clock=lambda: now, embedder=embedder) as engine:
         for memory in memories:
             now = datetime.fromisoformat(memory["date"])
             saves.append(engine.save(memory["content"], type=memory["type"]))

@@ -1,24 +1,23 @@
 """How often forget is right, and how often it erases what should stay, beside plain cosine.
 
 python -m benchmarks.quality_forget [--cases FOLDER] [--msc msc.json] [--xpersona xpersona.json]
+    [--embedder multilingual]
 """
 
 import argparse
 import json
 import random
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
 
 from corpus.data import OWN_CASES, OWN_REQUESTS, Cases, judge_forget, read_cases, read_requests
-from corpus.embedded import Embed, remembering_embedder
+from corpus.embedded import remembering_embedder
+from corpus.languages import LANGUAGES
 from langmem_tools import MemoryEngine
-from langmem_tools.embedding import resolve_embedder
 
 # Plain cosine erases what the engine's documented default would suggest.
 THRESHOLD, LIMIT = 0.7, 3
@@ -56,9 +55,9 @@ def _request(query: str, delete: list[str]) -> dict[str, Any]:
     return {"query": query, "delete": delete, "either": []}
 
 
-def measure(name: str, stores: Iterable[Cases], embed: Embed, *, tell: bool) -> None:
-    ours, plain, gone = [], [], []
-    with MemoryEngine(":memory:") as engine:
+def measure(name: str, stores: Iterable[Cases], embedder: str | None, *, tell: bool) -> None:
+    ours, plain, gone, embed = [], [], [], remembering_embedder(embedder)
+    with MemoryEngine(":memory:", embedder=embedder) as engine:
         for number, store in enumerate(stores):
             memory, names = engine.bind(user_id=number), list(store.memories)
             saved = memory.save_many(store.memories.values())
@@ -83,37 +82,19 @@ def measure(name: str, stores: Iterable[Cases], embed: Embed, *, tell: bool) -> 
     )
 
 
-def measure_speed() -> None:
-    stores = read_cases(OWN_CASES)
-    texts = list(dict.fromkeys(text for store in stores for text in store.memories.values()))
-    requests = [case["query"] for store in stores for case in store.forget][::15]
-    embedder, forgets, embeddings = resolve_embedder(None), [], []
-    with MemoryEngine(":memory:") as memory:
-        memory.save_many(texts[:1000])
-        for request in requests:
-            start = time.perf_counter()
-            embedder.encode([request], query=True)
-            embeddings.append(time.perf_counter() - start)
-            memory.forget(request, dry_run=True)
-            forgets.append(time.perf_counter() - start - embeddings[-1])
-    forget, slow, embedding = median(forgets), np.quantile(forgets, 0.95), median(embeddings)
-    print(
-        f"\nA dry forget at 1,000 memories: {forget * 1000:.0f} ms, {forget / embedding:.0f} times "
-        f"one embedding ({embedding * 1000:.1f} ms); 95th percentile {slow / embedding:.0f} times."
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("--cases", "--msc", "--xpersona"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--wrongful", action="store_true", help="print each wrongful erasure")
-    arguments, embed = parser.parse_args(), remembering_embedder()
+    parser.add_argument("--embedder", choices=["multilingual"])
+    arguments = parser.parse_args()
     unseen = OWN_REQUESTS / "unseen"
     rows: dict[str, Iterable[Cases]] = {
         "Unseen cases": read_cases(OWN_CASES / "unseen"),
         "Unseen look-alike requests": read_requests([unseen / "mixed.txt"]),
         "Unseen, twelve other languages": read_requests([unseen / "other_languages.txt"]),
+        "Unseen, informal, seven languages": read_requests([LANGUAGES / "unseen/requests.txt"]),
     }
     if arguments.cases:
         rows["Further cases"] = read_cases(arguments.cases)
@@ -129,8 +110,7 @@ def main() -> None:
     print("| | Requests | Right | Wrongful | Named and gone | Cosine: right | Cosine: wrongful |")
     print("|---" * 7 + "|")
     for name, stores in rows.items():
-        measure(name, stores, embed, tell=arguments.wrongful)
-    measure_speed()
+        measure(name, stores, arguments.embedder, tell=arguments.wrongful)
 
 
 def _pooled(personas: Sequence[Sequence[str]]) -> Iterator[list[str]]:

@@ -15,8 +15,12 @@ import numpy as np
 from langchain.agents import create_agent
 from langchain_core.language_models import FakeListChatModel
 
-from benchmarks.peers import PEERS, BuiltInEmbeddings
+from benchmarks.peers import PEERS
+from corpus.embedded import Embed, remembering_embedder
 from corpus.scenario import SCENARIOS, Scenario, Shown, Verdict, read_scenarios
+from langmem_tools.embedding import resolve_embedder, unit
+from langmem_tools.embedding.multilingual import Encoder
+from langmem_tools.embedding.onnx import once_per_process
 from langmem_tools.langchain import MemoryMiddleware
 
 Prompts = Callable[[Scenario], Iterator[Shown]]
@@ -48,12 +52,20 @@ def through_middleware(scenario: Scenario, **settings: Any) -> Iterator[Shown]:
             yield scenario.shown_in(agent.invoke({"messages": messages})["messages"][-1].text)
 
 
-def by_cosine(scenario: Scenario) -> Iterator[Shown]:
-    model, ids = BuiltInEmbeddings(), list(scenario.memories)
-    vectors = np.array([model.embed_query(m["content"]) for m in scenario.memories.values()])
+def by_cosine(scenario: Scenario, embed: Embed) -> Iterator[Shown]:
+    ids, vectors = (
+        list(scenario.memories),
+        embed([m["content"] for m in scenario.memories.values()]),
+    )
     for message in scenario.messages:
-        closest = np.argsort(-vectors @ model.embed_query(message["message"]))[:TOP]
+        closest = np.argsort(-vectors @ embed([message["message"]])[0])[:TOP]
         yield {ids[at]: False for at in closest}
+
+
+def as_published(texts: Sequence[str]) -> np.ndarray:
+    """The multilingual model's own vectors, with none of our fitting."""
+    encoder = once_per_process(Encoder, resolve_embedder("multilingual").files)
+    return unit(np.array([states.mean(axis=0) for states, _ in encoder(texts)]))
 
 
 def by_peer(name: str, scenario: Scenario) -> Iterator[Shown]:
@@ -101,7 +113,10 @@ def main() -> None:
     results = {"langmem-tools": judge(scenarios, ours, tell=arguments.misses)}
     for name in ("mem0", "langmem") if arguments.peers else ():
         results[name] = judge(scenarios, partial(by_peer, name))
-    results["plain cosine"] = judge(scenarios, by_cosine)
+    embed = remembering_embedder(arguments.embedder)
+    results["plain cosine"] = judge(scenarios, partial(by_cosine, embed=embed))
+    if arguments.embedder == "multilingual":
+        results["the same, unmapped"] = judge(scenarios, partial(by_cosine, embed=as_published))
 
     kinds = sorted({verdict.kind for verdict in results["langmem-tools"]} - {"none"})
     print(f"| | Right | Noise | Instructions | {' | '.join(kinds)} |\n{'|---' * (len(kinds) + 4)}|")

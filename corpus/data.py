@@ -62,16 +62,18 @@ def read_requests(paths: Iterable[Path]) -> list[Cases]:
         for paragraph in path.read_text(encoding="utf-8").strip().split("\n\n"):
             title, *rows = paragraph.splitlines()
             memories, requests = {}, []
-            for id, row in enumerate(rows):
-                memories[str(id)], naming, absent = row.split(" | ")
-                requests += [_request(text, "named", [str(id)]) for text in naming.split(" ; ")]
-                requests += [_request(text, "absent", []) for text in absent.split(" ; ")]
+            for number, row in enumerate(rows):
+                id = str(number)
+                memories[id], naming, absent = row.split(" | ")
+                requests += [_request(text, "named", id) for text in naming.split(" ; ")]
+                requests += [_request(text, "absent", id) for text in absent.split(" ; ")]
             stores.append(Cases(title.strip("[]"), memories, requests, [], []))
     return stores
 
 
-def _request(text: str, kind: str, delete: list[str]) -> dict[str, Any]:
-    return {"query": text, "kind": kind, "delete": delete, "either": []}
+def _request(text: str, kind: str, row: str) -> dict[str, Any]:
+    delete = [row] if kind == "named" else []
+    return {"query": text, "kind": kind, "row": row, "delete": delete, "either": []}
 
 
 def forget_stores() -> tuple[list[Cases], list[Cases]]:

@@ -18,7 +18,7 @@ Embed = Callable[[Sequence[str]], np.ndarray]
 
 
 def remembering_embedder(name: str | None = None) -> Embed:
-    """A built-in model that embeds each text once."""
+    """A built-in embedder that embeds each text once."""
     embedder, known = resolve_embedder(name), {}
 
     def embed(texts: Sequence[str]) -> np.ndarray:
@@ -26,6 +26,20 @@ def remembering_embedder(name: str | None = None) -> Embed:
         for text in set(texts) - known.keys():
             known[text] = embedder.embed_memories([text])[0].vectors[0]
         return np.array([known[text] for text in texts], np.float32)
+
+    return embed
+
+
+def remembering_foreign_embedder() -> Embed:
+    """The multilingual model for every text, so that English ones can stand in for foreign ones."""
+    embedder, known = resolve_embedder("multilingual"), {}
+
+    def embed(texts: Sequence[str]) -> np.ndarray:
+        unknown = sorted(set(texts) - known.keys(), key=lambda text: (len(text), text))
+        for start in range(0, len(unknown), embedder.batch_size):
+            batch = unknown[start : start + embedder.batch_size]
+            known.update(zip(batch, embedder.encode_foreign(batch), strict=True))
+        return np.array([known[text].vector for text in texts])
 
     return embed
 

@@ -3,12 +3,13 @@
 import json
 import random
 import re
-from collections.abc import Sequence
-from itertools import combinations
+from collections.abc import Iterable, Sequence
+from itertools import combinations, cycle
 from pathlib import Path
 from typing import NamedTuple
 
 KINDS = Path(__file__).parent / "changes"
+NEEDS = Path(__file__).parent / "needs"
 DIARIES = Path(__file__).parent / "diaries"
 LOOK_ALIKES = Path(__file__).parent / "look_alikes"
 SCENARIOS = Path(__file__).parent / "scenarios"
@@ -73,6 +74,29 @@ def _filled(text: str) -> list[str]:
     return [text.replace(choices[0], one) for one in choices[1].split(",")] if choices else [text]
 
 
+def read_needs() -> list[tuple[list[str], list[str]]]:
+    """Each need's facts and messages. The first need is the diary, and the last is nothing."""
+    blocks, needs = read_blocks(), []
+    for path in sorted(NEEDS.glob("*.txt")):
+        for paragraph in path.read_text(encoding="utf-8").strip().split("\n\n"):
+            title, *rows = paragraph.splitlines()
+            kinds = set(title.strip("[]").split(", "))
+            own = [b for b in blocks if kinds & {b.kind, f"{b.source}/{b.kind}"}]
+            facts = [
+                wording
+                for block in own
+                for line in block.lines
+                if line.role != ASIDE
+                for wording in line.wordings
+            ]
+            facts += [fact for row in rows if row[0] == "=" for fact in row[2:].split(" | ")]
+            messages = [text for row in rows if row[0] != "=" for text in row.split(" | ")]
+            messages += [text for block in own for text in block.messages]
+            facts = list(map(voiced, facts, cycle(("terse", "user", "terse"))))
+            needs.append(("appointment" not in kinds, not facts, facts, messages))
+    return [(facts, messages) for *_, facts, messages in sorted(needs)]
+
+
 def read_scenario(path: Path) -> Store:
     scenario = json.loads(path.read_bytes())
     memories = sorted(scenario["memories"], key=lambda memory: memory["date"])
@@ -112,6 +136,10 @@ def voiced(wording: str, voice: str, name: str = "") -> str:
     elif wording[0].islower() and voice != "terse":
         wording = f"{name if voice == 'named' else 'User'} {wording}"
     return f"{wording[0].upper()}{wording[1:]}."
+
+
+def voiced_in_turn(wordings: Iterable[str]) -> list[str]:
+    return list(map(voiced, wordings, cycle(VOICES), cycle(NAMES)))
 
 
 def _in_first_person(phrase: str) -> str:

@@ -141,9 +141,8 @@ def repair(
 
     The embedder is needed, and must be the store's, only if there are vectors to make.
     """
-    model = resolve_embedder(embedder)
     with _opened(_settings(location, encryption_key, scope_stores, timeout)) as store:
-        report = store.repair(model, dry_run=dry_run)
+        report = store.repair(resolve_embedder(embedder, store.info().embedder), dry_run=dry_run)
         # After a dry run, the catalogue may still be too damaged to count.
         with suppress(StoreError):
             return replace(report, memories=report.memories - _catalogue_size(store))

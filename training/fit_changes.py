@@ -7,12 +7,14 @@ Recall's weights build on the model of kinds that is fitted here, so they are fi
 
 import random
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.linear_model import Ridge
 
-from corpus.embedded import Embed, remembering_embedder
+from corpus.embedded import Embed, remembering_embedder, remembering_foreign_embedder
+from corpus.languages import draw_foreign_store, read_languages
 from corpus.statements import (
     ASIDE,
     CHANGE,
@@ -36,22 +38,25 @@ from langmem_tools.embedding.calibration import unit
 from langmem_tools.ranking.change.features import (
     WEIGHTS,
     KindModel,
+    english_pairs,
     find_pairs,
     nearest_earlier,
     pair_inputs,
 )
-from langmem_tools.ranking.network import Network, save_models
+from langmem_tools.ranking.change.foreign import ForeignInputs, foreign_pairs
+from langmem_tools.ranking.network import Network, input_names, save_models
 from training.networks import fit_network
 
 KIND_DIMENSIONS = 192
 ROUNDS, FOLDS, STORES_A_FOLD = 5, 3, 48
+FOREIGN_STORES = 300
 NETWORKS, UNITS = 3, 32
 # The scenarios and diaries are few, but they alone are whole stores written as such.
 SCENARIO_WEIGHT, DIARY_WEIGHT, PAIR_WEIGHT = 8, 12, 4
 
 
 class Examples(NamedTuple):
-    evidence: np.ndarray
+    inputs: np.ndarray
     labels: np.ndarray
 
 
@@ -66,14 +71,16 @@ def main() -> None:
         (look_alikes, PAIR_WEIGHT),
     ]
     drawn = list(drawn_stores(blocks, embed))
+    weighted = [(store, kind_model) for stores, weight in whole for store in stores * weight]
     parts: dict[str, NamedTuple] = {"kinds": kind_model}
     for name, with_kinds in (("built_in", True), ("any", False)):
-        found = [examples([(store, own if with_kinds else None) for store, own in drawn], embed)]
-        for stores, weight in whole:
-            found += [
-                examples([(one, kind_model if with_kinds else None) for one in stores], embed)
-            ] * weight
-        parts[name] = fit_judge(pair_inputs(with_kinds=with_kinds), found)
+        stores = [(store, own if with_kinds else None) for store, own in drawn + weighted]
+        parts[name] = fit_judge(pair_inputs(with_kinds=with_kinds), examples(stores, embed))
+    # English stores stand in for foreign ones, with the multilingual model's vectors.
+    rng, languages = random.Random(0), read_languages()
+    foreign = [(draw_foreign_store(languages, rng), kind_model) for _ in range(FOREIGN_STORES)]
+    found = examples(drawn + weighted + foreign, remembering_foreign_embedder(), foreign=True)
+    parts["foreign"] = fit_judge(input_names(ForeignInputs), found)
     save_models(WEIGHTS, parts)
 
 
@@ -139,23 +146,28 @@ def _split(block: Block, rng: random.Random) -> tuple[Block, Block]:
     return block._replace(lines=seen), block._replace(lines=unseen)
 
 
-def examples(stores: Iterable[tuple[Store, KindModel | None]], embed: Embed) -> Examples:
+def examples(
+    stores: Iterable[tuple[Store, KindModel | None]], embed: Embed, *, foreign: bool = False
+) -> Examples:
     """The pairs that the judge would be asked about as each store fills, with their labels."""
-    evidence, labels = [], []
+    inputs, labels, known = [], [], {}
     for store, kind_model in stores:
-        if not store.texts:
+        if len(store.texts) < 2:
             continue
-        vectors = embed(store.texts)
-        nearest, cosines = nearest_earlier(vectors @ vectors.T)
-        rows = np.arange(len(vectors))
-        pairs, inputs = find_pairs(rows, nearest, cosines, vectors, store.texts, kind_model)
-        evidence += list(inputs)
-        labels += [store.labels.get((pair.old_row, pair.new_row), COMPATIBLE) for pair in pairs]
-    return Examples(np.array(evidence), np.array(labels))
+        if id(store) not in known:
+            vectors = embed(store.texts)
+            nearest, cosines = nearest_earlier(vectors @ vectors.T)
+            found = find_pairs(np.arange(len(vectors)), nearest, cosines, vectors, kind_model)
+            read = partial(foreign_pairs, vectors=vectors) if foreign else english_pairs
+            rows = list(read(found, store.texts)[1]) if found.old else []
+            known[id(store)] = rows, list(zip(found.old, found.new, strict=True))
+        rows, pairs = known[id(store)]
+        inputs += rows
+        labels += [store.labels.get(pair, COMPATIBLE) for pair in pairs]
+    return Examples(np.array(inputs), np.array(labels))
 
 
-def fit_judge(inputs: Sequence[str], found: Sequence[Examples]) -> Network:
-    examples = map(np.concatenate, zip(*found, strict=True))
+def fit_judge(inputs: Sequence[str], examples: Examples) -> Network:
     options = {"alpha": 0.3, "batch_size": 512, "max_iter": 25, "learning_rate_init": 0.005}
     return fit_network(
         inputs, *examples, networks=NETWORKS, units=UNITS, least_spread=0.15, **options

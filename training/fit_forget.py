@@ -6,18 +6,21 @@ The bars are measured on stores that the cross-encoder never saw, with networks 
 """
 
 import functools
+import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from corpus.data import Cases, forget_stores, judge_forget
 from corpus.embedded import NOW, candidates_of_texts, remembering_embedder
+from corpus.languages import draw_foreign_requests, read_foreign_requests, read_languages
 from langmem_tools.embedding import Calibration, Embedder, Encoded
 from langmem_tools.language.detection import is_english
-from langmem_tools.ranking.forget import ForgetJudge, Request, parse_request
+from langmem_tools.ranking.forget import ForgetJudge, Request, judge, parse_request
 from langmem_tools.ranking.forget.cross_encoder import load_cross_encoder
 from langmem_tools.ranking.forget.features import (
     FirstInputs,
@@ -27,7 +30,14 @@ from langmem_tools.ranking.forget.features import (
     WordModel,
     describe_words,
 )
-from langmem_tools.ranking.forget.judge import BARS, CONTENDERS, SURE, WEIGHTS, Bars, Networks
+from langmem_tools.ranking.forget.judge import (
+    BARS,
+    CONTENDERS,
+    SURE,
+    WEIGHTS,
+    Judges,
+    Networks,
+)
 from langmem_tools.ranking.forget.request import Shortlist, Wording
 from langmem_tools.ranking.forget.rules import is_another_thing
 from langmem_tools.ranking.network import Network, input_names, save_models
@@ -38,6 +48,7 @@ FOLDS = 5
 NETWORKS, UNITS = 5, 32
 MIN_STORES_OF_A_STEM = 4
 LIMIT = 3
+FOREIGN_STORES = 150
 
 
 class Example(NamedTuple):
@@ -47,17 +58,17 @@ class Example(NamedTuple):
 
 
 class Remembering(Embedder):
-    """The built-in model, run once for each text."""
+    """A built-in embedder, run once for each text."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str | None = None) -> None:
         super().__init__("remembering")
-        self._embed = remembering_embedder()
+        self._embed, self._calibration = (
+            remembering_embedder(name),
+            Calibration(multilingual=bool(name)),
+        )
 
     def encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded]:
         return list(map(Encoded, self._embed(texts)))
-
-    def calibration(self) -> Calibration:
-        return Calibration()
 
 
 class Store:
@@ -72,30 +83,30 @@ class Store:
             (case, request)
             for case, request in self.cases
             if case["kind"] != "exact" and request.whole.wording.words
-            if is_english(request.text)
+            if is_english(request.text) or embedder.calibration().multilingual
             if not (request.parts and len(case["delete"]) > 1)
         ]
         self.firsts: list[Example] = []
         self.seconds: list[Example] = []
 
     def collect_examples(self, words: WordModel) -> None:
-        random = np.random.default_rng(0)
+        dice = np.random.default_rng(0)
         for case, request in self.judged:
-            for mask, weight in self._variants(case, request, random):
+            for mask, weight in self._variants(case, request, dice):
                 among = [self.candidates.where(mask)]
                 search = Shortlist(request.whole, words(request.whole), request.embedder, among)
                 self._add_examples(case, search, weight)
 
     def _variants(
-        self, case: dict[str, Any], request: Request, random: np.random.Generator
+        self, case: dict[str, Any], request: Request, dice: np.random.Generator
     ) -> Iterator[tuple[Mask, float]]:
         """The whole store; a few of its memories; and the store once the named ones are gone."""
         named = np.isin(self.ids, case["delete"] + case["either"])
         yield np.ones_like(named), 1
         if case["kind"] != "vague":
-            few = named | (random.random(len(named)) < random.choice([0, 0.1, 0.25]))
+            few = named | (dice.random(len(named)) < dice.choice([0, 0.1, 0.25]))
             look_alike = np.argmax(self.candidates.cosines(request.whole.named) - 2 * named)
-            few[look_alike] |= not named.any() or random.random() < 0.5
+            few[look_alike] |= not named.any() or dice.random() < 0.5
             yield few, 0.3
         if named.any():
             yield ~named, 0.2
@@ -122,13 +133,15 @@ class Store:
             if at != first
         ]
 
-    def verdicts(self, model: Networks, bars: Bars) -> Iterator[tuple[bool, bool]]:
-        """Whether each request comes out right, and whether wrongful."""
+    def verdicts(self, judges: Judges) -> Iterator[tuple[bool, bool]]:
+        """Whether each request comes out right with these judges, and whether wrongful."""
         for case, request in self.cases:
-            judge = ForgetJudge(request, model, bars)
-            judge.cross_encoder = judge.cross_encoder and _remembered_reading
-            sure = [n for n in judge.match([self.candidates]) if n.score > SURE and not n.reason]
-            yield judge_forget(case, {self.ids[int(n.entry.record.id)] for n in sure[:LIMIT]})
+            with patch.multiple(
+                judge, load_judges=lambda **_: judges, load_networks=lambda **_: judges.networks
+            ):
+                named = ForgetJudge(request).match([self.candidates])
+            sure = [one for one in named if one.score > SURE and not one.reason]
+            yield judge_forget(case, {self.ids[int(one.entry.record.id)] for one in sure[:LIMIT]})
 
 
 def _remembered_reading(request: str, memories: Sequence[str]) -> Floats:
@@ -187,15 +200,27 @@ def prepared(embedder: Embedder) -> tuple[list[Store], list[Store]]:
     return fitted_on, left_out
 
 
+def fit_foreign(english: Sequence[Store], words: WordModel) -> dict[str, Network]:
+    """The networks for other languages, which learn most of what they know from English."""
+    embedder, rng, languages = Remembering("multilingual"), random.Random(0), read_languages()
+    drawn = [draw_foreign_requests(languages, rng) for _ in range(FOREIGN_STORES)]
+    stores = [Store(cases, embedder) for cases in drawn + read_foreign_requests() * 3]
+    for store in stores:
+        store.collect_examples(words)
+    fitted = fit_model([*english, *stores])
+    return {"foreign_first": fitted.first, "foreign_second": fitted.second}
+
+
 def main() -> None:
     fitted_on, left_out = prepared(Remembering())
     trial = fit_model(fitted_on)
-    for together in (0.7, 0.75, 0.8, 0.85, 0.9):
-        bars = BARS._replace(together=together)
-        verdicts = [verdict for store in left_out for verdict in store.verdicts(trial, bars)]
+    for together in (0.75, 0.8, 0.85, 0.9):
+        judges = Judges(trial, _remembered_reading, BARS._replace(together=together), False)
+        verdicts = [verdict for store in left_out for verdict in store.verdicts(judges)]
         right, wrongful = np.mean(verdicts, axis=0)
-        print(f"{bars}: {right:.1%} right, {wrongful:.1%} wrongful, of {len(verdicts)}")
-    save_models(WEIGHTS, fit_model(fitted_on + left_out)._asdict())
+        print(f"{judges.bars}: {right:.1%} right, {wrongful:.1%} wrongful, of {len(verdicts)}")
+    networks = fit_model(fitted_on + left_out)
+    save_models(WEIGHTS, networks._asdict() | fit_foreign(fitted_on + left_out, networks.words))
 
 
 if __name__ == "__main__":

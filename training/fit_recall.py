@@ -6,17 +6,16 @@ python -m training.fit_recall
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from corpus.data import CORPUS, OWN_CASES, read_cases
+from corpus.data import OWN_CASES, read_cases
 from corpus.embedded import Embed, remembering_embedder
 from corpus.scenario import SCENARIOS, Scenario, read_scenarios
-from corpus.statements import ASIDE, read_blocks, voiced
+from corpus.statements import ASIDE, read_blocks, read_needs, voiced
 from langmem_tools import MemoryEngine
 from langmem_tools.domain.entry import Entry
 from langmem_tools.domain.filters import Filter
@@ -29,8 +28,6 @@ from langmem_tools.ranking.recall.features import gather, recall_inputs
 from langmem_tools.ranking.recall.message import WEIGHTS, Needs, UserMessage, read_message
 from langmem_tools.ranking.table import Candidates
 from training.networks import fit_network
-
-NEEDS = CORPUS / "needs"
 
 NETWORKS, UNITS = 4, 32
 SMALL_STORES = (1, 3, 8, 25)
@@ -58,29 +55,6 @@ def main() -> None:
         "any": fit_selector(turns, None),
     }
     save_models(WEIGHTS, parts)
-
-
-def read_needs() -> list[tuple[list[str], list[str]]]:
-    """Each need's facts and messages. The first need is the diary, and the last is nothing."""
-    blocks, needs = read_blocks(), []
-    for path in sorted(NEEDS.glob("*.txt")):
-        for paragraph in path.read_text(encoding="utf-8").strip().split("\n\n"):
-            title, *rows = paragraph.splitlines()
-            kinds = set(title.strip("[]").split(", "))
-            own = [b for b in blocks if kinds & {b.kind, f"{b.source}/{b.kind}"}]
-            facts = [
-                wording
-                for block in own
-                for line in block.lines
-                if line.role != ASIDE
-                for wording in line.wordings
-            ]
-            facts += [fact for row in rows if row[0] == "=" for fact in row[2:].split(" | ")]
-            messages = [text for row in rows if row[0] != "=" for text in row.split(" | ")]
-            messages += [text for block in own for text in block.messages]
-            facts = list(map(voiced, facts, cycle(("terse", "user", "terse"))))
-            needs.append(("appointment" not in kinds, not facts, facts, messages))
-    return [(facts, messages) for *_, facts, messages in sorted(needs)]
 
 
 def fit_needs(embed: Embed) -> Needs:

@@ -15,6 +15,7 @@ import numpy as np
 
 from corpus.data import CORPUS, Cases
 from corpus.embedded import Embed
+from corpus.languages import NAMED_PEOPLE, read_foreign_requests, read_languages
 from corpus.statements import ASIDE, BESIDE, NAMES, VALUE, Block, voiced
 from langmem_tools.language.words import terms
 
@@ -22,6 +23,7 @@ ATTRIBUTES = CORPUS / "attributes"
 
 _NEAREST = 2
 _DRAWS_OF_AN_ATTRIBUTE = 7
+_SHARE_OF_ENGLISH, _DRAWS_OF_A_FACT = 0.7, 2500
 _RELATIVES = """mother father sister brother son daughter wife husband aunt uncle cousin niece
     nephew grandmother grandfather boss neighbour friend flatmate colleague"""
 _FAMILIES = [
@@ -53,6 +55,11 @@ _ROLES = ["Client", "Customer", "Patient", "Guest", "Colleague"]
 _OWNER = re.compile(r"(?:[A-Z]\w+ )*[A-Z]\w+'s")
 _OWN_VOICES = ("terse", "user", "first")
 _IS_COMMAND = re.compile(r"forget|delete|remove|erase|drop|wipe|remember|any ?more|longer", re.I)
+_BELONGING = re.compile(
+    r"(?:has|owns|keeps) an? (?P<thing>[a-z-]+(?: [a-z-]+)??)"
+    r"(?:$|,| (?:called|named|in|at|with|for|from|on)\b)"
+)
+_OF_A_THING = ["price", "insurance", "age", "colour", "size", "history"]
 _WORD = re.compile(r"[A-Za-z]+|\d+")
 
 
@@ -106,6 +113,7 @@ class Pairs:
         pairs += [pair for block in self._blocks for pair in self._of_block(block)]
         pairs += [self._commanded(pair) for group in self._groups for pair in self._of_group(group)]
         pairs += self._with_owners_exchanged(true)
+        pairs += [self._commanded(pair) for pair in self._of_belongings()]
         self._rng.shuffle(pairs)
         return pairs
 
@@ -171,6 +179,20 @@ class Pairs:
                 yield Pair(
                     request, self._said_of(owner, rng.choice(rng.choice(near).statements)), False
                 )
+
+    def _of_belongings(self) -> Iterator[Pair]:
+        """ "My dog" names "has a dog called Rex", but "my dog's vet" and "my cat" do not."""
+        rng = self._rng
+        wordings = (
+            text for block in self._blocks for line in block.lines for text in line.wordings
+        )
+        owned = [(text, found["thing"]) for text in wordings if (found := _BELONGING.match(text))]
+        for wording, thing in owned:
+            memory = voiced(wording, rng.choice(_OWN_VOICES))
+            yield Pair(f"my {rng.choice([thing, thing.split()[-1]])}", memory, True)
+            other = rng.choice([rng.choice(owned)[1], f"{thing}'s {rng.choice(_OF_A_THING)}"])
+            if not terms(other) <= terms(memory):
+                yield Pair(f"my {other}", memory, False)
 
     def _two_owners(self, group: Group) -> list[str]:
         """An empty owner is the user."""
@@ -241,6 +263,71 @@ class Pairs:
 
     def _is_name(self, word: str) -> bool:
         return word.istitle() and len(word) > 2 and word.lower() not in self._counts
+
+
+class ForeignPairs:
+    """Pairs in other languages and across languages, mixed with some of the English ones."""
+
+    def __init__(self, english: Pairs) -> None:
+        self._rng, self._english = random.Random(0), english
+        self._languages = read_languages()
+        self._stores = read_foreign_requests()
+
+    def draw(self) -> list[Pair]:
+        rng, english = self._rng, self._english.draw()
+        pairs = [self._framed(pair) for pair in english if rng.random() < _SHARE_OF_ENGLISH]
+        pairs += [pair for _ in range(_DRAWS_OF_A_FACT) for pair in self._of_phrasebook()]
+        pairs += [pair for store in self._stores * 3 for pair in self._of_store(store)]
+        rng.shuffle(pairs)
+        return pairs
+
+    def _framed(self, pair: Pair) -> Pair:
+        """An English request inside another language's command, which may be one to keep it."""
+        rng = self._rng
+        if _IS_COMMAND.search(pair.request) or rng.random() < 0.7:
+            return pair
+        label = "keep" if pair.is_named and rng.random() < 0.3 else "forget"
+        request = rng.choice(self._languages).framed(label, pair.request.rstrip("."), rng)
+        return Pair(request, pair.memory, pair.is_named and label == "forget")
+
+    def _of_phrasebook(self) -> Iterator[Pair]:
+        """A request for one person's fact, against that fact and against one that is not meant."""
+        rng, english = self._rng, self._languages[0]
+        told = rng.choice(self._languages)
+        asked = rng.choices([told, english, rng.choice(self._languages)], (6, 1, 3))[0]
+        people = range(len(told.frames["people"]) - (0 if asked is told else NAMED_PEOPLE))
+        at, another = rng.sample(range(len(told.facts)), 2)
+        person, someone_else = rng.sample([None, rng.choice(people)], 2)
+        if rng.random() < 0.3:
+            person, someone_else = rng.sample(people, 2)
+        is_quote = rng.random() < 0.4
+        fact = asked.facts[at]
+        named = asked.said(fact.statement, person) if is_quote else asked.named(fact, person, rng)
+        request = asked.framed("quote" if is_quote else "forget", named, rng)
+        request, memory = (
+            rng.choice([request, request, named]),
+            told.said(told.facts[at][1], person),
+        )
+        yield Pair(request, memory, True)
+        # Neighbours in the phrasebook are the most alike.
+        neighbour = rng.choice([another, at - 1, (at + 1) % len(told.facts)])
+        wrong = [
+            Pair(request, told.said(told.facts[neighbour].statement, person), False),
+            Pair(request, told.said(told.facts[at].statement, someone_else), False),
+            Pair(asked.framed("keep", named, rng), memory, False),
+            Pair(request, told.said(told.facts[at].change, person), False),
+        ]
+        yield rng.choices(wrong, (4, 3, 2, 4 * is_quote))[0]
+
+    def _of_store(self, store: Cases) -> Iterator[Pair]:
+        rng, ids = self._rng, list(store.memories)
+        for case in store.forget:
+            # A request that names nothing is a look-alike of the memory in whose row it stands.
+            row = case["row"]
+            yield Pair(case["query"], store.memories[row], bool(case["delete"]))
+            if case["delete"] and rng.random() < 0.4:
+                other = rng.choice([id for id in ids if id != row])
+                yield Pair(case["query"], store.memories[other], False)
 
 
 def labelled_pairs(store: Cases, embed: Embed) -> Iterator[Pair]:

@@ -10,6 +10,8 @@ _OWED = re.compile(
     r"""\b(?: due(?![ ]to) | (?:is|are)[ ]due | overdue | deadline | payable | unpaid | outstanding
     | owe[sd]? | owing | promised | to-?do | remind(?:er|[ ]\w+[ ]to) | must
     | (?:committed|agreed|has|have|got|needs?|supposed)[ ]to
+    | gotta | needs?[ ]\w+ing | (?:pay|renew|file|return)[ ](?:by|before)
+    | (?:I|we|s?he|they)['’]d[ ](?!been).{0,80}\bby
     | (?:^|will[ ]|ll[ ]|should[ ])
         (?:pay|renew|send|submit|file|return|finish|fix|call|email|reply|sign|review|cancel|book)
         [ ].{0,80}\b(?:by|before) )\b""",
@@ -20,7 +22,7 @@ _HAPPENS = re.compile(
     r"""\b(?: (?:to|must|should|would|will)[ ]
         (?: attend | go(?![ ](?:out|live|through|over)) | come | fly | travel | leave | meet | see
           | visit | stay | join | host | speak | cover | babysit | work | drive | catch | arrive
-          | be[ ](?:at|in|on|there|home|away|back) | not )
+          | be[ ](?:at|in(?![ ]by)|on|there|home|away|back) | not )
     | due[ ]to[ ](?:start|begin|open|land|retire|move|end|expire|the|an?)
     | (?:baby|twins|she|wife|train|bus|flight|plane|storm|rain|inspector|plumber|guests?)
         [ ](?:is[ ]|are[ ])?due

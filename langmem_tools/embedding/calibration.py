@@ -51,10 +51,12 @@ class Calibration:
     # The direction that all of this embedder's vectors share, which says nothing of a text.
     common: NDArray[np.float32] | None = None
     scale: float = 1.0
+    # True for the built-in embedder that reads other languages than English.
+    multilingual: bool = False
 
     @property
     def built_in(self) -> bool:
-        """Whether the vectors are the built-in model's, on which most judges were fitted."""
+        """Whether the vectors are in the built-in models' space, as most fitted models need."""
         return self.reliable and self.common is None
 
     @property

@@ -1,12 +1,16 @@
 """Sentence models in ONNX form, the built-in one among them, and where their files are found."""
 
 import ctypes
+import functools
+import hashlib
 import importlib
+import json
+import logging
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -14,20 +18,44 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from langmem_tools.domain.entry import Signature
+from langmem_tools.domain.entry import Embedding, Signature
 from langmem_tools.embedding.base import PROBE, Embedder, Encoded
 from langmem_tools.embedding.calibration import Calibration, unit
 from langmem_tools.errors import ConfigurationError
+from langmem_tools.language.detection import is_foreign
+
+logger = logging.getLogger("langmem_tools")
 
 T = TypeVar("T")
 
-MODEL_VARIABLE = "LANGMEM_TOOLS_MODEL"
 TOKENIZER = "tokenizer.json"
-BUILT_IN = "Xenova/all-MiniLM-L6-v2"
 
-# A repository's main branch can change, and ranking is fitted to these very weights.
-_REVISIONS = {BUILT_IN: "751bff37182d3f1213fa05d7196b954e230abad9"}
-_WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx")
+
+class BuiltInModel(NamedTuple):
+    repository: str
+    # A repository's main branch can change, and the judges are fitted to these very weights.
+    revision: str
+    weights: str
+    # The environment variable that may name a folder with a copy.
+    variable: str
+
+
+ENGLISH = BuiltInModel(
+    "Xenova/all-MiniLM-L6-v2",
+    "751bff37182d3f1213fa05d7196b954e230abad9",
+    "onnx/model_quantized.onnx",
+    "LANGMEM_TOOLS_MODEL",
+)
+MULTILINGUAL = BuiltInModel(
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+    "model.safetensors",
+    "LANGMEM_TOOLS_MULTILINGUAL_MODEL",
+)
+BUILT_IN = ENGLISH.repository
+
+_BY_REPOSITORY = {model.repository: model for model in (ENGLISH, MULTILINGUAL)}
+_WEIGHTS = (ENGLISH.weights, "onnx/model.onnx")
 # The signs of the built-in model's probe vector, by which a copy of it in a folder is known.
 _BUILT_IN_SIGNS = bytes.fromhex(
     "7d13157dfe5cf76dd2b31f41ce9bd6a44b10c8bf285bc4ab"
@@ -35,6 +63,13 @@ _BUILT_IN_SIGNS = bytes.fromhex(
 )
 _MAX_TOKENS = 512
 _MAX_THREADS = 4
+_DIGESTED_BYTES = 1 << 21
+_TEXTS_CHECKED, _SHORTEST_SENTENCE_BYTES = 200, 15
+_FOREIGN_ADVICE = (
+    "A memory is not in English, which is all that the default embedder reads. It will be found by "
+    'its words alone. To find it by meaning, use embedder="multilingual". An existing store moves '
+    "there with `langmem-tools reembed --embedder multilingual`."
+)
 
 
 class ModelFiles(NamedTuple):
@@ -68,8 +103,16 @@ class OnnxEmbedder(Embedder):
         self._files = in_folder(folder.resolve(), self._weights) if local else None
         super().__init__(str(folder.resolve() if local else model))
         self._pooling = pooling
+        self._has_advised = False
         self._prefixes = {True: query_prefix, False: document_prefix}
         self._as_published = pooling == "mean" and not query_prefix and not document_prefix
+
+    def embed_memories(self, texts: Sequence[str]) -> list[Embedding]:
+        sample = texts[:_TEXTS_CHECKED]
+        if not self._has_advised and any(map(_is_a_foreign_sentence, sample)) and self._is_built_in:
+            self._has_advised = True
+            logger.warning(_FOREIGN_ADVICE)
+        return super().embed_memories(texts)
 
     def matches(self, signature: Signature) -> bool:
         if self._as_published and self.name == signature.name == BUILT_IN:
@@ -116,11 +159,7 @@ class OnnxEmbedder(Embedder):
         self._files = self._files or from_hub(self.name, self._weights)
         model = once_per_process(_Model, self._files)
         prefix = self._prefixes[query]
-        # The tokenizer refuses lone surrogates. Each becomes one "?", which keeps the offsets.
-        encodings = [
-            model.tokenizer.encode((prefix + text).encode(errors="replace").decode())
-            for text in texts
-        ]
+        encodings = [tokenize(model.tokenizer, prefix + text) for text in texts]
         ids = [encoding.ids for encoding in encodings]
         encoded = []
         for padded, own, encoding in zip(model.run(ids), ids, encodings, strict=True):
@@ -130,22 +169,18 @@ class OnnxEmbedder(Embedder):
         return encoded
 
 
+def _is_a_foreign_sentence(text: str) -> bool:
+    """A shorter text is too often a name or a dish."""
+    return len(text.encode(errors="replace")) >= _SHORTEST_SENTENCE_BYTES and is_foreign(text)
+
+
 class _Model:
     """A tokenizer and an inference session, both safe to share between threads."""
 
     def __init__(self, files: ModelFiles) -> None:
-        from tokenizers import Tokenizer
-
-        try:
-            self.tokenizer = Tokenizer.from_file(str(files.tokenizer))
+        self.tokenizer = load_tokenizer(files.tokenizer, _MAX_TOKENS)
+        with _loading(files.weights):
             self._session = open_session(files.weights)
-        except Exception as error:  # Neither library has a narrower class for a bad file.
-            raise ConfigurationError(
-                f"Cannot load the embedding model in {files.tokenizer.parent}. If its files are "
-                "damaged, delete them and fetch them again."
-            ) from error
-        self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(_MAX_TOKENS)
         self._inputs = [node.name for node in self._session.get_inputs()]
 
     def run(self, texts: Sequence[Sequence[int]]) -> NDArray[np.float32]:
@@ -158,6 +193,77 @@ class _Model:
         feed = {name: known.get(name, types) for name in self._inputs}
         states: NDArray[np.float32] = self._session.run(None, feed)[0]
         return states
+
+
+class BorrowingGraph:
+    """A graph of ours that takes most of its weights from a built-in model's file.
+
+    The JSON file beside the graph gives the offset, type and shape of each tensor in that file.
+    """
+
+    def __init__(self, graph: Path, base: Path) -> None:
+        if not is_base_of(graph, base):
+            raise ConfigurationError(
+                f"{base} is not the revision of the model that this package was fitted to. "
+                "Delete it, and fetch the revision that docs/embedders.md names."
+            )
+        places = _places(graph)
+
+        def tensor(offset: int, type: str, shape: list[int]) -> NDArray[Any]:
+            return np.memmap(base, type, "r", offset, tuple(shape))
+
+        # The table of words is most of the file. Only the rows that are used come into memory.
+        self._words = tensor(*places["words"])
+        tensors = {name: np.array(tensor(*place)) for name, place in places["tensors"].items()}
+        self._session = open_session(graph, tensors)
+
+    def __call__(self, ids: NDArray[np.int64], **inputs: NDArray[np.int64]) -> NDArray[np.float32]:
+        words = np.asarray(self._words[ids])
+        output: NDArray[np.float32] = self._session.run(None, {"words": words, **inputs})[0]
+        return output
+
+
+@functools.cache
+def is_base_of(graph: Path, weights: Path) -> bool:
+    return bool(_places(graph)["digest"] == digest_of(weights))
+
+
+def digest_of(weights: Path) -> str:
+    """Tells one model's file from another's by its size and its end, which is quick."""
+    size = weights.stat().st_size
+    with weights.open("rb") as file:
+        file.seek(max(size - _DIGESTED_BYTES, 0))
+        return f"{size}-{hashlib.sha256(file.read()).hexdigest()}"
+
+
+def _places(graph: Path) -> Any:
+    return json.loads(graph.with_suffix(".json").read_bytes())
+
+
+def load_tokenizer(file: Path, max_tokens: int) -> Any:
+    from tokenizers import Tokenizer
+
+    with _loading(file):
+        tokenizer = Tokenizer.from_file(str(file))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(max_tokens)
+    return tokenizer
+
+
+def tokenize(tokenizer: Any, text: str) -> Any:
+    # The tokenizer refuses lone surrogates. Each becomes one "?", which keeps the offsets.
+    return tokenizer.encode(text.encode(errors="replace").decode())
+
+
+@contextmanager
+def _loading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Neither library has a narrower class for a bad file.
+        raise ConfigurationError(
+            f"Cannot load the embedding model in {file.parent}. If its files are damaged, delete "
+            "them and fetch them again."
+        ) from error
 
 
 def _onnxruntime() -> Any:
@@ -229,11 +335,12 @@ def from_hub(repository: str, names: Sequence[str]) -> ModelFiles:
     return next(filter(None, cached), None) or _download(repository, names)
 
 
-def local_copies(names: Sequence[str]) -> list[ModelFiles]:
-    """Where the built-in model may be on this machine: in the user's folder, or in the cache."""
-    folder = os.environ.get(MODEL_VARIABLE)
-    folders = [*([Path(folder).expanduser()] if folder else []), *_cached_snapshots(BUILT_IN)]
-    return [files for folder in folders if (files := _look_in(folder, names))]
+def local_copies(model: BuiltInModel) -> list[ModelFiles]:
+    """Where a built-in model may be on this machine: in the user's folder, or in the cache."""
+    folder = os.environ.get(model.variable)
+    named = [Path(folder).expanduser()] if folder else []
+    folders = [*named, *_cached_snapshots(model.repository)]
+    return [files for folder in folders if (files := _look_in(folder, [model.weights]))]
 
 
 def _look_in(folder: Path, names: Sequence[str]) -> ModelFiles | None:
@@ -251,8 +358,8 @@ def _cached_snapshots(repository: str) -> Iterator[Path]:
     named = env("HF_HUB_CACHE") or env("HUGGINGFACE_HUB_CACHE") or Path(home, "hub")
     cache = Path(os.path.expandvars(named)).expanduser()
     folder = cache / f"models--{repository.replace('/', '--')}"
-    if repository in _REVISIONS:
-        yield folder / "snapshots" / _REVISIONS[repository]
+    if built_in := _BY_REPOSITORY.get(repository):
+        yield folder / "snapshots" / built_in.revision
     with suppress(OSError):
         yield folder / "snapshots" / (folder / "refs" / "main").read_text().strip()
 
@@ -261,7 +368,8 @@ def _download(repository: str, names: Sequence[str]) -> ModelFiles:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download, list_repo_files
 
-    revision = _REVISIONS.get(repository)
+    built_in = _BY_REPOSITORY.get(repository)
+    revision = built_in.revision if built_in else None
     print(f"Downloading the model {repository}, once.", file=sys.stderr)
     try:
         listed = list_repo_files(repository, revision=revision)
@@ -276,7 +384,7 @@ def _download(repository: str, names: Sequence[str]) -> ModelFiles:
             )
             return ModelFiles(graph, tokenizer)
     except Exception as error:  # The hub passes on the errors of whichever HTTP client it uses.
-        use = f"set {MODEL_VARIABLE} to" if repository == BUILT_IN else "name"
+        use = f"set {built_in.variable} to" if built_in else "name"
         raise ConfigurationError(
             f"The model {repository} is not a folder, is not cached and could not be downloaded "
             "from the Hugging Face hub. Check its name, and run once with a network connection; "

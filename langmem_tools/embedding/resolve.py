@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 
 from langmem_tools.embedding.base import Embedder, Encoded
 from langmem_tools.embedding.calibration import unit
-from langmem_tools.embedding.onnx import MODEL_VARIABLE, OnnxEmbedder
+from langmem_tools.embedding.multilingual import MULTILINGUAL_NAME, MultilingualEmbedder
+from langmem_tools.embedding.onnx import ENGLISH, OnnxEmbedder
 from langmem_tools.errors import ConfigurationError, EmbedderError, LangmemToolsError
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -26,10 +27,17 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _QUALIFIED_NAME = re.compile(r"[\w.-]{2,}:(?!//).+")
 
 
-def resolve_embedder(obj: object) -> Embedder:
-    """The embedder for a model of any supported kind, or for its name. None is the built-in one."""
+def resolve_embedder(obj: object, stored: str = "") -> Embedder:
+    """The embedder for a model of any supported kind, or for its name.
+
+    None is the built-in one that a store names as `stored`, and else the English one.
+    """
+    if obj is None and stored == MULTILINGUAL_NAME:
+        obj = stored
     if obj is None:
-        return _shared(os.environ.get(MODEL_VARIABLE) or None)
+        return _english()
+    if isinstance(obj, str) and obj == MULTILINGUAL_NAME:
+        return MultilingualEmbedder(_english())
     if isinstance(obj, str):
         obj = _named(obj)
     if isinstance(obj, Embedder):
@@ -47,8 +55,12 @@ def resolve_embedder(obj: object) -> Embedder:
     )
 
 
+def _english() -> OnnxEmbedder:
+    return _shared(os.environ.get(ENGLISH.variable) or None)
+
+
 @functools.cache
-def _shared(folder: str | None) -> Embedder:
+def _shared(folder: str | None) -> OnnxEmbedder:
     return OnnxEmbedder(Path(folder)) if folder else OnnxEmbedder()
 
 

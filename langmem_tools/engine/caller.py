@@ -33,6 +33,7 @@ from langmem_tools.errors import (
 from langmem_tools.models import MemoryRecord, Scope, Weights
 from langmem_tools.ranking.reranker import Reranker
 from langmem_tools.storage import Store, StoreInfo, StoreOptions, open_stores
+from langmem_tools.storage.manifest import OtherEmbedderError
 
 T = TypeVar("T")
 
@@ -56,19 +57,31 @@ class Resources:
         self.shared: dict[object, Any] = {}
         self._system_zone = _system_zone()
         self._purged_at = self.now()
-        options = StoreOptions(
-            settings.encryption_key, self.embedder, settings.timeout, settings.defer_scrub
-        )
-        self._store: Store | None = open_stores(
-            settings.location, settings.scope_stores, options, self.now
-        )
+        self._store: Store | None = self._open()
         # A key from the environment opens a store that is not encrypted, to read and to erase.
-        self.lacks_wanted_encryption = options.key is not None and not self._store.info().is_sealed
+        is_sealed = self._store.info().is_sealed
+        self.lacks_wanted_encryption = settings.encryption_key is not None and not is_sealed
         try:
             self._store.purge(self._purged_at)
         except BaseException:
             self.close()
             raise
+
+    def _open(self) -> Store:
+        settings = self.settings
+        options = StoreOptions(
+            settings.encryption_key, self.embedder, settings.timeout, settings.defer_scrub
+        )
+        try:
+            return open_stores(settings.location, settings.scope_stores, options, self.now)
+        except OtherEmbedderError as error:
+            # A store that was made with the other built-in embedder opens with it unasked.
+            if settings.embedder is not None or error.stored == self.embedder.name:
+                raise
+            self.embedder = resolve_embedder(None, error.stored)
+            if self.embedder.name != error.stored:
+                raise
+            return self._open()
 
     @property
     def store(self) -> Store:

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
+from functools import partial
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from langmem_tools.language.due import PLANNED_TYPES, Due, find_due, meets, tell
 from langmem_tools.language.words import terms
 from langmem_tools.models import MemoryRecord
 from langmem_tools.ranking.change.judge import Relation, find_relations
+from langmem_tools.ranking.hints import outlook_of
 from langmem_tools.ranking.query import Query
 from langmem_tools.ranking.table import Candidates
 
@@ -320,10 +322,14 @@ def _without_end(entry: Entry, now: datetime) -> Entry:
 # Plans, which end when their time has passed
 
 
-def due_in(record: MemoryRecord, zone: tzinfo) -> Due | None:
+def due_in(record: MemoryRecord, caller: Caller) -> Due | None:
     """The coming time that a memory's text names, counted from when it was last said."""
-    said_at = record.updated_at.astimezone(zone)
-    due = find_due(record.content, said_at, planned=fold(record.type) in PLANNED_TYPES)
+    due = find_due(
+        record.content,
+        record.updated_at.astimezone(caller.zone),
+        planned=fold(record.type) in PLANNED_TYPES,
+        outlook_of=partial(outlook_of, embedder=caller.embedder),
+    )
     return due and Due(due.at.astimezone(UTC), due.over and due.over.astimezone(UTC))
 
 

@@ -346,7 +346,7 @@ def _put_back(transaction: Transaction, record: MemoryRecord, embedding: Embeddi
         entry = replace(entry, turn=place_in_conversation(transaction, entry))
     if record.due_at:
         # Only the text says how long a plan lasts.
-        due = endings.due_in(record, caller.zone)
+        due = endings.due_in(record, caller)
         if due is None or due.at != record.due_at:
             due = endings.given_due(record.due_at, caller.zone)
         entry = endings.with_due(entry, due)

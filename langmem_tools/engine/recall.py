@@ -123,7 +123,7 @@ class _Needed:
 def _score(search: Search, message: UserMessage, candidates: Sequence[Candidates]) -> _Needed:
     """The fitted judge of recall decides where it applies, and else search's threshold does."""
     needed, people = _Needed(), People(message, search.caller.identity.user, search.caller.about)
-    if search.min_similarity is not None or not message.suits_model:
+    if search.min_similarity is not None or not message.suits_network(candidates):
         needed.matches = search.rank(message.in_thread, candidates)
         needed.asked = {scored.entry.address for scored in needed.matches[:1]}
     else:

@@ -143,7 +143,7 @@ def check_draft(caller: Caller, arguments: Mapping[str, Any], now: datetime | No
     check_order(record)
     due = endings.given_due(given.get("due_at"), caller.zone)
     if due is None and record.type != TURN_TYPE:
-        due = endings.due_in(record, caller.zone)
+        due = endings.due_in(record, caller)
     if due:
         record = record.model_copy(update={"due_at": due.at})
     record = with_lifetime(record, now)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from datetime import datetime, tzinfo
+from datetime import datetime
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -135,7 +135,8 @@ def _with_dates_and_links(
     if "due_at" in arguments:
         new = endings.with_due(new, endings.given_due(arguments["due_at"], zone))
     elif is_reworded and not old.turn:
-        new = due_after_edit(old.record, new, zone, is_typo_fix=not says_otherwise)
+        caller = transaction.caller
+        new = due_after_edit(old.record, new, caller, is_typo_fix=not says_otherwise)
     if new.is_protected:
         new = replace(new, lapses_at=None)
     if "valid_until" in arguments and record.valid_until:
@@ -150,12 +151,12 @@ def _with_dates_and_links(
     return new
 
 
-def due_after_edit(old: MemoryRecord, new: Entry, zone: tzinfo, *, is_typo_fix: bool) -> Entry:
+def due_after_edit(old: MemoryRecord, new: Entry, caller: Caller, *, is_typo_fix: bool) -> Entry:
     """A due time stays unless the words that named it have changed."""
 
     def named(text: str, said_at: datetime) -> Due | None:
         record = new.record.model_copy(update={"content": text, "updated_at": said_at})
-        return endings.due_in(record, zone)
+        return endings.due_in(record, caller)
 
     # The same words name the same time on any day. Both days are tried, since "tomorrow" and
     # "on Friday" can agree on one, and two dates that have passed name nothing on the other.

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 
 from dateutil.relativedelta import relativedelta
 
-from langmem_tools.language.english import NUMBER_WORDS, WEEKDAYS
+from langmem_tools.language.english import MONTH_NAMES, NUMBER_WORDS, WEEKDAYS
 from langmem_tools.language.words import terms
 
 DAY_LONG = timedelta(days=1)
@@ -51,9 +51,6 @@ def months(moment: datetime, year: int, month: int, count: int = 1) -> Period:
     return Period(*(midnight(moment).replace(year, index + 1, 1) for year, index in bounds))
 
 
-MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
 MONTHS = {
     spelling: number
     for number, name in enumerate(MONTH_NAMES.split(), 1)

@@ -5,7 +5,7 @@ or towards a time without an end.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
@@ -23,7 +23,9 @@ from langmem_tools.language.dates import (
     lowered,
     midnight,
 )
+from langmem_tools.language.detection import is_foreign
 from langmem_tools.language.english import WEEKDAYS, any_of
+from langmem_tools.language.foreign import dates_in_english
 from langmem_tools.language.names import Mentions, names_in
 from langmem_tools.language.words import terms
 
@@ -96,6 +98,9 @@ _MAX_DEED_CHARACTERS = 300
 
 DeedVerdict = Literal["done", "may_be_done"]
 
+# What becomes of a foreign memory once its time has come.
+Outlook = Literal["happens_once", "lasts", "is_not_coming"]
+
 
 class Due(NamedTuple):
     """The coming time that a memory names."""
@@ -153,13 +158,23 @@ class _DatedClause(NamedTuple):
         return self.has(english.ERRAND) and self.has(english.UNDER_WAY, _PERSONAL)
 
 
-def find_due(text: str, said_at: datetime, *, planned: bool) -> Due | None:
+def find_due(
+    text: str,
+    said_at: datetime,
+    *,
+    planned: bool,
+    outlook_of: Callable[[str], Outlook | None] = lambda text: None,
+) -> Due | None:
     """The coming time that a memory names, counted from when it was said.
 
     `planned` says that the memory is a plan, an event, a commitment or a goal, in which a bare
-    date needs no other sign that it lies ahead.
+    date needs no other sign that it lies ahead. `outlook_of` is asked about a foreign text.
     """
     if len(text) > _MAX_CHARACTERS:
+        return None
+    if (dates := dates_in_english(text)) and (coming := _coming(dates, said_at)):
+        return _foreign_due(coming, dates, said_at, planned, outlook_of(text))
+    if is_foreign(text):
         return None
     text = lowered(text)
     mentions = find_mentions(text, said_at, ahead=True)
@@ -183,6 +198,31 @@ def find_due(text: str, said_at: datetime, *, planned: bool) -> Due | None:
     if lasts or len(ends) < len(dues):
         return Due(dues[0].at, None)
     return Due(dues[0].at, _after_stay(text, mentions[0].period, max(ends)))
+
+
+def _coming(dates: str, now: datetime) -> list[Mention]:
+    return [one for one in find_mentions(dates, now, ahead=True) if one.period.end > now]
+
+
+def _foreign_due(
+    coming: list[Mention], dates: str, now: datetime, planned: bool, outlook: Outlook | None
+) -> Due | None:
+    """Without an outlook, only a memory's type shows that it is a plan and will pass."""
+    first = coming[0]
+    start, end = first.period
+    # "Tomorrow" can only lie ahead. A weekday may be a habit, and a date a birthday.
+    is_surely_ahead = first.kind in ("relative", "offset") and start > now
+    is_too_far = bool(first.reread) and start - now > _FURTHEST_GUESS
+    if not is_surely_ahead and (
+        is_too_far or not (planned or outlook in ("happens_once", "lasts"))
+    ):
+        return None
+    if outlook == "is_not_coming" and not planned and first.kind != "relative":
+        return None
+    is_brief = (end - start).days < _DAYS_IN_A_MONTH
+    passes = outlook == "happens_once" or (planned and outlook is None and is_brief)
+    at = _at_time_of_day(max(start, midnight(now)), dates)
+    return Due(at, max(one.period.end for one in coming) if passes else None)
 
 
 def _clauses(

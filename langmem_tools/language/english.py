@@ -31,13 +31,16 @@ STOP_WORDS = """
 ONLY_ENGLISH = """the and with from that this about my our user's i'm i've forget now uses have not
     what where when who how should every prefers takes likes loves love lives works runs pays
     them they been were into dislikes hates enjoys moved stopped switched needs wants works
-    drinks drives plays owns"""
+    drinks drives plays owns it you does can user she his"""
 _NUMBERS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
     fifteen sixteen seventeen eighteen nineteen"""
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 NUMBER_WORDS = {word: str(value) for value, word in enumerate(_NUMBERS.split())} | {
     word: f"{value}0" for value, word in enumerate(_TENS.split(), 2)
 }
+MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 NEGATION = re.compile(r"\b(?:not|no|never|cannot)\b|n['’]t\b", re.IGNORECASE)
 OLD = "old|previous|former"
@@ -105,6 +108,7 @@ HEALTH = any_of(r"""
     (?<!-)blind(?:ness)? step-free sober sobriety alcohol\w* addict\w+ suicid\w+ self-harm ptsd
     eating_disorder anorexi\w+ panic_attacks? (?:can't|cannot|must_not|never)_(?:eat|swim|drink)s?
     life-threatening hospital\w* emergency restraining_order abus(?:er|ive) stalk\w+ violen\w+
+    kills? fatal deadly deficiency disease syndrome disorder stings? reactions?
     safety unsafe danger\w* toxic poison\w*
 """)
 
@@ -176,7 +180,7 @@ INTENDS = any_of(r"""
     (?:has|have|got|is|are|about|supposed|meant|like)_to must should might rescheduled postponed
     (?:booked|scheduled|planned|promised|reserved|invited|registered|signed_up)_(?:.*_)?(?:for|to)
 """)
-UNDERTAKEN = any_of("(?:was_|were_|been_)?promised agreed committed owed")
+UNDERTAKEN = any_of("(?:was_|were_|been_)?promised agreed committed owed told said")
 # "Timesheets are due on Friday".
 RULE = re.compile(r"^(?:all )?(?!the |my |our )(?:\w+ )?\w+s (?:are|must|should|have to)\b")
 UNDER_WAY = re.compile(
@@ -222,6 +226,7 @@ COMES_ROUND = any_of(r"""
 # These say how someone is, which no date beside them ends.
 STATE = any_of(r"""
     allergic intolerant diabetic asthmatic epileptic co?eliac vegan vegetarian diagnosed suffers
+    deaf blind disabled dyslexic autistic
     (?:has|have|with)_(?:\w+_){0,3}(?:allergy|diabetes|asthma|epilepsy|cancer|disease|condition)(?!_\w+(?:ment|test|review|clinic|up)\b)
     lives?_(?:in|at|with) works?_(?:as|for) owns?_an? speaks?_(?!at|to|on|in|with)\w+
 """)

@@ -206,6 +206,7 @@ HOUSEHOLD = 5
 ONESELF = frozenset({"user", "the user", "me", "self", "myself", "i", "assistant"})
 _OWN_OPENING = re.compile(r"(?:the )?user\b|i\b|my\b")
 _ROLE = re.compile(r"(?:(?:the|our) )?(?:customer|client|patient|guest) (?=[^\W\d])", re.IGNORECASE)
+_FOR_A_FULL_NAME = re.compile(r"(?:No|Never|Avoid|Only) [a-z ]+ (?:for|to) ([A-Z]\w+ [A-Z]\w+)\b")
 _SAID_OF_A_PERSON = multiline(r"""
     ^\S+ (?:(?:is|has) (?:\S+ ){0,3}(?:allerg|intoleran|diabet|co?eliac|veg[ae]|asthma|epilep)
     |(?:cannot|can't|must not|doesn't|does not|never) (?:eat|have|take|drink)|prefers|wants|likes
@@ -225,6 +226,8 @@ def other_party(text: str, subject: str | None, user: str) -> Name | None:
 
 def _person_named(text: str) -> Name | None:
     """One capitalised word opens "Deploys must wait" too, so it needs more to count as a name."""
+    if for_whom := _FOR_A_FULL_NAME.match(text):
+        return Name.of(for_whom[1])
     role = _ROLE.match(text)
     rest = text[role.end() :] if role else text
     name = opening_name(rest)

@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from langmem_tools.language.dates import (
-    MONTH_NAMES,
     Period,
     days,
     find_mentions,
@@ -13,7 +12,7 @@ from langmem_tools.language.dates import (
     lowered,
     midnight,
 )
-from langmem_tools.language.english import OLD, multiline
+from langmem_tools.language.english import MONTH_NAMES, OLD, multiline
 from langmem_tools.language.words import terms
 
 # A long message asks its question at the end.
@@ -63,7 +62,7 @@ _DIARY_ITEMS = "plans|deadlines?|appointments?|events|meetings|trips|commitments
 _AGENDA = multiline(rf"""
     \b(?:coming up(?! with| as| in the| on the)|on the horizon|lined up|what lies ahead
     |(?:my|our|any|what|which|list|show|me) (?:\w+ )?upcoming|^upcoming|look(?:ing)? forward to\W*$
-    |(?:on|in|check) (?:my|our) (?:calendar|agenda|schedule|diary|plate)
+    |(?:on|in|check) (?:my|our|the(?= diary)) (?:calendar|agenda|schedule|diary|plate)
     |(?:any|my|our) (?:{_DIARY_ITEMS})(?:\W*$| soon)|what (?:{_DIARY_ITEMS}) (?:do|have) (?:i|we)
     |(?:anything|what's|what is|{_DIARY_ITEMS}|got|i have|we have) (?:planned|scheduled|booked|due)
     |(?:when|what)(?:'s| is) (?:my|our) (?:next|nearest)|what's next for (?:me|us))
@@ -136,6 +135,19 @@ def asks_what_is_coming(text: str, now: datetime) -> Period | None:
     return days(end, 0, _DAYS_AHEAD) if first.lead == "after" else Period(start, end)
 
 
+def foreign_period_ahead(
+    text: str, dates: str, now: datetime, asks_for_plans: bool
+) -> Period | None:
+    """The same for a foreign message, whose `dates` have been put into English.
+
+    Any question that names a coming time may be about what is planned then.
+    """
+    periods = [one.period for one in find_mentions(dates, now, ahead=True) if one.period.end > now]
+    if periods and (asks_for_plans or re.search("[?？]", text)):
+        return Period(max(min(periods).start, midnight(now)), max(one.end for one in periods))
+    return days(now, 0, 1 + _DAYS_AHEAD) if asks_for_plans else None
+
+
 _MAX_PARTS = 4
 
 
@@ -179,7 +191,8 @@ _SWEEP = multiline(rf"""
     |(?:him|her|them)(?=\W*$)|the whole|(?:his|her|their) (?:data|{_NOTE}))\b
 """)
 _SPARES = multiline(r"""
-    \b(?:(?:not|never|\w+n't|dont)(?: ever| you| want you to)? (?:forget|delete|remove|erase)\b
+    \b(?:(?:not|never|\w+n't|dont)(?: (?!to\b|need\b)\w+){0,2}(?: to)?
+        \ (?:forget|delete|remove|erase)\b
     |^(?:please )?(?:remember|keep)\b|except\b|apart from|other than
     |(?:but|,) (?:not|keep|leave)\b)|, not the\b
 """)

@@ -23,6 +23,8 @@ _ANSWERING = """answer(?:ed)?|reply|respond|explain|address(?:ed)? (?:me|them|hi
     |(?:start|begin|open|end|close) with ['"“‘]|apologi[sz]e|cite
     |(?:be|keep it|keep things) (?:more |less )?(?:brief|short|concise|blunt|direct
         |formal|verbose)"""
+_TALKING = """say(?:ing)?|show|tell(?:ing)? me|ask(?:ing)?|suggest(?:ing)?|mention|repeat(?:ing)?
+    |summari[sz]e|sugar-?coat(?:ing)?|give me|guess|assume|flatter|lecture|hedge"""
 _ORDER = """(?:[^:]{1,40}: |when [^,]{1,40}, )?
     (?:(?:please|always|never|only|do not|don't|stop|from now on,?) )*"""
 _WISHES = """prefers?|responds best to|wants?|likes?|loves?|dislikes?|hates?|expects?
@@ -38,6 +40,7 @@ _WISH = multiline(rf"""
         (?! (?:from|by (?:e?mail|post|phone)))
     |\b(?:{_WISHES})(?: (?:me|you|that you|the assistant))?(?: not)?(?: to)?(?: always| never)?
         \ (?:{_ANSWERING})\b(?! (?:to )?(?:e?mails?|calls|the phone|letters))
+    |^(?:please )?(?:always|never|do not|don't|stop) (?:{_TALKING})\b
     |^(?:siempre |toujours |immer )?(?:responde|contesta|réponds|antworte|rispondi|responda)\b
 """)
 _MAX_WISH_CHARACTERS = 400

@@ -90,16 +90,16 @@ def _terms_of(word: str) -> tuple[str, ...]:
     parts = _PART_BREAK.split(word)
     if len(parts) == 1:
         return _simple_terms(word)
-    return (_fold(word), *(term for part in parts for term in _simple_terms(part)))
+    return (fold_word(word), *(term for part in parts for term in _simple_terms(part)))
 
 
 def _simple_terms(word: str) -> tuple[str, ...]:
-    folded = _fold(word)
+    folded = fold_word(word)
     # "US" and "IT" are names, though "us" and "it" are stop words.
     if not folded or (folded in _STOP_WORDS and not (len(word) == 2 and word.isupper())):
         return ()
     if folded.isalpha():
-        return (english.NUMBER_WORDS.get(folded) or _stem(folded),)
+        return (english.NUMBER_WORDS.get(folded) or stem(folded),)
     if number := _NUMBER_WITH_AFFIX.fullmatch(folded):
         return (number[1] or number[2],)
     if quantity := _QUANTITY.fullmatch(folded):
@@ -107,17 +107,19 @@ def _simple_terms(word: str) -> tuple[str, ...]:
     return (folded,)
 
 
-def _fold(word: str) -> str:
+def fold_word(word: str) -> str:
+    """In lower case, and without the accents of Latin letters."""
     if word.isascii():
         return word.lower()
     return _LATIN_ACCENT.sub("", unicodedata.normalize("NFKD", word).casefold())
 
 
-def _stem(word: str) -> str:
-    if not hasattr(_local, "stemmer"):  # A stemmer is not safe to share between threads.
-        _local.stemmer = Stemmer.Stemmer("english", 0)
-    stem: str = _local.stemmer.stemWord(word)
-    return stem
+def stem(word: str, language: str = "english") -> str:
+    # A stemmer is not safe to share between threads.
+    if not hasattr(_local, language):
+        setattr(_local, language, Stemmer.Stemmer(language, 0))
+    found: str = getattr(_local, language).stemWord(word)
+    return found
 
 
 # Verbs that open memories on any subject.

@@ -45,7 +45,11 @@ def input_names(group: type, *, without: Sequence[str] = ()) -> list[str]:
             continue
         # A nested group is annotated as itself, as a list of rows, or as optional.
         nested = [kind for kind in (annotation, *get_args(annotation)) if hasattr(kind, "_fields")]
-        names += [f"{field}.{name}" for name in input_names(nested[0])] if nested else [field]
+        names += (
+            [f"{field}.{name}" for name in input_names(nested[0], without=without)]
+            if nested
+            else [field]
+        )
     return names
 
 

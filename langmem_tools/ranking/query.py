@@ -12,10 +12,18 @@ import numpy as np
 
 from langmem_tools.embedding import Calibration, Embedder, Encoded, unit
 from langmem_tools.language.dates import LATEST, TIME_TERMS, NamedPeriod, Period, find_period
+from langmem_tools.language.detection import is_foreign, languages_of
+from langmem_tools.language.foreign import content_words, dates_in_english, is_stem, with_stems
 from langmem_tools.language.names import PLAIN_VERBS
 from langmem_tools.language.parts import PartKind, likeliest, parts_of, sentences, windows
-from langmem_tools.language.requests import asks_about_past, asks_what_is_coming, asks_what_is_owed
+from langmem_tools.language.requests import (
+    asks_about_past,
+    asks_what_is_coming,
+    asks_what_is_owed,
+    foreign_period_ahead,
+)
 from langmem_tools.language.words import Word, terms, words
+from langmem_tools.ranking.hints import read_hints
 from langmem_tools.ranking.table import Floats
 
 _SHORT_QUERY_CHARACTERS = 240
@@ -25,8 +33,11 @@ _MAX_BACKGROUND_WINDOWS = 6
 _BACKGROUND_WEIGHT = 0.7
 _CLOSING_WORDS = 12
 _STOP_WORD_WEIGHT = 0.03
+# The chance from which a hint counts.
+_LIKELY = 0.5
 
 _ASKS_WHEN = re.compile(r"\s*(?:when|how long|(?:what|which) (?:day|date|month|year))\b", re.I)
+_ORDERS_A_TEXT = re.compile(r"\W*(?:please |(?:can|could) you )?(?:write|note|save|ask)\b", re.I)
 _LOOKS_BACK = re.compile(
     r"\b(?:did|was|were|had|said|told|from|since|earlier|last|past|\d{4}|\w\w+[^e]ed"
     r"|memories|notes|conversations?)\b",
@@ -63,7 +74,10 @@ class Passage:
             return self.encoded.vector
         owners = self.token_owners()
         pieces = Counter(owners)
-        weights = [max(map(rarity.__getitem__, word.terms), default=0) for word in self.words]
+        weights = [
+            max((rarity[term] for term in word.terms if not is_stem(term)), default=0)
+            for word in self.words
+        ]
         by_token = [
             _STOP_WORD_WEIGHT + (0 if owner < 0 else weights[owner] / pieces[owner] ** 0.5)
             for owner in owners
@@ -108,6 +122,8 @@ class Query:
     # "What is overdue?"
     asks_what_is_owed: bool = False
     text: str = ""
+    # Whether it is in a language that the embedder cannot read.
+    is_unreadable: bool = False
 
     @classmethod
     def near(cls, vectors: Floats, calibration: Calibration) -> "Query":
@@ -129,7 +145,9 @@ class Query:
 
     @property
     def asks_what_was_said(self) -> bool:
-        return self.period is not None or not _RECORD.isdisjoint(self.passages[0].terms)
+        question = self.passages[0]
+        is_an_order = _ORDERS_A_TEXT.match(question.text)
+        return self.period is not None or not (is_an_order or _RECORD.isdisjoint(question.terms))
 
     def directions(self, rarity: Mapping[str, float]) -> Floats:
         """For each passage, the vector whose product with a stored one is their cosine."""
@@ -141,10 +159,14 @@ def parse_query(text: str, embedder: Embedder, now: datetime) -> Query:
     weighted = _passages(text)
     encoded = embedder.encode(list(weighted), query=True)
     passages = [
-        Passage(words(part), vectors, weight, part)
+        Passage(query_words(part), vectors, weight, part)
         for (part, weight), vectors in zip(weighted.items(), encoded, strict=True)
     ]
     question = next(iter(weighted))
+    dates = dates_in_english(question)
+    # A few words whose language is in doubt may still name a time in English.
+    if dates is not None and (is_foreign(question) or not find_period(question, now)):
+        return _foreign_query(text, passages, dates, embedder, now)
     coming = asks_what_is_coming(text, now)
     named = None if coming else _period_looked_back_on(question, now)
     rest = terms(named.rest) if named else set()
@@ -161,6 +183,35 @@ def parse_query(text: str, embedder: Embedder, now: datetime) -> Query:
         coming=coming,
         asks_what_is_owed=asks_what_is_owed(text),
         text=text,
+    )
+
+
+def query_words(text: str) -> list[Word]:
+    """In another language than English, words also match their other forms."""
+    languages = languages_of(text)
+    return with_stems(content_words(text, languages)) if languages else words(text)
+
+
+def _foreign_query(
+    text: str, passages: Sequence[Passage], dates: str, embedder: Embedder, now: datetime
+) -> Query:
+    """`dates` has its dates in English. What else it asks is read from its vector, if at all."""
+    calibration = embedder.calibration()
+    asks = read_hints(passages[0].encoded.vector).request if calibration.multilingual else None
+    about_past = asks_about_past(text) or bool(asks and asks.asks_about_past > _LIKELY)
+    asks_for_plans = bool(asks and asks.asks_what_is_coming > _LIKELY)
+    coming = asks_what_is_coming(text, now) or foreign_period_ahead(
+        text, dates, now, asks_for_plans
+    )
+    named = None if coming else _period_looked_back_on(dates, now)
+    return Query(
+        passages,
+        calibration,
+        period=named.period if named else None,
+        about_past=about_past and not coming,
+        coming=coming,
+        text=text,
+        is_unreadable=calibration.built_in and not calibration.multilingual,
     )
 
 

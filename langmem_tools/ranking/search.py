@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from langmem_tools.domain.entry import Entry
 from langmem_tools.language.dates import Period
-from langmem_tools.language.words import is_latin
+from langmem_tools.language.foreign import is_stem
+from langmem_tools.language.words import Word, is_latin
 from langmem_tools.models import Match, Weights
 from langmem_tools.ranking.query import Passage, Query
 from langmem_tools.ranking.table import Candidates, Floats, Mask, Slots, WordCounts
@@ -66,6 +67,8 @@ _DAY = 86_400
 _DAYS_TOLD_AFTER = 7
 _DAYS_TOLD_BEFORE = 2
 _PERIOD_ONLY_MATCH = 0.6
+# The share of words in a match that the model cannot read.
+_BY_WORDS_ALONE = 0.9
 # A text with this many distinct terms holds a query's words by chance half of the time.
 LONG_TEXT_TERMS = 600
 _FULL_TURN_TERMS = 25
@@ -186,23 +189,29 @@ def rarity(counts: WordCounts) -> dict[str, float]:
 class Vocabulary:
     """Which candidates have each of some terms, and so how rare each term is."""
 
-    def __init__(self, terms: Sequence[str], candidates: Sequence[Candidates]) -> None:
-        self._holders = {
-            some: {term: some.with_term(term) for term in terms} for some in candidates
-        }
+    def __init__(self, words: Sequence[Word], candidates: Sequence[Candidates]) -> None:
+        # A foreign word's last term is its stem. Whoever has that counts as having the word.
+        stems = {word.terms[0]: word.terms[-1] for word in words if word.terms}
+        terms = [term for word in words for term in word.terms if not is_stem(term)]
+        self._holders: dict[Candidates, dict[str, Slots]] = {some: {} for some in candidates}
         self.counts = dict.fromkeys(terms, 0)
-        for some, holders in self._holders.items():
+        for some in candidates:
             counted = some.word_counts.holders if some.word_counts else {}
-            for term, slots in holders.items():
-                self.counts[term] += counted.get(term, len(slots))
+            for term in self.counts:
+                slots = some.with_term(term)
+                if is_stem(stem := stems.get(term, "")):
+                    slots = np.union1d(slots, some.with_term(stem))
+                self._holders[some][term] = slots
+                self.counts[term] += max(counted.get(term, 0), len(slots))
         self.rarity = rarity(WordCounts(sum(some.size for some in candidates), self.counts))
 
     def coverage(self, terms: Sequence[str], candidates: Candidates) -> Floats:
         """The share of these terms, by rarity, that each slot holds."""
         covered = np.zeros(len(candidates.mask), np.float32)
-        total = sum(self.rarity[term] for term in terms)
-        for term in terms:
-            covered[self._holders[candidates][term]] += self.rarity[term] / total
+        rarities = {term: self.rarity[term] for term in terms if not is_stem(term)}
+        total = sum(rarities.values())
+        for term, weight in rarities.items():
+            covered[self._holders[candidates][term]] += weight / total
         return covered
 
 
@@ -210,7 +219,7 @@ def own_matches(
     query: Query, candidates: Sequence[Candidates], weights: SearchWeights = SIGNALS
 ) -> list[Floats]:
     """For each set of candidates, every slot's own match in 0..1. Slots outside its mask get 0."""
-    vocabulary = Vocabulary(query.terms, candidates)
+    vocabulary = Vocabulary([word for one in query.passages for word in one.words], candidates)
     by_passage = [_own_match(p, query, vocabulary, candidates, weights) for p in query.passages]
     own = [np.maximum.reduce(matches) for matches in zip(*by_passage, strict=True)]
     if query.period and query.period_only:
@@ -247,9 +256,12 @@ def _own_match(
 ) -> list[Floats]:
     calibration = query.calibration
     direction = calibration.direction(passage.vector(vocabulary.rarity))
-    share = share_of_words(passage, query, weights)
     matches = []
     for some in candidates:
+        share: float | Floats = share_of_words(passage, query, weights)
+        if query.is_unreadable:
+            # To the English model any two foreign texts look alike, so there only words count.
+            share = np.where(some.is_foreign, np.float32(_BY_WORDS_ALONE), np.float32(share))
         meaning = some.cosines(direction) + calibration.allowance
         shared_words = vocabulary.coverage(passage.terms, some)
         shared_words /= 1 + some.lengths / LONG_TEXT_TERMS
@@ -264,9 +276,10 @@ def share_of_words(passage: Passage, query: Query, weights: SearchWeights = SIGN
         return 0.5
     if not query.calibration.built_in:
         return weights.words_plain
-    # To the built-in model, any two texts in another script look alike.
-    foreign = sum(len(word.text) for word in passage.words if not is_latin(word.text))
-    return 0.9 if 2 * foreign > sum(len(word.text) for word in passage.words) else weights.words
+    letters = sum(len(word.text) for word in passage.words)
+    in_another_script = sum(len(word.text) for word in passage.words if not is_latin(word.text))
+    is_unreadable = 2 * in_another_script > letters and not query.calibration.multilingual
+    return _BY_WORDS_ALONE if is_unreadable else weights.words
 
 
 def period_told(query: Query) -> Period | None:

@@ -19,6 +19,8 @@ from numpy.typing import DTypeLike, NDArray
 from langmem_tools.domain.entry import Entry, Turn, searchable_text
 from langmem_tools.domain.validation import fold
 from langmem_tools.language.dates import TIME_TERMS
+from langmem_tools.language.detection import is_foreign
+from langmem_tools.language.foreign import is_stem, search_terms
 from langmem_tools.language.words import terms
 
 Mask = NDArray[np.bool_]
@@ -196,13 +198,15 @@ class WordIndex:
         in_text = self._in_text
         for slot, entry in enumerate(entries, len(self.lengths.rows)):
             record = entry.record
-            own = terms(searchable_text(record))
+            own = search_terms(searchable_text(record))
             subject = terms(record.subject) if record.subject else ()
             for term in own:
                 in_text[term].append(slot)
             for term in subject:
                 self._in_subject[term].append(slot)
-            columns.append((len(own), bool(subject), not own.isdisjoint(TIME_TERMS)))
+            columns.append(
+                (len(own) - sum(map(is_stem, own)), bool(subject), not own.isdisjoint(TIME_TERMS))
+            )
         lengths, has_subject, tells_time = zip(*columns, strict=True)
         self.lengths.extend(lengths)
         self.has_subject.extend(has_subject)
@@ -232,6 +236,16 @@ class TextIndex:
 
     def with_text(self, text: str) -> Slots:
         return np.flatnonzero(self._hashes.rows == hash(text.strip().casefold()))
+
+
+class LanguageIndex:
+    """The slots that are not in English. Only a foreign query needs to know."""
+
+    def __init__(self) -> None:
+        self.is_foreign = _Growing(np.bool_)
+
+    def extend(self, entries: Sequence[Entry]) -> None:
+        self.is_foreign.extend([is_foreign(entry.record.content) for entry in entries])
 
 
 class EpisodeIndex:
@@ -347,6 +361,10 @@ class Candidates:
     @property
     def tells_time(self) -> Mask:
         return self.table.index(WordIndex).tells_time.rows[: len(self.mask)]
+
+    @property
+    def is_foreign(self) -> Mask:
+        return self.table.index(LanguageIndex).is_foreign.rows[: len(self.mask)]
 
     @property
     def episodes(self) -> Slots:

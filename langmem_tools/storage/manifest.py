@@ -33,6 +33,12 @@ def check_format(found: int) -> None:
         )
 
 
+class OtherEmbedderError(ConfigurationError):
+    """The store was written with the embedder that is named `stored`."""
+
+    stored = ""
+
+
 class StoreInfo(NamedTuple):
     embedder: str
     is_sealed: bool
@@ -115,12 +121,14 @@ class Manifest:
 
     def check_embedder(self, embedder: Embedder) -> None:
         if not embedder.matches(self.signature):
-            raise ConfigurationError(
+            error = OtherEmbedderError(
                 f"This store was written with another embedder ({self.embedder}), so the vectors "
                 f"of this one ({embedder.name}) would not match. Pass that embedder, or re-embed "
                 "the store with langmem_tools.admin.reembed(location, embedder) or "
                 "`langmem-tools reembed`."
             )
+            error.stored = self.embedder
+            raise error
 
     def unlock(self, key: Key | None) -> Cipher:
         """The store's cipher, if `key` is the right one."""

@@ -11,7 +11,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import datetime, time, timedelta, tzinfo
+from datetime import datetime, time, timedelta
 from functools import partial
 
 from pydantic import BaseModel, ConfigDict
@@ -139,7 +139,7 @@ def _write(
                 _put(
                     transaction,
                     change,
-                    _with_links_and_times(entry, change.stored, row, id_here, caller.zone),
+                    _with_links_and_times(entry, change.stored, row, id_here, caller),
                 )
             try:
                 transaction.commit()
@@ -183,7 +183,7 @@ def _put(transaction: Transaction, change: PlannedMemory, entry: Entry) -> None:
 
 
 def _with_links_and_times(
-    entry: Entry, old: Entry | None, row: CheckedRow, id_here: Callable[[str], str], zone: tzinfo
+    entry: Entry, old: Entry | None, row: CheckedRow, id_here: Callable[[str], str], caller: Caller
 ) -> Entry:
     """`entry` with its row's successor, links and due time, or else those that a save gives."""
     record, memory = entry.record, row.memory
@@ -191,7 +191,7 @@ def _with_links_and_times(
         successor = record.valid_until and memory.record.superseded_by
         entry = entry.changed(superseded_by=id_here(successor) if successor else None)
     if old and _is_reworded_by_hand(old.record, row):
-        return _reworded(entry, old.record, row, zone)
+        return _reworded(entry, old.record, row, caller)
     if row.has_links:
         links = _merged_links(entry, old, memory.links, id_here)
         entry = replace(entry, links=links, lapses_at=memory.lapses_at)
@@ -201,7 +201,7 @@ def _with_links_and_times(
     # A word such as "tomorrow" is resolved only if the row says when it was written.
     if not (old or row.has_links or entry.turn) and row.given & {"created_at", "updated_at"}:
         said = record.model_copy(update={"updated_at": record.valid_from})
-        return with_due(entry, due_in(said, zone))
+        return with_due(entry, due_in(said, caller))
     return replace(entry, lapses_at=None) if entry.is_protected and old else entry
 
 
@@ -228,7 +228,7 @@ def _is_reworded_by_hand(old: MemoryRecord, row: CheckedRow) -> bool:
     )
 
 
-def _reworded(entry: Entry, old: MemoryRecord, row: CheckedRow, zone: tzinfo) -> Entry:
+def _reworded(entry: Entry, old: MemoryRecord, row: CheckedRow, caller: Caller) -> Entry:
     """As in an update, a new statement holds from when it was written, and has no links."""
     record, stated = entry.record, set() if row.is_export else row.given
     is_typo_fix = differs_by_typos(old.content, record.content)
@@ -240,7 +240,7 @@ def _reworded(entry: Entry, old: MemoryRecord, row: CheckedRow, zone: tzinfo) ->
             entry = entry.changed(valid_from=record.updated_at)
     if record.due_at != old.due_at or "due_at" in stated:
         return with_due(entry, _due_at(record.due_at))
-    return entry if entry.turn else due_after_edit(old, entry, zone, is_typo_fix=is_typo_fix)
+    return entry if entry.turn else due_after_edit(old, entry, caller, is_typo_fix=is_typo_fix)
 
 
 def _due_at(at: datetime | None) -> Due | None:

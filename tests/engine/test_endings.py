@@ -42,6 +42,7 @@ def holding(engine):
             "MAX_RETRIES is now 5 in services/search/config.ts",
         ),
         ("The app supports Python 3.11", "The app supports Python 3.12"),
+        ("The shop delivers to Spain", "The shop now delivers to Italy"),
         ("We use Webpack", "Marco's previous company moved from Webpack to Vite"),
         ("I walk my two dogs three times a day.", "I walk my dogs."),
         ("I drink three cups of tea a day.", "I drink a lot of tea."),

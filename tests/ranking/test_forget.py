@@ -3,11 +3,13 @@ import os
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta, timezone
+from pathlib import Path
 
 import pytest
 
+import langmem_tools
 from langmem_tools.embedding.onnx import BUILT_IN, from_hub
-from langmem_tools.ranking.forget import cross_encoder, judge
+from langmem_tools.ranking.forget import judge
 from langmem_tools.tools import Toolbox
 from tests.support import contents
 
@@ -62,6 +64,8 @@ def test_what_a_request_names_is_erased(stocked, request_, named):
         "the electricity bill",
         # Asking to keep something.
         "Don't forget my favourite colour",
+        "don't u forget my favourite colour",
+        "never ever forget that I live in Bergen",
         "forget everything about Kim except the lunch",
         "We moved to Bergen, forget the old address",
     ],
@@ -260,13 +264,15 @@ def test_offline_the_second_judge_comes_from_a_folder_or_the_words_decide(tmp_pa
 
 
 def test_search_and_save_never_load_the_second_judge(memory, monkeypatch):
-    monkeypatch.setattr(judge, "load_cross_encoder", lambda: pytest.fail("It was loaded."))
+    monkeypatch.setattr(judge, "load_cross_encoder", lambda **_: pytest.fail("It was loaded."))
     memory.save_many(["Lives in Bergen", "Moved to Turin"])
     assert memory.search("where do I live?") and memory.context("where do I live?").count
 
 
 def test_the_weights_that_ship_are_small():
-    assert cross_encoder.GRAPH.stat().st_size + cross_encoder.BASE.stat().st_size < 5_000_000
+    package = Path(langmem_tools.__file__).parent
+    weights = [path for kind in ("onnx", "np[yz]", "json") for path in package.rglob(f"*.{kind}")]
+    assert 2_000_000 < sum(path.stat().st_size for path in weights) < 5_000_000
 
 
 def test_a_request_may_say_when_the_memory_was_saved(timed, clock):

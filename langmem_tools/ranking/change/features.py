@@ -158,30 +158,40 @@ class KindsCompared(NamedTuple):
     new: Traits
 
 
-class PairInputs(NamedTuple):
+class Closeness(NamedTuple):
+    """What two memories' vectors say of them."""
+
     cosine: Column
     # Whether the old one is the most alike, and its lead over the best and the fifth of the rest.
     is_nearest: Column
     lead: Column
-    lead_over_fifth: Column
-    words: list[WordsCompared]
+    lead_over_fifth: Floats
     kinds: KindsCompared | None
+
+
+class PairInputs(NamedTuple):
+    closeness: Closeness
+    words: list[WordsCompared]
 
 
 def pair_inputs(*, with_kinds: bool) -> list[str]:
     return input_names(PairInputs, without=() if with_kinds else ["kinds"])
 
 
-class Pair(NamedTuple):
-    """Two memories, as rows of the vectors that they were found in."""
+class FoundPairs(NamedTuple):
+    """Pairs of memories, as rows of the vectors that they were found in."""
 
-    old_row: int
-    new_row: int
+    old: list[int]
+    new: list[int]
+    closeness: Closeness
+
+
+class Pair(NamedTuple):
+    """Two English statements."""
+
     old: Statement
     new: Statement
     sameness: Sameness
-    # How much more alike the two are than the new one and its fifth nearest.
-    lead: float
 
 
 def nearest_earlier(cosines: Floats) -> tuple[Slots, Floats]:
@@ -203,11 +213,10 @@ def find_pairs(
     nearest: Slots,
     cosines: Floats,
     vectors: Floats,
-    texts: Sequence[str],
     kind_model: KindModel | None,
     times: Floats | None = None,
-) -> tuple[list[Pair], Floats]:
-    """The few pairs that each new memory makes with its `nearest`, and the inputs of each.
+) -> FoundPairs:
+    """The few pairs that each new memory makes with its `nearest`, which have these `cosines`.
 
     Given the `times` from which they hold, the old one of a pair is the one that is dated earlier.
     """
@@ -221,8 +230,6 @@ def find_pairs(
     order = np.argsort(-likeness, axis=1, kind="stable")
     ranked = np.take_along_axis(likeness, order, axis=1)
     rows, ranks = np.nonzero(ranked[:, :_JUDGED] >= _TOO_FAR)
-    if not len(rows):
-        return [], np.zeros((0, 0), np.float32)
     columns = order[rows, ranks]
     old, new = nearest[rows, columns], new[rows]
     if times is not None:
@@ -231,27 +238,25 @@ def find_pairs(
     rivals = np.full((len(rows), _NEAREST), _USUAL_RIVAL)
     rivals[:, : ranked.shape[1]] = np.maximum(ranked[rows], _USUAL_RIVAL)
     own = ranked[rows, ranks]
-    leads = own - rivals[:, _JUDGED]
-    pairs = _read_pairs(old.tolist(), new.tolist(), texts, leads.tolist())
-    inputs = PairInputs(
+    closeness = Closeness(
         cosine=cosines[rows, columns],
         is_nearest=ranks == 0,
         lead=own - np.where(ranks == 0, rivals[:, 1], rivals[:, 0]),
-        lead_over_fifth=leads,
-        words=list(map(_compare_words, pairs)),
+        lead_over_fifth=own - rivals[:, _JUDGED],
         kinds=_compare_kinds(kinds, old, new) if kinds else None,
     )
-    return pairs, as_rows(inputs, len(pairs))
+    return FoundPairs(old.tolist(), new.tolist(), closeness)
 
 
-def _read_pairs(
-    olds: list[int], news: list[int], texts: Sequence[str], leads: list[float]
-) -> list[Pair]:
-    read = {row: read_statement(texts[row]) for row in {*olds, *news}}
-    return [
-        Pair(old, new, read[old], read[new], sameness(read[old], read[new]), lead)
-        for old, new, lead in zip(olds, news, leads, strict=True)
+def english_pairs(found: FoundPairs, texts: Sequence[str]) -> tuple[list[Pair], Floats]:
+    """Each pair, read by its words, and its inputs."""
+    read = {row: read_statement(texts[row]) for row in {*found.old, *found.new}}
+    pairs = [
+        Pair(read[old], read[new], sameness(read[old], read[new]))
+        for old, new in zip(found.old, found.new, strict=True)
     ]
+    inputs = PairInputs(found.closeness, list(map(_compare_words, pairs)))
+    return pairs, as_rows(inputs, len(pairs))
 
 
 def _compare_kinds(kinds: FactKinds, old: Slots, new: Slots) -> KindsCompared:
@@ -289,9 +294,9 @@ def _compare_words(pair: Pair) -> WordsCompared:
         common_opening=min(opening, 4) / 4,
         common_opening_share=opening / shortest,
         common_ending_share=_common_start(old.words[::-1], new.words[::-1]) / shortest,
-        names=_overlap(old.names, new.names, lost, gained),
-        figures=_overlap(old.figures, new.figures, lost, gained),
-        subject=_overlap(old.subject, new.subject, lost, gained),
+        names=overlap(old.names, new.names, lost, gained),
+        figures=overlap(old.figures, new.figures, lost, gained),
+        subject=overlap(old.subject, new.subject, lost, gained),
         subjects_partly_differ=bool(old_only and new_only and shared & (old.subject | new.subject)),
         subjects_differ_in_a_value=bool(values & old_only and values & new_only),
         has_same_subject=old.subject == new.subject,
@@ -311,7 +316,7 @@ def _cues(found: frozenset[str]) -> Cues:
     return Cues._make(name in found for name in Cues._fields)
 
 
-def _overlap(old: Set[str], new: Set[str], lost: Set[str], gained: Set[str]) -> Overlap:
+def overlap(old: Set[str], new: Set[str], lost: Set[str], gained: Set[str]) -> Overlap:
     loses, gains = not lost.isdisjoint(old), not gained.isdisjoint(new)
     return Overlap(bool(old - lost or new - gained), loses, gains, exchanged=loses and gains)
 

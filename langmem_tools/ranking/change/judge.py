@@ -21,14 +21,17 @@ from langmem_tools.models import MemoryRecord
 from langmem_tools.ranking.change import rules
 from langmem_tools.ranking.change.features import (
     WEIGHTS,
+    FoundPairs,
     KindModel,
     Pair,
+    english_pairs,
     find_pairs,
     load_kind_model,
     nearest_earlier,
     pair_inputs,
 )
-from langmem_tools.ranking.network import Network, load_model
+from langmem_tools.ranking.change.foreign import ForeignInputs, ForeignPair, foreign_pairs
+from langmem_tools.ranking.network import Network, input_names, load_model
 from langmem_tools.ranking.table import Candidates, Floats, Slots
 
 _MAX_RELATIONS = 3
@@ -56,11 +59,28 @@ class Relation(NamedTuple):
     score: float
 
 
+class _Chances(NamedTuple):
+    """What a network makes of one pair."""
+
+    both_hold: float
+    outdates: float
+    restates: float
+    # The highest chance that the pair's later memory outdates any at all.
+    best_outdates: float
+    # How much more alike the two are than the later one and its fifth nearest.
+    lead: float
+
+    def is_a_doubt(self, least: float) -> bool:
+        return self.outdates >= max(least, _RIVAL_SHARE * self.best_outdates, self.restates)
+
+    def is_a_restatement(self, least: float) -> bool:
+        return self.restates >= least and self.lead >= _CLEAR_LEAD
+
+
 class ChangeJudge(NamedTuple):
-    """A network, and the chance from which each verdict is given."""
+    """A network for English pairs, and the chance from which each verdict is given."""
 
     kind_model: KindModel | None
-    # From a pair's inputs to three chances: both hold, it outdates, it restates.
     network: Network
     outdates: float
     # With no signal of change, a second value is often just that: "also ships with UPS".
@@ -72,26 +92,21 @@ class ChangeJudge(NamedTuple):
     # The more words differ, the likelier it is that one of the two says something more.
     restates_in_other_words: float = 0.95
 
-    def verdict(
-        self, pair: Pair, outdates: float, restates: float, best: float
-    ) -> RelationKind | None:
-        """`best` is the highest chance that the pair's later memory outdates any at all."""
-        if pair.sameness == "different":
+    def verdict(self, pair: Pair, chances: _Chances) -> RelationKind | None:
+        old, new, sameness = pair
+        if sameness == "different":
             return None
-        if self._is_restatement(pair, restates):
+        is_reworded = rules.differ_in_many_words(old, new)
+        restates = self.restates_in_other_words if is_reworded else self.restates
+        if chances.is_a_restatement(restates) and rules.can_restate(old, new):
             return "restates"
-        if pair.sameness == "same" and self._is_ending(pair, outdates):
+        if sameness == "same" and self._is_ending(pair, chances.outdates):
             return "outdates"
-        is_a_doubt = outdates >= max(self.may_outdate, _RIVAL_SHARE * best, restates)
-        return "may_outdate" if is_a_doubt else None
-
-    def _is_restatement(self, pair: Pair, chance: float) -> bool:
-        is_reworded = rules.differ_in_many_words(pair.old, pair.new)
-        is_sure = chance >= (self.restates_in_other_words if is_reworded else self.restates)
-        return is_sure and pair.lead >= _CLEAR_LEAD and rules.can_restate(pair.old, pair.new)
+        only_adds = rules.adds_a_value(old, new) and not rules.signals_change(old, new)
+        return "may_outdate" if chances.is_a_doubt(self.may_outdate) and not only_adds else None
 
     def _is_ending(self, pair: Pair, chance: float) -> bool:
-        old, new = pair.old, pair.new
+        old, new, _ = pair
         if rules.spells_out_a_change(old, new):
             needed = self.outdates_spelt_out
         elif rules.signals_change(old, new):
@@ -103,7 +118,7 @@ class ChangeJudge(NamedTuple):
 
 @functools.cache
 def load_judge(*, built_in: bool) -> ChangeJudge:
-    """The judge for the built-in model's vectors, or the warier one that needs only cosines."""
+    """The judge for the built-in models' vectors, or the warier one that needs only cosines."""
     name, inputs = "built_in" if built_in else "any", pair_inputs(with_kinds=built_in)
     return ChangeJudge(
         kind_model=load_kind_model() if built_in else None,
@@ -111,9 +126,33 @@ def load_judge(*, built_in: bool) -> ChangeJudge:
         outdates=0.55 if built_in else 0.85,
         outdates_unsignalled=0.85 if built_in else 1.0,
         outdates_spelt_out=0.3 if built_in else 0.5,
-        may_outdate=0.15 if built_in else 0.1,
+        may_outdate=0.12 if built_in else 0.1,
         restates=0.75 if built_in else 0.85,
     )
+
+
+class ForeignJudge(NamedTuple):
+    """The same for a pair that is not all English, with the multilingual embedder."""
+
+    network: Network
+    outdates: float = 0.45
+    may_outdate: float = 0.15
+    restates: float = 0.85
+
+    def verdict(self, pair: ForeignPair, chances: _Chances) -> RelationKind | None:
+        if pair.is_about_another:
+            return None
+        if chances.is_a_restatement(self.restates) and pair.is_about_the_same and pair.can_restate:
+            return "restates"
+        is_likeliest = chances.outdates >= max(self.outdates, chances.best_outdates)
+        if is_likeliest and pair.is_about_the_same and pair.can_end:
+            return "outdates"
+        return "may_outdate" if chances.is_a_doubt(self.may_outdate) else None
+
+
+@functools.cache
+def load_foreign_judge() -> ForeignJudge:
+    return ForeignJudge(load_model(WEIGHTS, "foreign", Network, input_names(ForeignInputs)))
 
 
 class _Neighbourhood(NamedTuple):
@@ -138,9 +177,7 @@ def find_relations(
     for around in _neighbourhoods(new, stored, calibration):
         found: dict[int, dict[int, Relation]] = {row: {} for row in around.new.tolist()}
         if calibration.reliable:
-            for row, other, relation in _verdicts(
-                around, load_judge(built_in=calibration.built_in)
-            ):
+            for row, other, relation in _relations(around, calibration):
                 found[row][other] = relation
         for row, other, relation in _merely_close(around, trusted=calibration.reliable):
             found[row].setdefault(other, relation)
@@ -155,7 +192,10 @@ def judge_topic(new: Entry, old: Entry, embedder: Embedder) -> RelationKind:
     """
     texts = old.record.content, new.record.content
     if not all(map(is_english, texts)):
-        return "may_outdate" if len({text.split()[0] for text in texts}) == 1 else "related"
+        (found,) = find_relations([new], Candidates.of([old]), embedder)
+        opens_alike = len({text.split()[0] for text in texts}) == 1
+        verdicts = [one.kind for one in found if one.kind in ("outdates", "may_outdate")]
+        return verdicts[0] if verdicts else "may_outdate" if opens_alike else "related"
     statements = read_statement(texts[0]), read_statement(texts[1])
     if rules.sameness(*statements) != "same" or rules.adds_a_value(*statements):
         return "related"
@@ -193,32 +233,71 @@ def _neighbourhoods(
         )
 
 
-def _verdicts(around: _Neighbourhood, judge: ChangeJudge) -> Iterator[tuple[int, int, Relation]]:
+def _relations(
+    around: _Neighbourhood, calibration: Calibration
+) -> Iterator[tuple[int, int, Relation]]:
     """Each verdict, the surest first, with the rows of the saved memory and of the other."""
-    records = [entry.record for entry in around.entries]
+    judge, records = load_judge(built_in=calibration.built_in), [e.record for e in around.entries]
     times = np.array([record.valid_from.timestamp() for record in records])
     # What was outdated by then would only stand in the way of its successor.
     ends = np.array([_outdated_at(record) for record in records])
     cosines = np.where(ends[around.nearest] <= times[around.new, None], -1, around.cosines)
-    texts = [record.content[:_MAX_STATEMENT_CHARS] for record in records]
-    pairs, inputs = find_pairs(
-        around.new, around.nearest, cosines, around.vectors, texts, judge.kind_model, times
-    )
-    if not pairs:
+    found = find_pairs(around.new, around.nearest, cosines, around.vectors, judge.kind_model, times)
+    if not found.old:
         return
-    both_hold, outdates, restates = judge.network(inputs).T
-    best = np.zeros(len(records))
-    np.maximum.at(best, [pair.new_row for pair in pairs], outdates)
-    for at in np.argsort(both_hold).tolist():
-        pair = pairs[at]
-        kind = judge.verdict(pair, outdates[at], restates[at], best[pair.new_row])
-        if not (kind and is_english(pair.old.text) and is_english(pair.new.text)):
-            continue
-        if kind := _allowed_by_labels(kind, records[pair.old_row], records[pair.new_row]):
+    texts = [record.content[:_MAX_STATEMENT_CHARS] for record in records]
+    verdicts = _english_verdicts(found, texts, judge)
+    if calibration.multilingual:
+        verdicts += _foreign_verdicts(found, texts, around.vectors)
+    for old, new, verdict, chances in sorted(verdicts, key=lambda one: one.chances.both_hold):
+        if texts[old] != texts[new] and (
+            kind := _allowed_by_labels(verdict, records[old], records[new])
+        ):
             # Rows are in the order of saving, which need not be that of their dates.
-            other, saved = sorted([pair.old_row, pair.new_row])
-            score = restates[at] if kind == "restates" else outdates[at]
-            yield saved, other, Relation(around.entries[other], kind, float(score))
+            other, saved = sorted([old, new])
+            score = chances.restates if kind == "restates" else chances.outdates
+            yield saved, other, Relation(around.entries[other], kind, score)
+
+
+class _Verdict(NamedTuple):
+    old_row: int
+    new_row: int
+    kind: RelationKind
+    chances: _Chances
+
+
+def _english_verdicts(
+    found: FoundPairs, texts: Sequence[str], judge: ChangeJudge
+) -> list[_Verdict]:
+    pairs, inputs = english_pairs(found, texts)
+    judged = zip(found.old, found.new, pairs, _chances(found, judge.network(inputs)), strict=True)
+    return [
+        _Verdict(old, new, kind, chances)
+        for old, new, pair, chances in judged
+        if (kind := judge.verdict(pair, chances))
+        and is_english(texts[old])
+        and is_english(texts[new])
+    ]
+
+
+def _foreign_verdicts(found: FoundPairs, texts: Sequence[str], vectors: Floats) -> list[_Verdict]:
+    foreign = {row for row in {*found.old, *found.new} if not is_english(texts[row])}
+    if not foreign:
+        return []
+    judge, (pairs, inputs) = load_foreign_judge(), foreign_pairs(found, texts, vectors)
+    judged = zip(found.old, found.new, pairs, _chances(found, judge.network(inputs)), strict=True)
+    return [
+        _Verdict(old, new, kind, chances)
+        for old, new, pair, chances in judged
+        if (old in foreign or new in foreign) and (kind := judge.verdict(pair, chances))
+    ]
+
+
+def _chances(found: FoundPairs, outputs: Floats) -> list[_Chances]:
+    best = np.zeros(max(found.new) + 1, np.float32)
+    np.maximum.at(best, found.new, outputs[:, 1])
+    rows = np.column_stack([outputs, best[found.new], found.closeness.lead_over_fifth])
+    return list(map(_Chances._make, rows.tolist()))
 
 
 def _outdated_at(record: MemoryRecord) -> float:

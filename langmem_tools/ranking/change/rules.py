@@ -39,7 +39,8 @@ _US = terms("team company project everything family")
 _ADDING_VERBS = terms("""support accept speak own offer include sell serve know integrate stock
     collect follow subscribe visit learn read watch like love enjoy""")
 _ADDING = re.compile(
-    r"\b(?:allerg\w+|intoleran\w+|available|compatible|(?:works?|ships?) (?:with|to [A-Z]\w+))\b"
+    r"\b(?:allerg\w+|intoleran\w+|available|compatible"
+    r"|(?:works?|ships?|delivers?) (?:with|to [A-Z]\w+))\b"
 )
 # "Sold the car" can only mean the one that is known. "Sold a car" can mean another.
 _THE_KNOWN_ONE = re.compile(

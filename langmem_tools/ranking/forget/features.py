@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from langmem_tools.language.words import is_unspaced
 from langmem_tools.ranking.forget.request import Listed, Shortlist, Target, Wording
 from langmem_tools.ranking.network import Column, as_rows, logistic
 from langmem_tools.ranking.table import Floats
@@ -96,7 +97,7 @@ class Fit(NamedTuple):
 _USUAL_RIVAL = Fit(0.2, 0.2, words_held=0, worst_missing=0.7, worst_missing_name=0)
 
 
-class Details(NamedTuple):
+class WordMatch(NamedTuple):
     """Which of the request's words a memory lacks and holds, and what else it says."""
 
     cosine: float
@@ -128,6 +129,9 @@ class Details(NamedTuple):
     is_negated: float
     # "My test scores" asks for several, unless the memory itself says "scores".
     asks_for_several: bool
+    # Few words can be held across languages, and a script without spaces has no single words.
+    is_in_another_language: bool
+    is_unspaced: bool
 
 
 class AboutRequest(NamedTuple):
@@ -164,7 +168,7 @@ class FirstInputs(NamedTuple):
     """For the network that asks whether a memory is the one named."""
 
     fit: Fit
-    details: Details
+    details: WordMatch
     request: AboutRequest
     # Its lead over the closest other memory, and in three ways over the next.
     lead: Fit
@@ -179,7 +183,7 @@ class SecondInputs(NamedTuple):
     """For the network that asks whether a memory is named along with the first."""
 
     fit: Fit
-    details: Details
+    details: WordMatch
     request: AboutRequest
     lead: Fit
     with_first: TwoMemories
@@ -239,7 +243,7 @@ class ForgetFeatures:
             worst_missing_name=_most(missing * shortlist.target.wording.capital),
         )
 
-    def _detail(self, memory: Listed) -> Details:
+    def _detail(self, memory: Listed) -> WordMatch:
         shortlist, held = self._shortlist, memory.held
         target, weights, rarity = shortlist.target, shortlist.weights, shortlist.rarity
         asked, told = target.wording, memory.wording
@@ -251,7 +255,7 @@ class ForgetFeatures:
         directions = shortlist.calibration.direction(np.stack([target.vector, target.named]))
         cosine, cosine_without_reason = directions @ memory.vector
         all_held = np.array([other.held for other in self._memories])
-        return Details(
+        return WordMatch(
             cosine=cosine,
             cosine_without_reason=cosine_without_reason,
             missing_in_all=min(missing.sum(), 3),
@@ -276,6 +280,9 @@ class ForgetFeatures:
             memory_length=np.log(min(len(told.words), 20)),
             is_negated=(asked.negated != told.negated) * held.mean() * covered.mean(),
             asks_for_several=bool(_PLURAL.fullmatch(last)) and last not in told.text.lower(),
+            is_in_another_language=asked.languages != told.languages
+            and set(asked.languages).isdisjoint(told.languages),
+            is_unspaced=is_unspaced(asked.words[0].text),
         )
 
     def _compare(self, at: int, other: int) -> TwoMemories:

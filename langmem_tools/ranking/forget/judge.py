@@ -8,7 +8,7 @@ with the request. Where the judges cannot read, or are not there, the words must
 import functools
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -16,13 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from langmem_tools.domain.entry import Entry, VersionEntry
-from langmem_tools.language.detection import is_english
+from langmem_tools.language.detection import is_english, is_foreign
 from langmem_tools.language.english import OLD
 from langmem_tools.language.requests import read_phrasing
 from langmem_tools.language.statements import read_statement
 from langmem_tools.language.words import terms
+from langmem_tools.ranking.change.foreign import ForeignPair, read_foreign
 from langmem_tools.ranking.change.rules import can_restate
-from langmem_tools.ranking.forget.cross_encoder import CrossEncoder, load_cross_encoder
+from langmem_tools.ranking.forget.cross_encoder import load_cross_encoder
 from langmem_tools.ranking.forget.features import (
     FirstInputs,
     ForgetFeatures,
@@ -67,7 +68,6 @@ _WORTH_NAMING = 0.25
 _MAX_NEAR_MISSES = 5
 # The cross-encoder is not asked about a memory to which the networks give less.
 _WORTH_READING = 0.02
-_ONE_WORD = re.compile(r"[A-Za-z]+")
 _OPENING_NAME = re.compile(r"[A-Z]\w+(?=['’]s | [a-z])")
 _SAYS_IT_IS_PAST = re.compile(rf"\b(?:{OLD})(?:ly)?\b|\bused to\b", re.IGNORECASE)
 _SAYS_IT_IS_NEW = re.compile(r"\b(?:[Nn]ew (?![A-Z])|[Nn]ow\b|[Cc]urrent)")
@@ -89,6 +89,7 @@ class Bars(NamedTuple):
 
 # Chosen by `python -m training.fit_forget`, on stores that neither judge was fitted on.
 BARS = Bars(networks=0.5, cross_encoder=0.5, together=0.84)
+FOREIGN_BARS = Bars(networks=0.3, cross_encoder=0.6, together=0.8)
 
 
 class Networks(NamedTuple):
@@ -102,12 +103,31 @@ class Networks(NamedTuple):
 
 
 @functools.cache
-def load_networks() -> Networks:
+def load_networks(*, foreign: bool) -> Networks:
+    """Those for English, or for where the multilingual embedder meets other languages."""
+    prefix = "foreign_" if foreign else ""
     return Networks(
         words=load_model(WEIGHTS, "words", WordModel, input_names(WordInputs)),
-        first=load_model(WEIGHTS, "first", Network, input_names(FirstInputs)),
-        second=load_model(WEIGHTS, "second", Network, input_names(SecondInputs)),
+        first=load_model(WEIGHTS, f"{prefix}first", Network, input_names(FirstInputs)),
+        second=load_model(WEIGHTS, f"{prefix}second", Network, input_names(SecondInputs)),
     )
+
+
+class Judges(NamedTuple):
+    """Both judges: those for English, or the multilingual embedder's for all else."""
+
+    networks: Networks
+    cross_encoder: Callable[[str, Sequence[str]], Floats]
+    bars: Bars
+    are_foreign: bool
+
+
+def load_judges(*, foreign: bool) -> Judges | None:
+    cross_encoder = load_cross_encoder(foreign=foreign)
+    if cross_encoder is None:
+        return None
+    bars = FOREIGN_BARS if foreign else BARS
+    return Judges(load_networks(foreign=foreign), cross_encoder, bars, foreign)
 
 
 class Named(NamedTuple):
@@ -121,22 +141,28 @@ class Named(NamedTuple):
 class ForgetJudge:
     """Judges one request."""
 
-    def __init__(
-        self, request: Request, networks: Networks | None = None, bars: Bars = BARS
-    ) -> None:
-        self.request, self._bars = request, bars
-        self._networks = networks or load_networks()
-        self.cross_encoder: CrossEncoder | None = None
-        self.words_only: str | None = None
-        # One word, such as a name, does not show its language.
-        if not is_english(request.whole.text) and not _ONE_WORD.fullmatch(request.whole.text):
-            self.words_only = "The request does not read as English."
-        elif not request.embedder.calibration().reliable:
-            self.words_only = "The embedder does not tell meanings apart."
-        elif (cross_encoder := load_cross_encoder()) is None:
-            self.words_only = "The built-in model, which the second judge needs, is not here yet."
-        else:
-            self.cross_encoder = cross_encoder
+    def __init__(self, request: Request) -> None:
+        self.request, self._calibration = request, request.embedder.calibration()
+        # A few words seldom show their language. Beside an English memory, they pass for English.
+        text, is_multilingual = request.whole.text, self._calibration.multilingual
+        self._is_english = is_english(text) if is_multilingual else not is_foreign(text)
+
+    @property
+    def words_only(self) -> str | None:
+        """Why the request is judged by its words alone, if it is."""
+        if not (self._is_english or self._calibration.multilingual):
+            return 'The request does not read as English, and the embedder is not "multilingual".'
+        if not self._calibration.reliable:
+            return "The embedder does not tell meanings apart."
+        if self.judges_for([]) is None:
+            return "The built-in model, which the second judge needs, is not here yet."
+        return None
+
+    def judges_for(self, texts: Sequence[str]) -> Judges | None:
+        """The judges that can read the request and these memories, if any can."""
+        is_foreign = not self._is_english or not all(map(is_english, texts))
+        can_read = self._calibration.multilingual if is_foreign else self._calibration.reliable
+        return load_judges(foreign=is_foreign) if can_read else None
 
     def match(self, candidates: Sequence[Candidates], limit: int = 0) -> list[Named]:
         """The memories that the request names or nearly names, best first."""
@@ -157,7 +183,8 @@ class ForgetJudge:
         turns = [some.where(some.column("is_turn")) for some in candidates]
 
         def closest(target: Target, among: Sequence[Candidates]) -> Shortlist:
-            return Shortlist(target, self._networks.words(target), request.embedder, among, limit)
+            weights = load_networks(foreign=False).words(target)
+            return Shortlist(target, weights, request.embedder, among, limit)
 
         among_facts = closest(whole, facts)
         if not whole.phrasing.spares and all(entry.turn for entry in quoted):
@@ -174,12 +201,15 @@ class ForgetJudge:
         # One text in two scopes is no rival to itself.
         memories = list({memory.wording.text: memory for memory in listed}.values())
         allowed = [m for m in memories if not is_another_thing(target, m, request.own_names)]
-        readable = [m for m in allowed if self.cross_encoder and is_english(m.wording.text)]
+        readable, judges = allowed, self.judges_for([m.wording.text for m in allowed[:CONTENDERS]])
+        if judges is None or not judges.are_foreign:
+            judges = self.judges_for([])
+            readable = [m for m in allowed if judges and is_english(m.wording.text)]
         verdicts: dict[Listed, tuple[float, str | None]]
         verdicts = dict.fromkeys(memories, (0.0, _ANOTHER_THING))
         verdicts |= self._by_words(target, allowed, readable)
-        if readable:
-            scores = self._by_meaning(shortlist, memories, readable)
+        if judges and readable:
+            scores = self._by_meaning(judges, shortlist, memories, readable)
             verdicts |= {m: (score, None) for m, score in zip(readable, scores, strict=True)}
         likely = [m for m in readable if verdicts[m][0] > _EVEN]
         if fits_several(target, likely):
@@ -197,32 +227,30 @@ class ForgetJudge:
         spelt = [
             memory
             for memory in (allowed if unread else [])
-            if spells_out(target, memory, is_english=in_english and is_english(memory.wording.text))
+            if spells_out(target, memory, in_english=in_english and is_english(memory.wording.text))
         ]
         sure = spelt if len(spelt) == 1 or target.phrasing.sweeping else []
         return {m: (_BY_WORDS, None) if m in sure else (0, _NOT_SPELT_OUT) for m in unread}
 
     def _by_meaning(
-        self, shortlist: Shortlist, memories: list[Listed], readable: list[Listed]
+        self, judges: Judges, shortlist: Shortlist, memories: list[Listed], readable: list[Listed]
     ) -> list[float]:
         """Find the memory that is named first, and then any that are named along with it."""
-        features, places = (
-            ForgetFeatures(shortlist, memories),
-            [memories.index(m) for m in readable],
-        )
+        features = ForgetFeatures(shortlist, memories)
+        places = [memories.index(memory) for memory in readable]
         read = np.full(len(readable), np.nan, np.float32)
 
         def agreed(chances: Floats) -> Floats:
             """Scores for the first few memories, from these chances and the cross-encoder's."""
             unread = [at for at in np.flatnonzero(chances > _WORTH_READING) if np.isnan(read[at])]
-            if unread and self.cross_encoder:
+            if unread:
                 texts = [self._as_the_users(readable[at].wording.text) for at in unread]
-                read[unread] = self.cross_encoder(shortlist.target.text, texts)
-            return _agreement(chances, np.nan_to_num(read[: len(chances)]), self._bars)
+                read[unread] = judges.cross_encoder(shortlist.target.text, texts)
+            return _agreement(chances, np.nan_to_num(read[: len(chances)]), judges.bars)
 
-        as_first = self._networks.first(features.for_first(places[:CONTENDERS]))
+        as_first = judges.networks.first(features.for_first(places[:CONTENDERS]))
         first = int(np.argmax(agreed(as_first)))
-        along = self._networks.second(features.for_second(places, places[first]))
+        along = judges.networks.second(features.for_second(places, places[first]))
         chances = np.minimum(along, as_first[first])
         chances[first] = as_first[first]
         swept = [_swept(shortlist, m, readable[first], float(as_first[first])) for m in readable]
@@ -321,19 +349,26 @@ def says_the_same(judge: ForgetJudge, fact: Entry, other: Entry) -> bool:
     one, two = fact.record.content, other.record.content
     if one.casefold() == two.casefold():
         return True
-    if not (judge.cross_encoder and is_english(one) and is_english(two)):
+    judges = judge.judges_for([one, two])
+    if judges is None or says_more(terms(one), two, judge.request.embedder):
         return False
-    if not can_restate(read_statement(one), read_statement(two)) or says_more(
-        terms(one), two, judge.request.embedder
-    ):
-        return False
-    return all(judge.cross_encoder(a, [b])[0] > _SAME_FACT for a, b in ((one, two), (two, one)))
+    if judges.are_foreign:
+        pair = ForeignPair(*(read_foreign(e.record.content, _vector(e)) for e in (fact, other)))
+        words_agree = pair.can_restate and pair.is_about_the_same and not pair.is_about_another
+    else:
+        words_agree = can_restate(read_statement(one), read_statement(two))
+    both_ways = ((one, two), (two, one))
+    return words_agree and all(judges.cross_encoder(a, [b])[0] > _SAME_FACT for a, b in both_ways)
+
+
+def _vector(entry: Entry) -> Floats:
+    return np.asarray(entry.embedding.vectors[0], np.float32)
 
 
 def turns_of(judge: ForgetJudge, fact: Entry, candidates: Sequence[Candidates]) -> Iterator[Entry]:
     """The recorded turns that say no more than this fact, or that ask to forget it."""
     request, about = judge.request, terms(fact.record.subject or "") - judge.request.own_names
-    vector = fact.embedding.vectors[0].astype(np.float32)
+    vector = _vector(fact)
     direction = request.embedder.calibration().direction(vector)
     for some in candidates:
         slots = np.flatnonzero(some.mask & some.column("is_turn"))

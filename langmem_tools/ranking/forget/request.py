@@ -10,10 +10,13 @@ import numpy as np
 
 from langmem_tools.domain.entry import Entry, searchable_text
 from langmem_tools.embedding import Calibration, Embedder, Encoded
+from langmem_tools.language.detection import is_english, languages_of
 from langmem_tools.language.english import NEGATION
+from langmem_tools.language.foreign import content_words, search_terms, stem_of
 from langmem_tools.language.parts import windows
 from langmem_tools.language.requests import Phrasing, read_phrasing
-from langmem_tools.language.words import Word, is_unspaced, terms, words
+from langmem_tools.language.words import Word, is_unspaced, terms
+from langmem_tools.ranking.hints import read_hints
 from langmem_tools.ranking.query import Passage, Query
 from langmem_tools.ranking.search import Vocabulary, highest
 from langmem_tools.ranking.table import Candidates, Floats
@@ -26,13 +29,18 @@ _ROOT_LETTERS = 6
 _SHORTLIST = 8
 _SHORTLIST_OF_A_SWEEP = 16
 _WEIGHT_OF_WORDS = 0.4
+# The chances from which a foreign request counts as "everything about", and as "don't forget".
+_SWEEPS, _MAY_SPARE = 0.8, 0.4
 
 
 class Wording:
     """A short text, word by word. Its arrays have a row for each word that is no stop word."""
 
-    def __init__(self, text: str) -> None:
-        self.text, self.terms, self.all_words = text, terms(text), words(text)
+    def __init__(self, text: str, *, multilingual: bool = False) -> None:
+        """Only with the `multilingual` embedder is a foreign text read in its own language."""
+        self.text, self.languages = text, languages_of(text) if multilingual else []
+        self.terms = search_terms(text) if self.languages else terms(text)
+        self.all_words = content_words(text, self.languages)
         self.sequence = [w.terms[0] if w.terms else w.text.lower() for w in self.all_words]
         self.places = [at for at, word in enumerate(self.all_words) if word.terms]
         self.words = [self.all_words[at] for at in self.places]
@@ -42,6 +50,8 @@ class Wording:
         in_words = [w.terms[0].isdigit() and w.text.lower() != "one" for w in self.words]
         self.number = np.maximum(self.identifier, _row(in_words))
         self.capital = _row([word.text[0].isupper() for word in self.words]) * (1 - self.number)
+        if "de" in self.languages:  # German gives every noun a capital.
+            self.capital *= 0
         # A capital that opens the text may be any word's.
         self.name = self.capital * _row(
             [w.is_capitalised and bool(w.start or _POSSESSIVE.search(w.text)) for w in self.words]
@@ -64,7 +74,7 @@ def _held(word: Word, text: Set[str]) -> float:
         pairs = [term for term in word.terms if len(term) == 2] or word.terms
         return sum(pair in text for pair in pairs) / len(pairs)
     whole, *parts = word.terms
-    if whole in text:
+    if whole in text or stem_of(word.text) in text:
         return 1.0
     if _IDENTIFIER.search(word.text):
         return float(bool(parts) and text >= set(parts))
@@ -123,6 +133,10 @@ class Request:
 def parse_request(text: str, embedder: Embedder, now: datetime, speaker: str = "") -> Request:
     """Embed and read a request. `now` is in the user's time zone."""
     opening = windows(text.strip())[0]
+    own_names = frozenset(terms(speaker))
+    # Calibration is measured on first use, which should not be while a store is held.
+    if embedder.calibration().multilingual and not is_english(opening):
+        return Request(text, now, embedder, _foreign_target(opening, embedder), [], own_names)
     phrasing = read_phrasing(opening, now)
     # The time of saving, and "old", are settled by dates. They would only put the judges off.
     is_dated = (phrasing.period or phrasing.old) and not phrasing.reason
@@ -131,8 +145,7 @@ def parse_request(text: str, embedder: Embedder, now: datetime, speaker: str = "
         _target(Phrasing(part, sweeping=phrasing.sweeping), part, embedder)
         for part in phrasing.parts
     ]
-    embedder.calibration()  # Measured on first use, which should not be while a store is held.
-    return Request(text, now, embedder, whole, parts, frozenset(terms(speaker)))
+    return Request(text, now, embedder, whole, parts, own_names)
 
 
 def _target(phrasing: Phrasing, said: str, embedder: Embedder) -> Target:
@@ -140,9 +153,20 @@ def _target(phrasing: Phrasing, said: str, embedder: Embedder) -> Target:
     # Some services refuse an empty text.
     text = ". ".join(filter(None, [named, _in_third_person(phrasing.reason)])) or "?"
     encoded = embedder.encode(list(dict.fromkeys([text, named or text])), query=True)
-    wording = Wording(text)
+    wording = Wording(text, multilingual=embedder.calibration().multilingual)
     in_reason = np.array([word.start >= len(named) for word in wording.words], np.float32)
     return Target(phrasing, said, wording, encoded[0].vector, encoded[-1].vector, in_reason)
+
+
+def _foreign_target(text: str, embedder: Embedder) -> Target:
+    """No word list can take the command off, so the judges read the request whole."""
+    vector, wording = (
+        embedder.encode([text], query=True)[0].vector,
+        Wording(text, multilingual=True),
+    )
+    asks = read_hints(vector).request
+    phrasing = Phrasing(text, sweeping=asks.is_sweeping > _SWEEPS, spares=asks.spares > _MAY_SPARE)
+    return Target(phrasing, text, wording, vector, vector, np.zeros(len(wording.words), np.float32))
 
 
 def _in_third_person(text: str) -> str:
@@ -184,7 +208,7 @@ class Shortlist:
         self.calibration: Calibration = embedder.calibration()
         self.size = sum(some.size for some in candidates)
         wording = target.wording
-        self._vocabulary = Vocabulary([t for w in wording.words for t in w.terms], candidates)
+        self._vocabulary = Vocabulary(wording.words, candidates)
         self.rarity = np.array([self._vocabulary.rarity[w.terms[0]] for w in wording.words])
         self.memories_with = np.array([self._vocabulary.counts[w.terms[0]] for w in wording.words])
         self.shares = weights * self.rarity / max(weights @ self.rarity, 1e-9)
@@ -215,7 +239,8 @@ class Shortlist:
             stored = close.entry.embedding.vectors.astype(np.float32)
             best = np.argmax(stored @ self._direction)
             parts = windows(searchable_text(close.entry.record))
-            wording = Wording(parts[best * len(parts) // len(stored)])
+            window = parts[best * len(parts) // len(stored)]
+            wording = Wording(window, multilingual=self.calibration.multilingual)
             if wording.words:
                 held = self.target.wording.held_by(wording)
                 memories.append(Listed(close, wording, stored[best], held))

@@ -12,12 +12,14 @@ import numpy as np
 
 from langmem_tools.domain.entry import Entry
 from langmem_tools.embedding import Embedder
+from langmem_tools.language.detection import is_english
 from langmem_tools.language.names import are_other_people, environments_in, people_in
 from langmem_tools.language.requests import asks_to_erase_quote
 from langmem_tools.language.statements import read_statement
 from langmem_tools.language.words import ATTITUDES, is_latin, is_unspaced, terms
 from langmem_tools.models import MemoryRecord
 from langmem_tools.ranking.forget.request import Listed, Request, Target, Wording
+from langmem_tools.ranking.hints import read_hints
 from langmem_tools.ranking.table import Candidates
 
 _STARTS = re.compile(r"^|(?<=[\s:\"'“‘«「(])(?=\S)|(?<=[\u3400-\u9fff])")
@@ -45,6 +47,8 @@ _REFERS_BACK = re.compile(r"\b(?:it|its|them|there|that|this|one)\b", re.IGNOREC
 # The cosine under which the two halves of a sentence are two facts.
 _UNRELATED = 0.2
 _LONG_SENTENCE_TERMS = 30
+# A foreign text negates another if it has most of its words, and this much more of a "not".
+_MOST_WORDS, _NEGATED = 0.7, 0.5
 
 
 def quoted_by(request: Request, candidates: Sequence[Candidates]) -> list[Entry]:
@@ -103,7 +107,8 @@ def is_another_thing(target: Target, memory: Listed, own_names: Set[str]) -> boo
     new_state = held[target.in_new_state > 0]
     lacks_a_name = any(missing * wanted.name)
     lacks_an_id = any(missing * wanted.identifier * (has_other_number | ~quantity))
-    lacks_a_foreign_word = any(missing * [not is_latin(word.text) for word in wanted.words])
+    is_unread = [not wanted.languages and not is_latin(word.text) for word in wanted.words]
+    lacks_a_foreign_word = any(missing * is_unread)
     differs_in_a_number = has_other_number and missing.sum() == missing @ wanted.number == 1
     # In "we moved to Oslo, forget the old address", a memory of Oslo is the new one.
     is_the_new_state = len(new_state) and new_state.min() == 1
@@ -118,6 +123,7 @@ def is_another_thing(target: Target, memory: Listed, own_names: Set[str]) -> boo
         or _differs_in_one_word(wanted, stored)
         or _is_another_compound(wanted, stored)
         or _is_another_one(target.text, stored.text)
+        or _hints_at_another(target, memory)
         or _is_someone_elses(target, memory.close.entry.record, own_names)
     )
 
@@ -150,7 +156,7 @@ def _differs_in_one_word(wanted: Wording, stored: Wording) -> bool:
     """Whether both fill in one sentence: "Tessa lives in Bremen" and "Jonas lives in Bremen"."""
     # A request says "I live" or "User lives" for a memory's "Lives".
     a, b = ([w for w in one.all_words if not _THE_USER.match(w.text)] for one in (wanted, stored))
-    if len(a) != len(b) or len(wanted.words) < 3:
+    if len(a) != len(b) or len(wanted.all_words if wanted.languages else wanted.words) < 3:
         return False
     differ = [pair for pair in zip(a, b, strict=True) if pair[0].terms != pair[1].terms]
     if len(differ) != 1 or not all(word.terms for word in differ[0]):
@@ -173,6 +179,19 @@ def _is_another_one(request: str, memory: str) -> bool:
     asked, told = environments_in(request), environments_in(memory)
     is_elsewhere = bool(asked and told) and asked.isdisjoint(told)
     return is_elsewhere or are_other_people(people_in(request), people_in(memory))
+
+
+def _hints_at_another(target: Target, memory: Listed) -> bool:
+    """Where either is foreign, their vectors must tell another person, or a "not"."""
+    if not (target.wording.languages or memory.wording.languages):
+        return False
+    asked, told = read_hints(target.vector), read_hints(memory.vector)
+    is_negated = abs(asked.statement.is_negative - told.statement.is_negative) > _NEGATED
+    if is_negated and memory.held.mean() >= _MOST_WORDS:
+        return True
+    # A name can stand for "my son".
+    shares_a_name = any(memory.held * target.wording.name)
+    return asked.has_other_people_than(told) and not shares_a_name
 
 
 def _is_someone_elses(target: Target, record: MemoryRecord, own_names: Set[str]) -> bool:
@@ -206,15 +225,22 @@ def fits_several(target: Target, memories: Sequence[Listed]) -> bool:
 def says_more(asked: Set[str], text: str, embedder: Embedder, *, sweeping: bool = False) -> bool:
     """Whether a memory holds a statement that a request with these terms does not name."""
     statements = [terms(one) for one in _statements(text, embedder)]
-    if len(statements) == 1 and len(statements[0]) < _LONG_SENTENCE_TERMS:
+    if len(statements) == 1 and _word_count(statements[0]) < _LONG_SENTENCE_TERMS:
         return False
     if sweeping:
         return not all(asked & one and len(one) < _LONG_SENTENCE_TERMS for one in statements)
     return any(2 * len(asked & one) < len(one) for one in statements)
 
 
+def _word_count(some: Set[str]) -> float:
+    """A word in a script without spaces has about four terms."""
+    return sum(0.25 if is_unspaced(term) else 1 for term in some)
+
+
 def _statements(text: str, embedder: Embedder) -> list[str]:
-    first, *rest = _SENTENCE_BREAK.split(text.strip())
+    # Many languages write "3." for "3rd".
+    plain = text if is_english(text) else re.sub(r"(?<=\d)\.", "", text)
+    first, *rest = _SENTENCE_BREAK.split(plain.strip())
     if rest:
         is_aside = len(rest) == 1 and _GOES_ON.match(rest[0])
         return [text] if is_aside else [one for one in (first, *rest) if terms(one)] or [text]
@@ -225,12 +251,12 @@ def _statements(text: str, embedder: Embedder) -> list[str]:
     return halves if embedder.calibration().direction(one) @ other < _UNRELATED else [text]
 
 
-def spells_out(target: Target, memory: Listed, *, is_english: bool) -> bool:
+def spells_out(target: Target, memory: Listed, *, in_english: bool) -> bool:
     """Whether the words alone show that a request names a memory."""
     named = target.in_reason == 0
     if not any(named) or not all(memory.held[named] == 1):
         return False
-    if is_english:
+    if in_english:
         return True
     # In a language that we cannot read, any word in between or beside may be "not" or "father's".
     phrase, text = target.phrasing.named.casefold(), memory.close.entry.record.content.casefold()

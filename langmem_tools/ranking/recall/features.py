@@ -13,6 +13,7 @@ import numpy as np
 from langmem_tools.domain.entry import Entry
 from langmem_tools.domain.validation import fold
 from langmem_tools.language.due import PLANNED_TYPES
+from langmem_tools.language.foreign import is_stem
 from langmem_tools.ranking.change.features import Traits
 from langmem_tools.ranking.network import Column, as_rows, input_names, product
 from langmem_tools.ranking.recall.message import THREAD_WEIGHT, Needs, UserMessage
@@ -152,7 +153,7 @@ def gather(message: UserMessage, candidates: Sequence[Candidates], closest: int 
 
     passage, calibration = message.alone.passages[0], message.alone.calibration
     vectors, in_thread = _vectors(entries), signals.in_thread[slots]
-    vocabulary = Vocabulary(passage.terms, candidates)
+    vocabulary = Vocabulary(passage.words, candidates)
     words = np.concatenate([vocabulary.coverage(passage.terms, some) for some in candidates])
     meaning = np.vecdot(vectors, calibration.direction(passage.encoded.vector))
     alike = _products(calibration.direction(vectors), vectors) + calibration.allowance
@@ -325,7 +326,7 @@ def _about_message(message: UserMessage, size: int) -> AboutMessage:
     with_thread = thread.encoded.vector @ passage.encoded.vector if thread else 1
     return AboutMessage(
         store_size=math.log(min(size, _LARGEST_STORE)),
-        length=math.log1p(min(len(passage.terms), _LONGEST_MESSAGE)),
+        length=math.log1p(min(sum(not is_stem(term) for term in passage.terms), _LONGEST_MESSAGE)),
         is_about_past=query.about_past,
         asks_what_is_coming=query.coming is not None,
         has_thread=thread is not None,

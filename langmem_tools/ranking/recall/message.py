@@ -12,13 +12,15 @@ import numpy as np
 
 from langmem_tools.embedding import Embedder, Encoded, unit
 from langmem_tools.language.dates import Period, find_mentions, lowered
+from langmem_tools.language.detection import is_foreign
+from langmem_tools.language.foreign import dates_in_english
 from langmem_tools.language.names import Mentions
 from langmem_tools.language.parts import PartKind, likeliest, parts_of
-from langmem_tools.language.words import is_latin, words
+from langmem_tools.language.words import is_latin
 from langmem_tools.ranking.change.features import KindModel, load_kind_model
 from langmem_tools.ranking.network import load_model, product, softmax
-from langmem_tools.ranking.query import MAX_PARTS, Passage, Query, parse_query
-from langmem_tools.ranking.table import Floats
+from langmem_tools.ranking.query import MAX_PARTS, Passage, Query, parse_query, query_words
+from langmem_tools.ranking.table import Candidates, Floats
 
 WEIGHTS = Path(__file__).with_name("weights.npz")
 
@@ -97,12 +99,20 @@ class UserMessage:
         alone = replace(self.alone, passages=[passage])
         return replace(self, text=passage.text, alone=alone, thread=None, parts=())
 
-    @property
-    def suits_model(self) -> bool:
-        """Whether it is like what the network was fitted on: English, and about some subject."""
-        said = self.alone.passages[0].words
-        is_english = 2 * sum(is_latin(word.text) for word in said) > len(said)
-        return is_english and self.alone.calibration.reliable and not self.alone.period_only
+    def suits_network(self, candidates: Sequence[Candidates]) -> bool:
+        """Whether the embedder can read it and the memories, and it is about some subject."""
+        query = self.alone
+        if query.period_only or not query.calibration.reliable:
+            return False
+        if query.is_unreadable:
+            foreign = sum(np.count_nonzero(some.is_foreign & some.mask) for some in candidates)
+            # A word or two may be English after all, and so may a memory that looks foreign.
+            allowed = 0 if is_foreign(self.text) else sum(some.size for some in candidates) / 4
+            if foreign > allowed:
+                return False
+        said = query.passages[0].words
+        is_in_latin_script = 2 * sum(is_latin(word.text) for word in said) > len(said)
+        return is_in_latin_script or (query.calibration.multilingual and bool(said))
 
     @property
     def in_thread(self) -> Query:
@@ -135,8 +145,8 @@ def read_message(
     thread = None
     if earlier:
         joined = " ".join(map(_ends, [*earlier[-_EARLIER_MESSAGES:], text]))
-        thread = Passage(words(joined), embedder.encode([joined], query=True)[0], text=joined)
-    named = find_mentions(lowered(_ends(text)), now, ahead=True)
+        thread = Passage(query_words(joined), embedder.encode([joined], query=True)[0], text=joined)
+    named = find_mentions(dates_in_english(_ends(text)) or lowered(_ends(text)), now, ahead=True)
     periods = [mention.period for mention in named if mention.period.end > now]
     alone = parse_query(text, embedder, now)
     needs = load_needs() if alone.calibration.built_in else None
@@ -151,7 +161,7 @@ def _parts(query: Query, embedder: Embedder) -> list[tuple[PartKind, Passage]]:
     encoded = {passage.text: passage.encoded for passage in query.passages}
     if texts := [part.text for part in parts if part.text not in encoded]:
         encoded.update(zip(texts, embedder.encode(texts, query=True), strict=True))
-    return [(kind, Passage(words(text), encoded[text], text=text)) for text, kind in parts]
+    return [(kind, Passage(query_words(text), encoded[text], text=text)) for text, kind in parts]
 
 
 def _ends(text: str) -> str:

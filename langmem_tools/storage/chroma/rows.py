@@ -8,7 +8,7 @@ import numpy as np
 
 from langmem_tools.domain.entry import Embedding, Entry, Version, searchable_text
 from langmem_tools.embedding import unit
-from langmem_tools.language.words import terms
+from langmem_tools.language.foreign import search_terms
 from langmem_tools.storage.chroma.backend import DOCUMENT, VECTOR, Row
 from langmem_tools.storage.codec import Cipher, Codec, Payload, owner_key_of
 from langmem_tools.storage.index import labels_of
@@ -121,7 +121,7 @@ def index_fields(owner_key: str, entry: Entry) -> Row:
         keys.append(("turn", f"{turn.conversation} {turn.position}"))
     keys += labels_of(entry)
     # Last and longest first, so that the limit on keys cuts the words that tell least.
-    words = sorted(terms(searchable_text(record)), key=len, reverse=True)
+    words = sorted(search_terms(searchable_text(record)), key=len, reverse=True)
     keys += [("term", word) for word in words]
     return {
         "tenant": entry.owner.tenant,

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from langmem_tools.domain.entry import Address, Embedding, Entry, Owner, Version, searchable_text
 from langmem_tools.domain.filters import Condition, Filter, same_json
-from langmem_tools.language.words import terms
+from langmem_tools.language.foreign import search_terms
 from langmem_tools.storage.codec import Cipher, Codec, Payload, damaged
 from langmem_tools.storage.index import label_tests, labels_of
 from langmem_tools.storage.manifest import Manifest
@@ -122,7 +122,7 @@ class PostgresCodec(Codec):
 
 def plain_values(owner: str, entry: Entry) -> dict[str, Any]:
     """The columns that repeat an entry's fields, or are derived from them."""
-    record, words = entry.record, terms(searchable_text(entry.record))
+    record, words = entry.record, search_terms(searchable_text(entry.record))
     keys = [
         key for by in get_args(By) if by != "id" for key in hashed(owner, by, keys_of(entry, by))
     ]

@@ -1,29 +1,160 @@
-"""Measure retrieval, forgetting and duplicates through the public API, and print Markdown.
+"""Measure search and duplicates through the public API, on LoCoMo and on the labelled cases.
 
-python -m benchmarks.quality --locomo locomo10.json --cases FOLDER --peers --ablation
+python -m benchmarks.quality_search --locomo locomo10.json [--cases FOLDER] [--peers] [--ablation]
+
+Recall on LoCoMo is the share of a question's evidence turns that the top ten results cover.
 """
 
 import argparse
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Literal
 from unittest.mock import patch
 
-from benchmarks.quality_cases import measure_cases
-from benchmarks.quality_locomo import Kind, Loaded, loaded, peer_recalls
-from corpus.data import OWN_CASES, Conversation, read_cases, read_locomo
+from corpus.data import OWN_CASES, Cases, Conversation, Item, read_cases, read_locomo
+from langmem_tools import MemoryEngine
 from langmem_tools.embedding import resolve_embedder
 from langmem_tools.ranking import search
 from langmem_tools.ranking.query import Passage
 
+if TYPE_CHECKING:
+    from benchmarks.peers import Peer
+
+LIMIT = 10
+
+Kind = Literal["turns", "facts"]
 KINDS: tuple[Kind, ...] = ("turns", "facts")
 OURS = "langmem-tools"
 
 # For each row and kind of item, one list of observations for each conversation.
 Table = defaultdict[str, dict[Kind, list[list[float]]]]
+# The name of a measure, and one observation of it.
+Observation = tuple[str, float]
+
+
+class Loaded:
+    """One conversation in an engine of its own."""
+
+    def __init__(self, conversation: Conversation, memory: MemoryEngine) -> None:
+        self.conversation = conversation
+        self.memory = memory
+        self.items: dict[str, list[Item]] = {}
+
+    def save_turns(self, *, by_session: bool = False) -> None:
+        groups: dict[int, list[Item]] = {}
+        for turn in self.conversation.turns:
+            groups.setdefault(turn.session if by_session else 0, []).append(turn)
+        for id, turns in groups.items():
+            messages = [
+                {"speaker": t.speaker, "content": t.text, "created_at": t.time} for t in turns
+            ]
+            records = self.memory.save_conversation(messages, conversation_id=id)
+            self.items |= {record.id: [turn] for record, turn in zip(records, turns, strict=True)}
+
+    def save_facts(self, *, bare: bool = False) -> None:
+        facts = self.conversation.facts
+        saved = self.memory.save_many(
+            f.text if bare else {"content": f.text, "subject": f.speaker, "created_at": f.time}
+            for f in facts
+        )
+        for result, fact in zip(saved, facts, strict=True):
+            self.items.setdefault(result.memory.id, []).append(fact)
+
+    def recalls(self, **options: Any) -> list[float]:
+        return [
+            question.recall(
+                item
+                for match in self.memory.search(question.text, limit=LIMIT, **options)
+                for item in self.items[match.memory.id]
+            )
+            for question in self.conversation.questions
+        ]
+
+    def collateral(self) -> list[bool]:
+        """For each fact, whether forgetting it by its exact text would delete anything else."""
+        return [
+            [hit.memory.id for hit in self.memory.forget(facts[0].text, dry_run=True).deleted]
+            != [id]
+            for id, facts in self.items.items()
+        ]
+
+
+@contextmanager
+def loaded(
+    conversation: Conversation, kind: Kind, engine: dict[str, Any], **saving: bool
+) -> Iterator[Loaded]:
+    with MemoryEngine(":memory:", user_id="reader", **engine) as memory:
+        store = Loaded(conversation, memory)
+        if kind == "turns":
+            store.save_turns(**saving)
+        else:
+            store.save_facts(**saving)
+        yield store
+
+
+def peer_recalls(
+    open_peer: Callable[[Path], "Peer"], conversation: Conversation, kind: Kind
+) -> list[float]:
+    items: Sequence[Item] = getattr(conversation, kind)
+    texts = [f"{item.speaker}: {item.text}" if kind == "turns" else item.text for item in items]
+    by_text: dict[str, list[Item]] = {}
+    for text, item in zip(texts, items, strict=True):
+        by_text.setdefault(text, []).append(item)
+    with TemporaryDirectory() as folder:
+        peer = open_peer(Path(folder))
+        peer.add("reader", list(by_text))
+        return [
+            question.recall(
+                item
+                for text in peer.search("reader", question.text, LIMIT)
+                for item in by_text[text]
+            )
+            for question in conversation.questions
+        ]
+
+
+def measure_cases(stores: Sequence[Cases], embedder: object = None) -> dict[str, float]:
+    """The mean of each measure over these stores, with the engine's default settings."""
+    observed = defaultdict(list)
+    for store in stores:
+        with MemoryEngine(":memory:", user_id="reader", embedder=embedder) as memory:
+            saved = memory.save_many(store.memories.values())
+            names = {s.memory.id: name for s, name in zip(saved, store.memories, strict=True)}
+            for measure, cases in ((_recall, store.recall), (_save, store.save)):
+                for case in cases:
+                    for name, value in measure(memory, case, names):
+                        observed[name].append(value)
+    return {name: fmean(values) for name, values in sorted(observed.items())}
+
+
+def _recall(
+    memory: MemoryEngine, case: dict[str, Any], names: dict[str, str]
+) -> Iterator[Observation]:
+    found = {names[match.memory.id] for match in memory.search(case["query"], touch=False)}
+    if case["relevant"]:
+        yield "recall: relevant found", fmean(name in found for name in case["relevant"])
+    else:
+        yield "recall: nothing when nothing is relevant", not found
+
+
+def _save(
+    memory: MemoryEngine, case: dict[str, Any], names: dict[str, str]
+) -> Iterator[Observation]:
+    saved = memory.save(case["new"])
+    duplicate = saved.status == "duplicate"
+    if case["relation"] == "same":
+        yield "save: restatement taken for a duplicate", duplicate
+    else:
+        yield "save: new fact taken for a duplicate", duplicate
+    if case["relation"] == "update":
+        related = {names[record.id] for record in saved.related}
+        yield "save: update lists the old fact", case["existing"] in related
+    if not duplicate:
+        memory.delete(saved.memory.id)
 
 
 def main() -> None:
