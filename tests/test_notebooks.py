@@ -69,6 +69,16 @@ def test_six_months():
     assert "Passed 7 of 9" in shown(first, "evaluate(memory")
 
 
+def test_three_languages():
+    first, _ = run("05_three_languages")
+    assert "Wastl" in shown(first, "memory.search")
+    assert "fresas" in shown(first, "Erdbeerkuchen")
+    assert "Vigo" in shown(first, "Me he mudado") and "Granada" not in shown(first, "Me he mudado")
+    assert "Granada" in shown(first, "früher")
+    assert "歯医者" in shown(first, "¿Qué tengo mañana?")
+    assert "1 deleted" in shown(first, 'forget("olvida')
+
+
 def test_the_code_in_the_docs_runs():
     cells = map(nbformat.v4.new_code_cell, code_in("docs/jupyter.md"))
     for ran in run_each_cell_twice(nbformat.v4.new_notebook(cells=list(cells))):

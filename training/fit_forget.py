@@ -42,13 +42,14 @@ from langmem_tools.ranking.forget.request import Shortlist, Wording
 from langmem_tools.ranking.forget.rules import is_another_thing
 from langmem_tools.ranking.network import Network, input_names, save_models
 from langmem_tools.ranking.table import Floats, Mask
+from training.forget_pairs import draw_attribute_store, read_groups
 from training.networks import fit_network
 
 FOLDS = 5
 NETWORKS, UNITS = 5, 32
 MIN_STORES_OF_A_STEM = 4
 LIMIT = 3
-FOREIGN_STORES = 150
+ATTRIBUTE_STORES, FOREIGN_STORES = 80, 150
 
 
 class Example(NamedTuple):
@@ -191,13 +192,15 @@ def fit_model(stores: Sequence[Store]) -> Networks:
 def prepared(embedder: Embedder) -> tuple[list[Store], list[Store]]:
     """The stores to fit on and those left out, each with its examples."""
     fitted_on, left_out = ([Store(cases, embedder) for cases in some] for some in forget_stores())
-    stores = fitted_on + left_out
+    rng, groups = random.Random(0), list(read_groups())
+    drawn = [Store(draw_attribute_store(groups, rng), embedder) for _ in range(ATTRIBUTE_STORES)]
+    stores = fitted_on + drawn + left_out
     # The networks learn from word weights as poor as those of a request never seen.
     for fold in (stores[start::FOLDS] for start in range(FOLDS)):
         words = fit_words([store for store in stores if store not in fold])
         for store in fold:
             store.collect_examples(words)
-    return fitted_on, left_out
+    return fitted_on + drawn, left_out
 
 
 def fit_foreign(english: Sequence[Store], words: WordModel) -> dict[str, Network]:
@@ -214,7 +217,7 @@ def fit_foreign(english: Sequence[Store], words: WordModel) -> dict[str, Network
 def main() -> None:
     fitted_on, left_out = prepared(Remembering())
     trial = fit_model(fitted_on)
-    for together in (0.75, 0.8, 0.85, 0.9):
+    for together in (0.8, 0.84, 0.88):
         judges = Judges(trial, _remembered_reading, BARS._replace(together=together), False)
         verdicts = [verdict for store in left_out for verdict in store.verdicts(judges)]
         right, wrongful = np.mean(verdicts, axis=0)

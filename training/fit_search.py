@@ -39,7 +39,7 @@ MAX_WEIGHT = 0.6
 # There are far fewer cases than LoCoMo questions.
 CASE_WEIGHT = 3
 # Of unrelated queries. Each is put to every store, so some do bear on the store they are put to.
-MIN_SILENCE = 0.86
+MIN_SILENCE = 0.9
 
 
 class Search(NamedTuple):

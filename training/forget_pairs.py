@@ -330,6 +330,19 @@ class ForeignPairs:
                 yield Pair(case["query"], store.memories[other], False)
 
 
+def draw_attribute_store(groups: Sequence[Group], rng: random.Random) -> Cases:
+    """Some of a person's attributes, and requests such as "my job" for those and for others."""
+    personal = [one for group in groups if not group.owners for one in group.attributes]
+    stored, voice = rng.sample(personal, rng.choice((4, 12, 30))), rng.choice(_OWN_VOICES)
+    memories = {str(at): voiced(rng.choice(one.statements), voice) for at, one in enumerate(stored)}
+    requests = []
+    for attribute in rng.sample(stored, min(len(stored), 7)) + rng.sample(personal, 3):
+        query = rng.choice(["{}", *_COMMANDS[:2]]).format(f"my {rng.choice(attribute.names)}")
+        delete = [str(stored.index(attribute))] if attribute in stored else []
+        requests.append({"query": query, "kind": "topic", "delete": delete, "either": []})
+    return Cases("attributes", memories, requests, [], [])
+
+
 def labelled_pairs(store: Cases, embed: Embed) -> Iterator[Pair]:
     """Each request with the memories that it names, and with the nearest that it does not."""
     ids, vectors = list(store.memories), embed(list(store.memories.values()))

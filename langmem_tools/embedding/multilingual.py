@@ -7,7 +7,7 @@ that were fitted on English vectors serve every language.
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +73,9 @@ class MultilingualEmbedder(Embedder):
             tokens = (_into_english_space(states[1:-1]), spans[1:-1]) if query else ()
             encoded.append(Encoded(vector, *tokens))
         return encoded
+
+    def load_while(self, other_work: Callable[[], object]) -> None:
+        self._english.load_while(other_work)
 
     def signature(self) -> Signature:
         # By its usual way, the probe would get the English model's vector.

@@ -26,6 +26,7 @@ _DETAIL = re.compile(
 _PLEASANTRIES = terms("""noted ok okay sure thanks thank got great good nice cool fine yes yeah yep
     right understood hi hello hey bye cheers welcome problem sounds perfect done alright remember
     keep mind help glad happy know let else worries much lot""")
+_ALSO_ASKING = terms("remember know help problem done mind keep right")
 _ERROR = re.compile(r"err(?:or|no)?\b|exception|fatal|panic|fail|denied|refused|timeout|kill", re.I)
 _FRAME = re.compile(r"at \S+.*[:(]|File \".*line \d|goroutine \d|Traceback \(")
 _STAMP = re.compile(r"^\[?(?:\d[\d/:.,TZ+-]{5,}\]? +\[?){1,2}")
@@ -111,6 +112,12 @@ def tells_something(turn: str) -> bool:
         if _DETAIL.search(text) if asks else terms(text) - _PLEASANTRIES:
             return True
     return False
+
+
+def is_pleasantry(text: str) -> bool:
+    """Whether a message is no more than "Thanks!" or "hi"."""
+    said = terms(text)
+    return bool(said) and said <= _PLEASANTRIES - _ALSO_ASKING
 
 
 def likeliest(parts: list[Part], count: int) -> list[Part]:

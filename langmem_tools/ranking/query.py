@@ -122,8 +122,7 @@ class Query:
     # "What is overdue?"
     asks_what_is_owed: bool = False
     text: str = ""
-    # Whether it is in a language that the embedder cannot read.
-    is_unreadable: bool = False
+    is_foreign: bool = False
 
     @classmethod
     def near(cls, vectors: Floats, calibration: Calibration) -> "Query":
@@ -138,6 +137,11 @@ class Query:
     def subject_terms(self) -> set[str]:
         """Its terms, less those with which any question about the diary may be put."""
         return set(self.terms) - TIME_TERMS - _DIARY - _RECOUNTING - PLAIN_VERBS
+
+    @property
+    def is_unreadable(self) -> bool:
+        """Whether it is foreign, and the embedder is known to read only English."""
+        return self.is_foreign and self.calibration.built_in and not self.calibration.multilingual
 
     @property
     def looks_back(self) -> bool:
@@ -211,7 +215,7 @@ def _foreign_query(
         about_past=about_past and not coming,
         coming=coming,
         text=text,
-        is_unreadable=calibration.built_in and not calibration.multilingual,
+        is_foreign=True,
     )
 
 

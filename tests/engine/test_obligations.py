@@ -22,6 +22,11 @@ fact | Pay the electricity bill by Tuesday | 2025-03-18
 fact | I'll send Tom the contract by Wednesday | 2025-03-19
 fact | The customer was promised a callback tomorrow | 2025-03-15
 commitment | Promised the board a report in April | 2025-04-30
+event | Essay on Kant has to be in by 20 March | 2025-03-20
+fact | gotta pay the nursery fees by tuesday | 2025-03-18
+fact | The VAT return needs filing by 20 March | 2025-03-20
+fact | Told Priya I'd get the slides to her by Monday | 2025-03-17
+fact | Parking fine: pay by 20 March or it doubles | 2025-03-20
 """
 PASSING = """
 event | Interview is tomorrow
@@ -49,6 +54,12 @@ def test_it_is_due_and_then_overdue(memory, clock, row):
     block = memory.context("What is overdue?")
     assert f', overdue {day}] "{text}"' in block.text
     assert memory.save(block.text).memory.id == id
+
+
+def test_a_lasting_fact_does_not_pass_with_the_appointment_beside_it(memory, clock):
+    id = memory.save("deaf in left ear, hearing aid fitting next tuesday", type="event").memory.id
+    clock.advance(days=60)
+    assert memory.get(id).valid_until is None
 
 
 @pytest.mark.parametrize("row", PASSING.strip().splitlines())

@@ -136,3 +136,9 @@ def test_a_faulty_reranker(reranker, error, words):
     with pytest.raises(error, match=words), MemoryEngine(":memory:", reranker=reranker) as memory:
         memory.save(HOME)
         memory.context(HOME)
+
+
+@pytest.mark.parametrize("message", ["Thanks!", "hi", "ok great, thank you"])
+def test_a_pleasantry_recalls_nothing(memory, message):
+    memory.save_many(["Tests run with pytest -x", "We deploy on Tuesdays"])
+    assert memory.context(message).memories == []

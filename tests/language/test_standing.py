@@ -3,6 +3,9 @@ import pytest
 from langmem_tools.language.standing import bears_on_safety, is_wish_about_answers
 
 WISHES = """
+Don't sugarcoat things
+Stop saying 'great question'
+Always show the SQL before running it
 Always answer in Spanish
 Please reply in French from now on
 Never use emojis
@@ -57,5 +60,6 @@ def test_other_preferences(text):
 def test_health_and_safety():
     vital = ["Carries an EpiPen", "Takes warfarin", "Es alérgica al marisco", "对花生过敏"]
     vital += ["Uses a wheelchair", "Cannot swim", "Has a restraining order against Tom"]
+    vital += ["bee stings could kill me", "Has G6PD deficiency, so no fava beans"]
     others = ["Budget is £500", "Never deploy on Fridays", "No meetings before ten"]
     assert list(filter(bears_on_safety, vital + others)) == vital

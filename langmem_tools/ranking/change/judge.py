@@ -102,8 +102,11 @@ class ChangeJudge(NamedTuple):
             return "restates"
         if sameness == "same" and self._is_ending(pair, chances.outdates):
             return "outdates"
+        if sameness == "same" and rules.spells_out_a_change(old, new):
+            return "may_outdate" if chances.is_a_doubt(self.may_outdate / 2) else None
         only_adds = rules.adds_a_value(old, new) and not rules.signals_change(old, new)
-        return "may_outdate" if chances.is_a_doubt(self.may_outdate) and not only_adds else None
+        is_no_change = only_adds or rules.have_the_same_words(old, new)
+        return "may_outdate" if chances.is_a_doubt(self.may_outdate) and not is_no_change else None
 
     def _is_ending(self, pair: Pair, chance: float) -> bool:
         old, new, _ = pair

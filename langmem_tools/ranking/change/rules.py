@@ -239,10 +239,17 @@ def tells_of_change(statement: Statement) -> bool:
 
 def spells_out_a_change(old: Statement, new: Statement) -> bool:
     """Whether the new one is the old one with a word of change and one name or figure exchanged."""
+    if new.cues & CHANGES and _tells_what_it_left(old, new):
+        return True
     lost, gained = old.terms - new.terms - CUE_TERMS, new.terms - old.terms - CUE_TERMS
     are_names = lost <= old.names and gained <= new.names
     are_figures = lost <= old.figures and gained <= new.figures
     return bool(new.cues & (CHANGES | _NOW) and lost and gained and (are_names or are_figures))
+
+
+def have_the_same_words(old: Statement, new: Statement) -> bool:
+    """As "moved to Oslo" and "has moved to Oslo" do."""
+    return old.terms == new.terms and old.cues == new.cues and not is_reordered(old, new)
 
 
 def differ_in_many_words(old: Statement, new: Statement) -> bool:

@@ -9,7 +9,7 @@ import functools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from langmem_tools.language.detection import is_english, is_foreign
 from langmem_tools.language.english import OLD
 from langmem_tools.language.requests import read_phrasing
 from langmem_tools.language.statements import read_statement
-from langmem_tools.language.words import terms
+from langmem_tools.language.words import terms, words
 from langmem_tools.ranking.change.foreign import ForeignPair, read_foreign
 from langmem_tools.ranking.change.rules import can_restate
 from langmem_tools.ranking.forget.cross_encoder import load_cross_encoder
@@ -68,7 +68,6 @@ _WORTH_NAMING = 0.25
 _MAX_NEAR_MISSES = 5
 # The cross-encoder is not asked about a memory to which the networks give less.
 _WORTH_READING = 0.02
-_OPENING_NAME = re.compile(r"[A-Z]\w+(?=['’]s | [a-z])")
 _SAYS_IT_IS_PAST = re.compile(rf"\b(?:{OLD})(?:ly)?\b|\bused to\b", re.IGNORECASE)
 _SAYS_IT_IS_NEW = re.compile(r"\b(?:[Nn]ew (?![A-Z])|[Nn]ow\b|[Cc]urrent)")
 
@@ -258,11 +257,14 @@ class ForgetJudge:
         return scores
 
     def _as_the_users(self, text: str) -> str:
-        """A memory that opens with the user's own name is about "the user" to the cross-encoder."""
-        name = _OPENING_NAME.match(text)
-        own = terms(name[0]) & self.request.own_names if name else set()
-        is_unsaid = own.isdisjoint(self.request.whole.wording.terms)
-        return f"User{text[name.end() :]}" if name and own and is_unsaid else text
+        """To the cross-encoder, a memory that opens with the speaker's name is about "the user"."""
+        unsaid = self.request.own_names - self.request.whole.wording.terms
+        name = list(takewhile(lambda word: word.terms and word.terms[0] in unsaid, words(text)))
+        if not name:
+            return text
+        rest = text[name[-1].start + len(name[-1].text) :]
+        owner = "User's" if name[-1].text.endswith(("'s", "’s")) else "User"
+        return rest[2:] if rest.startswith(": ") else owner + rest
 
     def _if_covered(self, target: Target, named: Named) -> Named:
         if named.reason or named.score < _WORTH_NAMING:

@@ -25,6 +25,8 @@ _NEGATION = re.compile(rf"{NEGATION.pattern}|\b(?:dislikes?|hates?)\b", re.IGNOR
 _IDENTIFIER = re.compile(r"\d|\w[_./@]\w|[+#]$")
 _POSSESSIVE = re.compile(r"['’]s$")
 _ROOT_LETTERS = 6
+_NAME_AND_VERSION = re.compile(r"([A-Z][\w.+#-]*) v?\d[\d.]*")
+_OPENING_NAME = re.compile(r"[A-Z]\w+(?: [A-Z]\w+)?(?= (?:has|is|was|\w+ed|left|quit)\b)")
 
 _SHORTLIST = 8
 _SHORTLIST_OF_A_SWEEP = 16
@@ -138,14 +140,25 @@ def parse_request(text: str, embedder: Embedder, now: datetime, speaker: str = "
     if embedder.calibration().multilingual and not is_english(opening):
         return Request(text, now, embedder, _foreign_target(opening, embedder), [], own_names)
     phrasing = read_phrasing(opening, now)
-    # The time of saving, and "old", are settled by dates. They would only put the judges off.
-    is_dated = (phrasing.period or phrasing.old) and not phrasing.reason
-    whole = _target(phrasing, phrasing.named if is_dated else opening, embedder)
+    whole = _target(phrasing, _in_plain_words(phrasing, opening), embedder)
     parts = [
         _target(Phrasing(part, sweeping=phrasing.sweeping), part, embedder)
         for part in phrasing.parts
     ]
     return Request(text, now, embedder, whole, parts, own_names)
+
+
+def _in_plain_words(phrasing: Phrasing, said: str) -> str:
+    """The request for the cross-encoder, less what dates and rules settle better than it can."""
+    if not phrasing.reason:
+        return phrasing.named if phrasing.period or phrasing.old else said
+    # "We upgraded to React 18, forget the old version".
+    if phrasing.old and (upgraded := _NAME_AND_VERSION.fullmatch(phrasing.new_state)):
+        return f"{phrasing.named} of {upgraded[1]}"
+    # "Kim has left. Forget her."
+    if phrasing.sweeping and not phrasing.named and (name := _OPENING_NAME.match(phrasing.reason)):
+        return f"everything about {name[0]}"
+    return said
 
 
 def _target(phrasing: Phrasing, said: str, embedder: Embedder) -> Target:

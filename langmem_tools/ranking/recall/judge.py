@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from langmem_tools.domain.entry import Entry
+from langmem_tools.language.parts import is_pleasantry
 from langmem_tools.ranking.network import Network, load_model
 from langmem_tools.ranking.recall.features import CLOSE, entries_at, gather, recall_inputs
 from langmem_tools.ranking.recall.message import WEIGHTS, UserMessage
@@ -17,11 +18,13 @@ from langmem_tools.ranking.search import highest, own_matches, rise_by_chance, s
 from langmem_tools.ranking.table import Candidates, Floats, Mask, Slots
 
 # The floor: this many of the best plain matches are shown, whatever the network makes of them.
-_FLOOR = 3
+_FLOOR = 4
 # None is shown unless the best reaches `_BEST`. The others need `_REST`, and a share of the best.
 _BEST, _REST, _SHARE_OF_BEST = 0.27, 0.2, 0.6
 # The bars move with the size of the store as search's does, but only this far.
 _RISE = (-0.03, 0.08)
+# Unrelated texts are a little closer in other languages than in English.
+_FOREIGN_RISE = 0.08
 # Unless the best match is close, weaker ones fill the block up to this many lines.
 _LINES, _LINES_FOR_PARTS = 5, 6
 # How much the network's chance counts beside the plain match in choosing those.
@@ -43,6 +46,7 @@ _LIFT = 0.7
 
 # An identifier that more memories hold does not point to one of them.
 _MAX_HOLDERS_OF_AN_ID = 2
+_MAX_TURNS = 3
 # How alike in kind a later turn must be to come with a needed one, which it may outdate.
 _SAME_KIND = 0.4
 
@@ -84,14 +88,15 @@ def choose(message: UserMessage, candidates: Sequence[Candidates], closest: int)
 
     Up to `closest` are weighed for matching about as well as the best.
     """
-    if not (candidates := [some for some in candidates if some.mask.any()]):
+    candidates = [some for some in candidates if some.mask.any()]
+    if not candidates or (message.thread is None and is_pleasantry(message.text)):
         return []
     scorer = _Scorer(candidates)
     scores = scorer.scores(message, closest)
     is_close = scores.match >= max(CLOSE, _NEAR_BEST * scores.match.max())
     scores.asked |= is_close | scorer.with_identifiers_of(message)
     _add_for_each_part(scores, message, scorer)
-    _add_plain_matches(scores, message, scorer.rise)
+    _add_plain_matches(scores, message, scorer.rise + _FOREIGN_RISE * message.alone.is_foreign)
 
     slots = np.flatnonzero(scores.asked | scores.added | (scores.chances > 0))
     entries = entries_at(candidates, slots.tolist())
@@ -155,7 +160,7 @@ def choose_turns(message: UserMessage, statements: Sequence[Candidates]) -> list
         Choice(entry, float(match[slot]), float(chances[slot]), is_needed=True)
         for slot, entry in zip(slots, entries_at(statements, slots), strict=True)
     ]
-    needed = [choice for choice in pool[:_FLOOR] if choice.chance >= _NEEDED]
+    needed = [choice for choice in pool[:_MAX_TURNS] if choice.chance >= _NEEDED]
     if not needed or message.needs is None:
         return needed
     # No save has linked a turn to the one that outdates it.
