@@ -18,6 +18,7 @@ from corpus.data import OWN_CASES, OWN_REQUESTS, Cases, judge_forget, read_cases
 from corpus.embedded import remembering_embedder
 from corpus.languages import LANGUAGES
 from langmem_tools import MemoryEngine
+from langmem_tools.language.spelling import restatement_key
 
 # Plain cosine erases what the engine's documented default would suggest.
 THRESHOLD, LIMIT = 0.7, 3
@@ -37,8 +38,16 @@ def quoted(speakers: Sequence[dict[str, Any]]) -> Iterator[Cases]:
     for speaker in speakers:
         facts = list(dict.fromkeys(chain(*speaker["sessions"])))
         chosen = rng.sample(facts, REQUESTS_OF_A_SPEAKER)
-        requests = [_request(rng.choice(QUOTING).format(fact), [fact]) for fact in chosen]
+        requests = [
+            _request(rng.choice(QUOTING).format(fact), [fact]) | {"either": _respelt(fact, facts)}
+            for fact in chosen
+        ]
         yield Cases("", {fact: fact for fact in facts}, requests, [], [])
+
+
+def _respelt(fact: str, facts: Sequence[str]) -> list[str]:
+    """Such as "I'm a teacher" for "I am a teacher". The engine stores those as one memory."""
+    return [other for other in facts if restatement_key(other) == restatement_key(fact)]
 
 
 def absent(stores: Iterable[Sequence[str]]) -> Iterator[Cases]:

@@ -21,7 +21,7 @@ _ODDS_OF_DOUBT, _ODDS_OF_CERTAINTY = 3, 8
 # Below `_SURE`, a text needs an English word or ending to count as English.
 _ENGLISH_SIGN = re.compile(
     r"\b(?:is|has|of|to|for|on|at|by|up|out|off|no|[a-z]{2,}(?:ed|ing|ly|ness|ght|th|[^aeiou]y))\b"
-    r"|^i |^(?:\w+ )?[a-z]*(?:[^aeiou\W]|[^aeiou\W]e|[aeo]y)s\b|'s\b"
+    r"|^(?:i|we) |^(?:\w+ )?[a-z]*(?:[^aeiou\W]|[^aeiou\W]e|[aeo]y)s\b|'s\b"
 )
 # The chance of English when it is not among the likeliest languages.
 _UNLISTED = 0.02

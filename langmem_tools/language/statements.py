@@ -147,8 +147,10 @@ def _place_of_verb(chunks: list[_Chunk], *, opens_with_noun: bool) -> int | None
         if word.may_be_verb and not (word.is_name and at and word.plain != "i")
     ]
     for at in verbs:
-        # In "Backups are", "James lives" and "Jonas Brandt moved", only the last word is the verb.
-        is_before_a_verb = at + 1 in verbs or (at + 2 in verbs and not at and chunks[1].is_name)
+        # In "Backups are", "Jonas Brandt moved" and "Windows 7 was", the last word is the verb.
+        is_before_a_verb = at + 1 in verbs or (
+            not at and 2 in verbs and (chunks[1].is_name or chunks[1].is_figure)
+        )
         may_be_plural = chunks[at].plain.endswith("s") and not chunks[at].terms <= _SURELY_VERBS
         is_noun = may_be_plural and is_before_a_verb
         if not is_noun and (at or not opens_with_noun):

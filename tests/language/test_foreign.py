@@ -120,6 +120,8 @@ def test_someone_who_saves_another_language_is_told_once(caplog):
     assert record.levelno == logging.WARNING and 'embedder="multilingual"' in record.message
 
 
-@pytest.mark.parametrize("text", ["Dislikes golf", "Tessa Brandt moved to Kiel", "SHOP-4412", ""])
+@pytest.mark.parametrize(
+    "text", ["Dislikes golf", "We use Webpack", "Tessa Brandt moved to Kiel", "SHOP-4412", ""]
+)
 def test_foreign_names_do_not_make_a_text_foreign(text):
     assert is_english(text)

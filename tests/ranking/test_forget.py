@@ -22,7 +22,6 @@ from tests.support import contents
         ("my allergies", {"allergy"}),
         ("Please forget that I live in Bergen", {"city"}),
         ("I don't like coffee any more, so delete that", {"coffee"}),
-        ("We upgraded to React 18, forget the old version", {"react"}),
         ("SHOP-4412", {"ticket"}),
         ("everything about Kim", {"kim_desk", "kim_lunch"}),
         ("Kim has left the company. Forget her.", {"kim_desk", "kim_lunch"}),
@@ -54,6 +53,7 @@ def test_what_a_request_names_is_erased(stocked, request_, named):
         "Locker B",
         "everything about Kimberly",
         "everything about Kim's car",
+        "Kim has stopped piano. Forget everything about it.",
         "我的狗叫小白",
         "Мой брат живёт в Киеве",
         # Too vague, or fitting two facts.
@@ -72,6 +72,14 @@ def test_what_a_request_names_is_erased(stocked, request_, named):
 )
 def test_when_unsure_nothing_is_erased(stocked, request_):
     assert stocked.forget(request_) == set()
+
+
+def test_the_old_version_is_found_and_never_the_new_one(memory):
+    old, new = (f"The storefront is built with React {version}" for version in (17, 18))
+    memory.save_many({"content": text, "supersede": False} for text in (old, new))
+    forgotten = memory.forget("We upgraded to React 18, forget the old version")
+    assert contents([*forgotten.deleted, *forgotten.near_misses])[0] == old
+    assert new not in contents(forgotten.deleted)
 
 
 def test_near_misses_are_named_and_confirmed_by_exact_text(memory):

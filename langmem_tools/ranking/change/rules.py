@@ -47,6 +47,7 @@ _THE_KNOWN_ONE = re.compile(
     r"\b(?:the|his|her|my|our|its|their)(?: (?!(?:for|in|on|at|of)\b)[a-z-]+){1,3}$"
 )
 _VERSION = re.compile(r"(?<=\w )\S*[A-Z]\S* \d|\bv\d|\bversion \d")
+_ROUGHLY = re.compile(r"\b(?:(?:more|less|fewer) than|at least|about|around|over) \d")
 _FIRST_CLAUSE = re.compile(r"[,;:]\s| (?:and|for good|because|after|since|so|when|but|due to|as) ")
 _PHRASE = re.compile(r" (for|in|on|at|to|with|from|during) ")
 _PLACES = {"in": "at", "on": "at", "during": "at"}
@@ -111,6 +112,9 @@ def _of_qualifiers(old: Statement, new: Statement) -> Sameness:
             is_the_value = old.terms - ours[preposition] == new.terms - others[preposition]
             if not is_the_value and not _differ_in_figures_alone(old, new):
                 return "different" if preposition == "for" and old.verb == new.verb else "unclear"
+    # "For email jobs" and "for image jobs".
+    if ours.get("for", set()) - new.terms and others.get("for", set()) - old.terms:
+        return "unclear"
     # In one sentence with two gaps filled in otherwise, one of them says which thing is meant.
     gaps = _replacements(old, new) if old.verb in new.words else []
     is_a_template = len(gaps) > 1 and not _differ_in_figures_alone(old, new)
@@ -153,9 +157,7 @@ def _replacements(old: Statement, new: Statement) -> list[tuple[Set[str], Set[st
 
 def can_end(old: Statement, new: Statement) -> bool:
     """Whether a statement about the same thing settles the old one, and says at least as much."""
-    # A plan can end a plan, and one trip's dates another's. What is past stays true.
-    is_unsettled = new.framing & _UNSETTLED and not _differ_in_figures_alone(old, new)
-    if is_unsettled or new.framing & (_ANOTHER_TIME - old.cues) or "past" in old.framing:
+    if _leaves_it_open(old, new):
         return False
     lost, gained = old.terms - new.terms, new.terms - old.terms - CUE_TERMS
     if _is_negative(new) and not old.cues & _NEGATIVE:
@@ -179,6 +181,20 @@ def can_end(old: Statement, new: Statement) -> bool:
     is_settled = not new.is_past and "going" not in new.words
     is_another = are_figures or are_names or (fills_a_slot and not old.figures)
     return bool(is_settled and is_another) and _fills_the_same_gap(old, new)
+
+
+def _leaves_it_open(old: Statement, new: Statement) -> bool:
+    """Whether the new one only muses, adds or repeats, or either is about another time."""
+    is_unsettled = new.framing & _UNSETTLED and not _differ_in_figures_alone(old, new)
+    # A plan can end a plan, and one trip's dates another's. What is past stays true.
+    is_of_another_time = new.framing & (_ANOTHER_TIME - old.cues) or "past" in old.framing
+    is_another_wish = "intent" in new.framing and not (old.terms & new.terms) - _FILLERS
+    stops_again = "stop" in old.cues & new.cues and old.terms <= new.terms
+    is_vaguer = _ROUGHLY.search(new.text) and not new.cues & (CHANGES | _NOW)
+    was_not = new.verb in ("wasn't", "weren't")
+    return bool(
+        is_unsettled or is_of_another_time or is_another_wish or stops_again or is_vaguer or was_not
+    )
 
 
 def _stops(old: Statement, new: Statement) -> bool:
@@ -222,8 +238,11 @@ def is_opposite(old: Statement, new: Statement) -> bool:
     said, denied = (one.terms - ATTITUDES - CUE_TERMS for one in (old, new))
     is_turned = bool(old.cues & _NEGATIVE) != bool(new.cues & _NEGATIVE)
     is_plain = not (old.cues | new.cues) & (_UNSETTLED | _ANOTHER_TIME)
-    same_verb = old.terms & ATTITUDES == new.terms & ATTITUDES or "liking" in old.cues | new.cues
-    return bool(said and said == denied and is_turned and is_plain and same_verb)
+    # "Doesn't like school" is no opposite of "is at school", nor "divorced" of "a divorce".
+    are_feelings = all(one.cues & {"liking", "dislike"} for one in (old, new))
+    same_verb = old.terms & ATTITUDES == new.terms & ATTITUDES or are_feelings
+    has_a_not = "denial" in old.cues | new.cues or old.terms != new.terms
+    return bool(said and said == denied and is_turned and is_plain and same_verb and has_a_not)
 
 
 def signals_change(old: Statement, new: Statement) -> bool:

@@ -87,7 +87,7 @@ class Bars(NamedTuple):
 
 
 # Chosen by `python -m training.fit_forget`, on stores that neither judge was fitted on.
-BARS = Bars(networks=0.5, cross_encoder=0.5, together=0.84)
+BARS = Bars(networks=0.4, cross_encoder=0.5, together=0.84)
 FOREIGN_BARS = Bars(networks=0.3, cross_encoder=0.6, together=0.8)
 
 
@@ -358,7 +358,9 @@ def says_the_same(judge: ForgetJudge, fact: Entry, other: Entry) -> bool:
         pair = ForeignPair(*(read_foreign(e.record.content, _vector(e)) for e in (fact, other)))
         words_agree = pair.can_restate and pair.is_about_the_same and not pair.is_about_another
     else:
-        words_agree = can_restate(read_statement(one), read_statement(two))
+        # "I like hummus" stays true without "my favourite hummus is red pepper".
+        is_vaguer = len(terms(two)) < len(terms(one)) - 1 and len(terms(two) & terms(one)) < 2
+        words_agree = can_restate(read_statement(one), read_statement(two)) and not is_vaguer
     both_ways = ((one, two), (two, one))
     return words_agree and all(judges.cross_encoder(a, [b])[0] > _SAME_FACT for a, b in both_ways)
 

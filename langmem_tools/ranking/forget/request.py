@@ -25,7 +25,7 @@ _NEGATION = re.compile(rf"{NEGATION.pattern}|\b(?:dislikes?|hates?)\b", re.IGNOR
 _IDENTIFIER = re.compile(r"\d|\w[_./@]\w|[+#]$")
 _POSSESSIVE = re.compile(r"['’]s$")
 _ROOT_LETTERS = 6
-_NAME_AND_VERSION = re.compile(r"([A-Z][\w.+#-]*) v?\d[\d.]*")
+_HIM_OR_HER = re.compile(r"\b(?:him|her)\W*$")
 _OPENING_NAME = re.compile(r"[A-Z]\w+(?: [A-Z]\w+)?(?= (?:has|is|was|\w+ed|left|quit)\b)")
 
 _SHORTLIST = 8
@@ -152,11 +152,9 @@ def _in_plain_words(phrasing: Phrasing, said: str) -> str:
     """The request for the cross-encoder, less what dates and rules settle better than it can."""
     if not phrasing.reason:
         return phrasing.named if phrasing.period or phrasing.old else said
-    # "We upgraded to React 18, forget the old version".
-    if phrasing.old and (upgraded := _NAME_AND_VERSION.fullmatch(phrasing.new_state)):
-        return f"{phrasing.named} of {upgraded[1]}"
     # "Kim has left. Forget her."
-    if phrasing.sweeping and not phrasing.named and (name := _OPENING_NAME.match(phrasing.reason)):
+    means_a_person = phrasing.sweeping and not phrasing.named and _HIM_OR_HER.search(said)
+    if means_a_person and (name := _OPENING_NAME.match(phrasing.reason)):
         return f"everything about {name[0]}"
     return said
 
