@@ -107,6 +107,8 @@ def test_forget_erases_what_is_named_in_any_language(memory, request_, named):
         ("Vivo en Granada", "olvida dónde vive mi madre"),
         ("Je suis allergique aux fraises", "oublie mon allergie aux chats"),
         ("妈妈每天吃降压药", "爸爸每天吃降压药"),
+        ("Mi prima Elena trabaja en Correos", "olvida que mi cuñada trabaja en Correos"),
+        ("Mag keinen Kaffee", "Mag Kaffee"),
         ("Mein Hund heißt Wastl", "forget my cat"),
     ],
 )

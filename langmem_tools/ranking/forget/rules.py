@@ -121,6 +121,7 @@ def is_another_thing(target: Target, memory: Listed, own_names: Set[str]) -> boo
         or (not target.phrasing.reason and _negates(wanted, stored))
         or (held.min() == 1 and _swaps(wanted, stored))
         or _differs_in_one_word(wanted, stored)
+        or _swaps_a_foreign_word(wanted, stored)
         or _is_another_compound(wanted, stored)
         or _is_another_one(target.text, stored.text)
         or _hints_at_another(target, memory)
@@ -166,8 +167,22 @@ def _differs_in_one_word(wanted: Wording, stored: Wording) -> bool:
     return not is_one_person and not {*one.terms, *other.terms} <= ATTITUDES
 
 
+def _swaps_a_foreign_word(wanted: Wording, stored: Wording) -> bool:
+    """Whether a foreign request repeats a memory, but for a word of its own in the middle.
+
+    Its first or last word may be the command, and a script without spaces has no single words.
+    """
+    if not wanted.languages or any(is_unspaced(word.text) for word in wanted.words):
+        return False
+    held = wanted.held_by(stored) == 1
+    is_amid_held_ones = ~held[1:-1] & held[2:]
+    return held.sum() >= 2 and any(is_amid_held_ones) and not all(stored.held_by(wanted) == 1)
+
+
 def _is_another_compound(wanted: Wording, stored: Wording) -> bool:
     """Whether one has "billing-service" where the other has "payments-service"."""
+    if wanted.languages and any(is_unspaced(word.text) for word in wanted.words):
+        return False  # Its one word is a whole sentence, which the judges can read.
     own, their_own = (
         [word.terms[1:] for word, held in zip(a.words, a.held_by(b), strict=True) if 0 < held < 1]
         for a, b in ((wanted, stored), (stored, wanted))
