@@ -88,7 +88,7 @@ class Bars(NamedTuple):
 
 # Chosen by `python -m training.fit_forget`, on stores that neither judge was fitted on.
 BARS = Bars(networks=0.4, cross_encoder=0.5, together=0.84)
-FOREIGN_BARS = Bars(networks=0.3, cross_encoder=0.6, together=0.8)
+FOREIGN_BARS = Bars(networks=0.3, cross_encoder=0.7, together=0.85)
 
 
 class Networks(NamedTuple):
