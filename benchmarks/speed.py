@@ -21,7 +21,8 @@ from typing import Any
 from unittest import mock
 
 from corpus.data import OWN_CASES, read_cases, read_locomo
-from corpus.scenario import SCENARIOS, Scenario
+from corpus.languages import LANGUAGES, translations
+from corpus.scenario import SCENARIOS, Scenario, read_scenarios
 from langmem_tools import MemoryEngine
 from langmem_tools.embedding import OnnxEmbedder, resolve_embedder
 from langmem_tools.engine import browse, recall, search
@@ -108,10 +109,14 @@ def small_store(corpus: Corpus, work: Path) -> None:
 
 
 def beside_one_embedding(
-    measure: str, action: Callable[[str], object], inputs: list[str], steps: Mapping[str, Step]
+    measure: str,
+    action: Callable[[str], object],
+    inputs: list[str],
+    steps: Mapping[str, Step],
+    model: str | None = None,
 ) -> None:
     """An action's time over that of embedding its input, and then the time in each of its steps."""
-    embedder = resolve_embedder(None)
+    embedder = resolve_embedder(model)
     for text in inputs[:10]:
         action(text)
     clock = StepClock(steps)
@@ -169,6 +174,15 @@ def one_search(corpus: Corpus, work: Path) -> None:
             "counting the accesses": (browse, "touch"),
         }
         beside_one_embedding("warm search, 1,000", memory.search, corpus.questions[:300], steps)
+
+
+def one_foreign_search(work: Path) -> None:
+    texts = list(dict.fromkeys(text for text, _ in translations()))
+    scenarios = read_scenarios(LANGUAGES / "unseen")
+    queries = [message["message"] for one in scenarios for message in one.messages]
+    with MemoryEngine(work / "foreign", user_id=USER, embedder="multilingual") as memory:
+        memory.save_many(texts[:1_000])
+        beside_one_embedding("warm multilingual search", memory.search, queries, {}, "multilingual")
 
 
 def one_turn(corpus: Corpus) -> None:
@@ -333,6 +347,7 @@ def main() -> None:
     print("| Measure | Ours | Beside | Ratio |\n|---|---|---|---|")
     with TemporaryDirectory() as work:
         one_search(corpus, Path(work))
+        one_foreign_search(Path(work))
         one_turn(corpus)
         one_forget(corpus, Path(work))
         if arguments.skip_peers:

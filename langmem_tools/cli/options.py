@@ -48,7 +48,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "embedder": {
         "metavar": "MODEL",
-        "help": "A hub name, a folder, provider:model or module:name. By default, built in.",
+        "help": "multilingual, a hub name, a folder, provider:model or module:name.",
     },
     "secrets": {
         "type": click.Choice(["reject", "redact", "allow"]),

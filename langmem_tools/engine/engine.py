@@ -68,7 +68,8 @@ class MemoryEngine:
         location: A folder, `":memory:"`, a Chroma URL or a Chroma client. By default,
             `LANGMEM_TOOLS_STORE` or else the user's data folder.
         embedder: A LangChain, LlamaIndex or Chroma embedder, any function from texts to vectors,
-            or a name: the hub's `owner/name`, a folder, or LangChain's `provider:model`.
+            or a name: `"multilingual"`, the hub's `owner/name`, a folder, or LangChain's
+            `provider:model`.
         encryption_key: A passphrase or key bytes, fixed when the store is created. By default,
             `LANGMEM_TOOLS_ENCRYPTION_KEY`.
         secrets: What to do with API keys and the like in what is saved. By default,
