@@ -18,7 +18,7 @@ from langmem_tools.ranking.search import highest, own_matches, rise_by_chance, s
 from langmem_tools.ranking.table import Candidates, Floats, Mask, Slots
 
 # The floor: this many of the best plain matches are shown, whatever the network makes of them.
-_FLOOR = 4
+_FLOOR = 3
 # None is shown unless the best reaches `_BEST`. The others need `_REST`, and a share of the best.
 _BEST, _REST, _SHARE_OF_BEST = 0.27, 0.2, 0.6
 # The bars move with the size of the store as search's does, but only this far.
