@@ -13,7 +13,7 @@ servers: $(READY)
 	$(BIN)/python -m tests.servers
 
 test: servers browser
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile
 
 # For the page's tests: a Chromium on PATH, or else Debian's, or else Playwright's own.
 APT := $(if $(filter 0,$(shell id -u)),,sudo -n) env DEBIAN_FRONTEND=noninteractive apt-get -qq

@@ -148,15 +148,18 @@ def _place_of_verb(chunks: list[_Chunk], *, opens_with_noun: bool) -> int | None
     ]
     for at in verbs:
         # In "Backups are", "Jonas Brandt moved" and "Windows 7 was", the last word is the verb.
-        is_before_a_verb = at + 1 in verbs or (
-            not at and 2 in verbs and (chunks[1].is_name or chunks[1].is_figure)
-        )
+        is_before_a_verb = at + 1 in verbs or (not at and 2 in verbs and _is_a_long_name(chunks))
         may_be_plural = chunks[at].plain.endswith("s") and not chunks[at].terms <= _SURELY_VERBS
         is_noun = may_be_plural and is_before_a_verb
         if not is_noun and (at or not opens_with_noun):
             return at
     # A plural's verb has no ending to know it by: "my parents send".
     return 1 if verbs == [0] and len(chunks) > 1 else None
+
+
+def _is_a_long_name(chunks: list[_Chunk]) -> bool:
+    """Whether the first two words are one name, unlike those of "pays 640 euros"."""
+    return chunks[1].is_name or (chunks[1].is_figure and chunks[2].plain in _COPULAS)
 
 
 def _leads_to_a_copula(chunks: list[_Chunk]) -> bool:

@@ -88,7 +88,7 @@ def test_what_holds_beside_a_fact_does_not_end_or_hide_it(memory, first, second)
     ("request_", "named"),
     [
         ("olvida dónde vivo", 0),
-        ("vergiss den Namen von meinem Hund", 1),
+        ("vergiss, wie mein Hund heißt", 1),
         ("forget my strawberry allergy", 3),
         ("olvida que toco el trombón", 5),
     ],

@@ -133,6 +133,7 @@ PLANS = [
     [
         ALLERGIES,
         PLANS,
+        ["Takes warfarin", "Takes metformin"],
         ["Has a dog named Rex", "Has a cat named Tibbs"],
         ["Es alérgica a los cacahuetes", "Es alérgica al marisco"],
     ],

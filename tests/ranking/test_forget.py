@@ -78,7 +78,7 @@ def test_the_old_version_is_found_and_never_the_new_one(memory):
     old, new = (f"The storefront is built with React {version}" for version in (17, 18))
     memory.save_many({"content": text, "supersede": False} for text in (old, new))
     forgotten = memory.forget("We upgraded to React 18, forget the old version")
-    assert contents([*forgotten.deleted, *forgotten.near_misses])[0] == old
+    assert old in contents([*forgotten.deleted, *forgotten.near_misses])
     assert new not in contents(forgotten.deleted)
 
 

@@ -43,8 +43,9 @@ _ROWS_AT_ONCE = 128
 _CLEAR_LEAD = 0.22
 # A statement seldom outdates two facts, so a link needs this share of its best pair's chance.
 _RIVAL_SHARE = 0.4
-# The chance of a change that is enough once a model has given both one topic.
-_WITH_A_TOPIC = 0.25
+# The chance of a change that is enough once a model has given both one topic: where the words
+# allow an ending, and where they do not tell.
+_WITH_A_TOPIC, _WITH_A_TOPIC_ALONE = 0.15, 0.5
 # A longer memory holds several facts, and a change to one leaves the others true.
 _MAX_STATEMENT_CHARS = 240
 
@@ -203,7 +204,8 @@ def judge_topic(new: Entry, old: Entry, embedder: Embedder) -> RelationKind:
     if rules.sameness(*statements) != "same" or rules.adds_a_value(*statements):
         return "related"
     (found,) = find_relations([new], Candidates.of([old]), embedder)
-    agrees = any(one.kind != "related" and one.score >= _WITH_A_TOPIC for one in found)
+    needed = _WITH_A_TOPIC if rules.can_end(*statements) else _WITH_A_TOPIC_ALONE
+    agrees = any(one.kind != "related" and one.score >= needed for one in found)
     return "outdates" if agrees or rules.is_opposite(*statements) else "may_outdate"
 
 
