@@ -98,6 +98,7 @@ class Corpus:
         embeddings = resolve_embedder(self.embedder).embed_memories(self.texts)
         vectors = np.array([embedding.vectors[0] for embedding in embeddings], np.float32)
         if file:
+            file.parent.mkdir(parents=True, exist_ok=True)
             np.save(file, vectors)
         return vectors
 

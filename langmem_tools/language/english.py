@@ -31,7 +31,7 @@ STOP_WORDS = """
 ONLY_ENGLISH = """the and with from that this about my our user's i'm i've forget now uses have not
     what where when who how should every prefers takes likes loves love lives works runs pays
     them they been were into dislikes hates enjoys moved stopped switched needs wants works
-    drinks drives plays owns it you does can user she his use need like keep run pay"""
+    drinks drives plays owns it you does can user she his use need like keep run pay get"""
 _NUMBERS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
     fifteen sixteen seventeen eighteen nineteen"""
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"

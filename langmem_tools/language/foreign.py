@@ -25,7 +25,7 @@ _SHORTEST_STEM = 3
 # Snowball has no Hebrew. These letters are its article, prepositions and "and".
 _HEBREW_PREFIXES = re.compile(rf"^[ובלכמשה]+(?=\w{{{_SHORTEST_STEM}}})")
 # Stemming five times over is slow, so a text with one of these is not stemmed.
-_MOSTLY_ENGLISH = re.compile(r" (?:is|of|to|at|by) ")
+_MOSTLY_ENGLISH = re.compile(r" (?:the|and|with|you|is|of|to|at|by) ")
 # The published lists go on to words such as "work", but those are longer than this.
 _LONGEST_STOP_WORD = 5
 
@@ -33,7 +33,8 @@ _LONGEST_STOP_WORD = 5
 def search_terms(text: str) -> set[str]:
     """The terms by which a text is found: its `terms`, and its stems unless it is English."""
     found = terms(text)
-    if not has_english_words(text) and not (text.isascii() and _MOSTLY_ENGLISH.search(text)):
+    is_english = text.isascii() and (_MOSTLY_ENGLISH.search(text) or has_english_words(text))
+    if not is_english:
         found.update(filter(None, (stem_of(word.text) for word in words(text))))
     return found
 
