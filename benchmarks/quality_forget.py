@@ -30,6 +30,8 @@ QUOTING = (
 )
 SPEAKERS, REQUESTS_OF_A_SPEAKER = 60, 4
 PERSONAS, PERSONAS_OF_A_STORE = 32, 4
+# The rules were written with the first English personas in view, so those are left out.
+PERSONAS_LOOKED_AT = 192
 
 
 def quoted(speakers: Sequence[dict[str, Any]]) -> Iterator[Cases]:
@@ -113,7 +115,7 @@ def main() -> None:
     if arguments.xpersona:
         languages = json.loads(arguments.xpersona.read_bytes())
         english = languages.pop("en")
-        rows["XPersona, English, absent"] = absent(_pooled(english[: 6 * PERSONAS]))
+        rows["XPersona, English, absent"] = absent(_pooled(english[PERSONAS_LOOKED_AT:]))
         others = (store for some in languages.values() for store in _pooled(some[:PERSONAS]))
         rows["XPersona, six other languages, absent"] = absent(others)
     print("| | Requests | Right | Wrongful | Named and gone | Cosine: right | Cosine: wrongful |")

@@ -120,7 +120,7 @@ CUES = {
         migrated upgraded downgraded renamed rebranded rewrote rewritten ported transferred traded
         rescheduled postponed pushed slipped shifted converted reassigned promoted became become
         took_over taken_over takes_over inherited handed instead rebuilt redefined superseded
-        favour_of favor_of place_of over_to back_to come_round come_around settled actually""",
+        favour_of favor_of place_of went_over back_to come_round come_around settled actually""",
     "amount": """raised increased reduced lowered cut bumped extended shortened trimmed doubled
         halved grown risen rose tightened up_to down_to went_up gone_up up_from down_from""",
     "stop": """stopped quit quits cancelled canceled dropped ditched abandoned scrapped shelved sold

@@ -228,6 +228,11 @@ _OF_THE_QUOTE = multiline(rf"""
         |that)\W+)*
     {_QUOTE}(?:\W+(?:it|is|was|isn't|not|no longer|true|any ?more|wrong|outdated|thanks|thank you))*
 """)
+# A subject and its verb, unlike "my car", "where I live" or "the course that I have booked".
+_STATEMENT = multiline(r"""
+    (?:I|we|s?he|they|(?:the )?user(?!'s))\b
+    |(?:(?!(?:wh\w+|how|that|I|we)\b)\S+ ){1,5}(?:is|are|was|were|has|have) \w
+""")
 _ANY_TIME = {"earlier", "before", "previously", "once", "to you"}
 
 
@@ -248,9 +253,17 @@ class Phrasing(NamedTuple):
     is_command: bool = False
 
     @property
+    def is_statement(self) -> bool:
+        """Whether it tells the fact ("I have a dog"), and does not just name it ("my dog")."""
+        return bool(_STATEMENT.match(self.named))
+
+    @property
     def parts(self) -> list[str]:
         """The things that it may list: "the gym code and my shoe size"."""
         parts = _AND.split(self.named)
+        # In "I love cats and dogs", "dogs" is no request of its own.
+        if self.is_statement and not all(map(_is_a_request, parts[1:])):
+            return []
         return parts if 2 <= len(parts) <= _MAX_PARTS and all(map(terms, parts)) else []
 
     @property
@@ -263,6 +276,10 @@ class Phrasing(NamedTuple):
         """What the reason says is true now: "Oslo", in "we moved to Oslo"."""
         found = _NEW_STATE.search(self.reason)
         return found["state"] or found["place"] if found else ""
+
+
+def _is_a_request(part: str) -> bool:
+    return bool(_OWN_PHRASE.match(part) or _STATEMENT.match(part))
 
 
 def read_phrasing(text: str, now: datetime) -> Phrasing:

@@ -46,6 +46,8 @@ def holding(engine):
         ("We use Webpack", "Marco's previous company moved from Webpack to Vite"),
         ("I walk my two dogs three times a day.", "I walk my dogs."),
         ("I drink three cups of tea a day.", "I drink a lot of tea."),
+        ("I have Greek relatives.", "I have extended family in Greece."),
+        ("I host dinner parties.", "I invite people over to cook and have dinner."),
         ("I own two cars.", "I have more than 1 car."),
         ("I want to live in a city.", "I want to become a lawyer."),
         ("I don't like high school.", "I'm in high school."),

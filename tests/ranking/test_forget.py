@@ -152,6 +152,8 @@ def test_the_turns_that_told_a_fact_or_asked_to_forget_it_go_with_it(memory):
         ("I live in Turin", "where my sister lives"),
         ("Mum takes ramipril", "my dad's ramipril"),
         ("Bob reports to Ann", "Ann reports to Bob"),
+        ("User's manager is Denise", "Denise's manager"),
+        ("Show code before the explanation", "that I want the explanation before the code"),
         ("Plays the oboe", "Do not forget that Plays the oboe"),
     ],
 )
@@ -176,6 +178,9 @@ Restart the workers and watch the error rate for ten minutes."""
         (RUNBOOK, "Run the migrations with the admin role."),
         ("Favourite colour is green. Is allergic to nuts.", "my favourite colour"),
         ("Is allergic to peanuts and lives in Oslo", "Forget that I live in Oslo"),
+        ("Is allergic to peanuts and shellfish", "my peanut allergy"),
+        ("I like Italian food and garlic bread.", "I like Italian food."),
+        ("Builds use CMake and GCC 12", "Builds use CMake"),
         ("Kim chaired the meeting. The budget was approved.", "everything about Kim"),
     ],
 )
@@ -185,6 +190,23 @@ def test_a_memory_that_says_more_than_the_request_is_a_near_miss(memory, stored,
     assert (forgotten.deleted, contents(forgotten.near_misses)) == ([], [stored])
     assert "says more" in forgotten.near_misses[0].reason
     assert contents(memory.forget(f"Forget this: {stored}").deleted) == [stored]
+
+
+@pytest.mark.parametrize(
+    ("stored", "request_"),
+    [
+        ("My wife is a pharmacist.", "I have a wife."),
+        ("My niece plays hockey.", "Forget that I have a niece"),
+        ("I like reading books.", "I like reading crime books from Sweden."),
+        ("I have one rabbit and one parrot.", "I love rabbits and parrots."),
+        ("I like tea but not coffee.", "I like tea and coffee."),
+    ],
+)
+def test_a_statement_erases_no_fact_that_is_only_related_to_it(memory, stored, request_):
+    memory.save_many([stored, "I work in a bakery.", "I cycle on Sundays."])
+    forgotten = memory.forget(request_)
+    assert forgotten.deleted == []
+    assert stored in contents(forgotten.near_misses)
 
 
 SAID = [

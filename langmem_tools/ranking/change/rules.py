@@ -166,6 +166,8 @@ def can_end(old: Statement, new: Statement) -> bool:
     keeps_values = old.names and old.names == new.names and old.figures <= new.figures
     if keeps_values and not (old.cues ^ new.cues) & _LEAVING and "from" not in new.words:
         return False
+    if new.cues & CHANGES == {"amount"} and not (old.figures or new.figures):
+        return False  # "Extended family" and "raised in Ohio" tell of no amount.
     if new.cues & CHANGES:
         return bool(gained and (lost or "from" in new.words or old.cues & _NEGATIVE))
     # With no word of change, a statement must give another value of the same kind.

@@ -38,6 +38,7 @@ from langmem_tools.ranking.forget.rules import (
     quoted_by,
     says_more,
     spells_out,
+    states_another_fact,
     whose_is_clear,
 )
 from langmem_tools.ranking.network import Network, input_names, load_model, logistic, logit
@@ -53,6 +54,7 @@ CONTENDERS = 3
 
 NOT_SURE = "the request may not mean it"
 _ANOTHER_THING = "a name, a number or a word differs from the request"
+_ANOTHER_FACT = "it is related to what the request says, but may be another fact"
 _SAYS_MORE = "it says more than the request names"
 _ANOTHER_SUBJECT = "the same text is saved about several subjects"
 _FITS_SEVERAL = "the request asks for one memory, and fits several"
@@ -211,6 +213,8 @@ class ForgetJudge:
             scores = self._by_meaning(judges, shortlist, memories, readable)
             verdicts |= {m: (score, None) for m, score in zip(readable, scores, strict=True)}
         likely = [m for m in readable if verdicts[m][0] > _EVEN]
+        related = [memory for memory in likely if states_another_fact(target, memory)]
+        verdicts |= {memory: (verdicts[memory][0], _ANOTHER_FACT) for memory in related}
         if fits_several(target, likely):
             verdicts |= {memory: (verdicts[memory][0], _FITS_SEVERAL) for memory in likely}
         by_text = {memory.wording.text: verdict for memory, verdict in verdicts.items()}

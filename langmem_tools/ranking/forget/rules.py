@@ -16,7 +16,7 @@ from langmem_tools.language.detection import is_english
 from langmem_tools.language.names import are_other_people, environments_in, people_in
 from langmem_tools.language.requests import asks_to_erase_quote
 from langmem_tools.language.statements import read_statement
-from langmem_tools.language.words import ATTITUDES, is_latin, is_unspaced, terms
+from langmem_tools.language.words import ATTITUDES, Word, is_latin, is_unspaced, terms
 from langmem_tools.models import MemoryRecord
 from langmem_tools.ranking.forget.request import Listed, Request, Target, Wording
 from langmem_tools.ranking.hints import read_hints
@@ -42,11 +42,17 @@ _GOES_ON = re.compile(r"(?:it|its|this|that|they|s?he|why|reason|because|so|than
 _SECOND_CLAUSE = re.compile(
     r",? (?:and|but) (?=(?:I|my|is|has|was|also|\w+[^\Wsui]s) \w)|; ", re.IGNORECASE
 )
+_TWO_THINGS = re.compile(
+    r"(?P<one>[\w-]+),? (?:and|or|but not) (?:(?:an?|the|my|to) )?(?P<other>[\w-]+(?: [\w-]+)?)\W*$"
+)
 _ASKS_FOR_ONE = re.compile(r"(?:the|my|our) (?:[\w-]+ ){0,3}[\w-]*(?:[^\Ws]|ss)", re.IGNORECASE)
 _REFERS_BACK = re.compile(r"\b(?:it|its|them|there|that|this|one)\b", re.IGNORECASE)
 # The cosine under which the two halves of a sentence are two facts.
 _UNRELATED = 0.2
 _LONG_SENTENCE_TERMS = 30
+_TASTES = frozenset({"liking", "dislike", "choice"})
+# The cosine from which two statements may be one fact. A shared word raises it by itself.
+_SAME_FACT, _SAME_WITH_A_WORD = 0.45, 0.55
 # A foreign text negates another if it has most of its words, and this much more of a "not".
 _MOST_WORDS, _NEGATED = 0.7, 0.5
 
@@ -119,7 +125,8 @@ def is_another_thing(target: Target, memory: Listed, own_names: Set[str]) -> boo
         or differs_in_a_number
         or is_the_new_state
         or (not target.phrasing.reason and _negates(wanted, stored))
-        or (held.min() == 1 and _swaps(wanted, stored))
+        or ((held.min() == 1 or target.phrasing.is_statement) and _swaps(wanted, stored))
+        or _is_the_other_way_round(target.phrasing.named, stored.text)
         or _differs_in_one_word(wanted, stored)
         or _swaps_a_foreign_word(wanted, stored)
         or _is_another_compound(wanted, stored)
@@ -144,13 +151,21 @@ def _negates(wanted: Wording, stored: Wording) -> bool:
 
 def _swaps(wanted: Wording, stored: Wording) -> bool:
     """Whether two words trade places around the same middle: "Ann reports to Bob"."""
-    a, b = wanted.sequence, stored.sequence
-    for first, second in combinations([a[at] for at in wanted.places if a[at] in b], 2):
+    a, b = ([word for word in one.sequence if word != "the"] for one in (wanted, stored))
+    shared = [word.terms[0] for word in wanted.words if word.terms[0] in b]
+    for first, second in combinations(shared, 2):
         between = a[a.index(first) + 1 : a.index(second)]
         reverse = b[b.index(second) + 1 : b.index(first)]
         if between == reverse and between not in ([], ["and"], ["or"], ["is"]):
             return True
     return False
+
+
+def _is_the_other_way_round(named: str, text: str) -> bool:
+    """Whether "Denise's manager" meets "my manager is Denise"."""
+    owner, _, thing = named.partition("'s ")
+    role, _, value = text.rstrip(".").partition(" is ")
+    return bool(thing) and value == owner and role.lower().endswith(thing.lower())
 
 
 def _differs_in_one_word(wanted: Wording, stored: Wording) -> bool:
@@ -237,14 +252,49 @@ def fits_several(target: Target, memories: Sequence[Listed]) -> bool:
     )
 
 
+def states_another_fact(target: Target, memory: Listed) -> bool:
+    """Whether a request that tells a fact meets one that is only related to it.
+
+    "I have a grandson" is not "my grandson plays baseball", though each judge would pair them.
+    """
+    if not target.phrasing.is_statement or target.phrasing.reason:
+        return False
+    asked, told = target.wording, memory.wording
+    # To love dogs is not to have one.
+    tastes = [read_statement(one.text).cues & _TASTES for one in (asked, told)]
+    if not all(tastes) and any("liking" in cues for cues in tastes):
+        return True
+    only_asked, only_told = _own_words(asked, told), _own_words(told, asked)
+    if not only_told:
+        # "I like sports" stays true without "basketball is my favourite sport".
+        return len(only_asked) > 1
+    return memory.close.meaning < (_SAME_WITH_A_WORD if memory.held.any() else _SAME_FACT)
+
+
+def _own_words(one: Wording, other: Wording) -> list[Word]:
+    held = zip(one.words, one.held_by(other), strict=True)
+    return [word for word, share in held if not share and ATTITUDES.isdisjoint(word.terms)]
+
+
 def says_more(asked: Set[str], text: str, embedder: Embedder, *, sweeping: bool = False) -> bool:
     """Whether a memory holds a statement that a request with these terms does not name."""
+    if not sweeping and _names_one_of_two(asked, text):
+        return True
     statements = [terms(one) for one in _statements(text, embedder)]
     if len(statements) == 1 and _word_count(statements[0]) < _LONG_SENTENCE_TERMS:
         return False
     if sweeping:
         return not all(asked & one and len(one) < _LONG_SENTENCE_TERMS for one in statements)
     return any(2 * len(asked & one) < len(one) for one in statements)
+
+
+def _names_one_of_two(asked: Set[str], text: str) -> bool:
+    """Whether "my peanut allergy" meets "allergic to peanuts and shellfish"."""
+    for found in _TWO_THINGS.finditer(text):
+        one, other = terms(found["one"]), terms(found["other"])
+        if one and other and asked.isdisjoint(one) != asked.isdisjoint(other):
+            return True
+    return False
 
 
 def _word_count(some: Set[str]) -> float:
