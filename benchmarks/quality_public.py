@@ -86,7 +86,7 @@ def report(name: str, stores: Sequence[Store]) -> None:
             not set(texts).isdisjoint(question.any_of)
             for texts, question in zip(shown, questions, strict=True)
         )
-        cells.append(f"{found:.1%} in {fmean(map(len, shown)):.1f} lines")
+        cells.append(f"{found:.1%} in {fmean(map(len, shown)):.2f} lines")
     print(f"| {' | '.join(cells)} |")
 
 

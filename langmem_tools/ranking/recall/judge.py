@@ -25,14 +25,15 @@ _BEST, _REST, _SHARE_OF_BEST = 0.27, 0.2, 0.6
 _RISE = (-0.03, 0.08)
 # Unrelated texts are a little closer in other languages than in English.
 _FOREIGN_RISE = 0.08
-# Unless the best match is close, weaker ones fill the block up to this many lines.
-_LINES, _LINES_FOR_PARTS = 5, 6
+# Weaker matches fill the block up to this many lines. Beside a close one, they need a larger share.
+_LINES, _LINES_FOR_TOPICS = 5, 6
+_SHARE_OF_A_CLOSE_ONE = 0.75
 # How much the network's chance counts beside the plain match in choosing those.
 _SAY = 0.3
 # A close match that is this near the best is shown however many there are.
 _NEAR_BEST = 0.85
 # Each part's best match is shown from here. It is higher, since many parts give many chances.
-_BEST_FOR_A_PART = 0.5
+_BEST_FOR_A_PART = 0.55
 
 # The chance of being needed from which the network adds a memory. It trades misses for noise.
 _NEEDED = 0.065
@@ -40,7 +41,7 @@ _NEEDED = 0.065
 _NEEDED_AMONG_PARTS = 0.15
 # The same for any part's likeliest memory, and for the two likeliest of each of several requests.
 _NEEDED_BY_A_PART, _NEEDED_BY_A_REQUEST = 0.25, 0.12
-_PARTS_WEIGHED = 8
+_PARTS_WEIGHED, _PARTS_OF_ONE_TOPIC = 8, 3
 # How far towards 1 a memory's similarity is lifted when it is surely needed.
 _LIFT = 0.7
 
@@ -115,18 +116,21 @@ def choose(message: UserMessage, candidates: Sequence[Candidates], closest: int)
 
 def _add_for_each_part(scores: _Scores, message: UserMessage, scorer: "_Scorer") -> None:
     """Each part's best match, and what the network finds for each part that a person wrote."""
-    has_several_requests = sum(kind.asks for kind, _ in message.parts) > 1
+    requests = sum(kind.asks for kind, _ in message.parts)
+    # In a short message, a remark beside the request brings only what it plainly matches.
+    is_one_topic = requests and len(message.parts) <= _PARTS_OF_ONE_TOPIC
     of_requests = []
     for place, (kind, passage) in enumerate(message.parts):
         part = message.part(passage)
-        weighed = scorer.scores(part) if kind.is_prose and place < _PARTS_WEIGHED else None
+        may_imply = kind.asks if is_one_topic else kind.is_prose
+        weighed = scorer.scores(part) if may_imply and place < _PARTS_WEIGHED else None
         plain = weighed.plain if weighed else scorer.plain(part)
         best = _top(plain, 1) & (plain >= _BEST_FOR_A_PART + scorer.rise)
         scores.asked |= best
         if weighed:
             chances = weighed.chances
             best |= _top(chances, 1) & (chances >= _NEEDED_BY_A_PART)
-            if kind.asks and has_several_requests:
+            if kind.asks and requests > 1:
                 best |= _top(chances, 2) & (chances >= _NEEDED_BY_A_REQUEST)
                 best |= _top(plain + _SAY * np.sqrt(chances), 1) & (plain >= _REST + scorer.rise)
             of_requests += [(plain, chances)] if kind.asks else []
@@ -144,9 +148,10 @@ def _add_plain_matches(scores: _Scores, message: UserMessage, rise: float) -> No
         return
     passing = plain >= max(_REST + rise, _SHARE_OF_BEST * best)
     scores.asked |= passing & _top(plain, _FLOOR)
-    if best < CLOSE:
-        count = _LINES_FOR_PARTS if message.parts else _LINES
-        scores.added |= passing & _top(plain + _SAY * np.sqrt(scores.chances), count)
+    if best >= CLOSE:
+        passing &= plain >= _SHARE_OF_A_CLOSE_ONE * best
+    count = _LINES_FOR_TOPICS if len(message.parts) > _PARTS_OF_ONE_TOPIC else _LINES
+    scores.added |= passing & _top(plain + _SAY * np.sqrt(scores.chances), count)
 
 
 def choose_turns(message: UserMessage, statements: Sequence[Candidates]) -> list[Choice]:
