@@ -5,6 +5,7 @@ tiktoken would download the vocabulary on first use, with no timeout, so the pac
 
 import functools
 import gzip
+import itertools
 from binascii import a2b_base64
 from importlib.resources import files
 
@@ -25,8 +26,8 @@ def count_tokens(text: str) -> int:
 def _encoding() -> tiktoken.Encoding:
     data = files(__package__).joinpath("cl100k_base.tiktoken.gz").read_bytes()
     # Each line is a token in base64, and its rank. The ranks count up from 0.
-    tokens = gzip.decompress(data).split()[::2]
-    ranks = {a2b_base64(token): rank for rank, token in enumerate(tokens)}
+    tokens = map(a2b_base64, gzip.decompress(data).split()[::2])
+    ranks = dict(zip(tokens, itertools.count()))
     return tiktoken.Encoding(
         "cl100k_base", pat_str=_PIECES, mergeable_ranks=ranks, special_tokens={}
     )

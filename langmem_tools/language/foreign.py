@@ -32,11 +32,13 @@ _LONGEST_STOP_WORD = 5
 
 def search_terms(text: str) -> set[str]:
     """The terms by which a text is found: its `terms`, and its stems unless it is English."""
-    found = terms(text)
-    is_english = text.isascii() and (_MOSTLY_ENGLISH.search(text) or has_english_words(text))
-    if not is_english:
-        found.update(filter(None, (stem_of(word.text) for word in words(text))))
-    return found
+    return terms(text) | foreign_stems(text)
+
+
+def foreign_stems(text: str) -> set[str]:
+    if text.isascii() and (_MOSTLY_ENGLISH.search(text) or has_english_words(text)):
+        return set()
+    return set(filter(None, (stem_of(word.text) for word in words(text))))
 
 
 def is_stem(term: str) -> bool:

@@ -11,6 +11,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
 
 import numpy as np
@@ -20,7 +22,7 @@ from langmem_tools.domain.entry import Entry, Turn, searchable_text
 from langmem_tools.domain.validation import fold
 from langmem_tools.language.dates import TIME_TERMS
 from langmem_tools.language.detection import is_foreign
-from langmem_tools.language.foreign import is_stem, search_terms
+from langmem_tools.language.foreign import foreign_stems
 from langmem_tools.language.words import terms
 
 Mask = NDArray[np.bool_]
@@ -187,8 +189,8 @@ class WordIndex:
     """The slots that hold each term, and what else a memory's words tell."""
 
     def __init__(self) -> None:
-        self._in_text: defaultdict[str, array[int]] = defaultdict(lambda: array("i"))
-        self._in_subject: defaultdict[str, array[int]] = defaultdict(lambda: array("i"))
+        self._in_text: defaultdict[str, array[int]] = defaultdict(partial(array, "i"))
+        self._in_subject: defaultdict[str, array[int]] = defaultdict(partial(array, "i"))
         self.lengths = _Growing(np.float32)
         self.has_subject = _Growing(np.bool_)
         self.tells_time = _Growing(np.bool_)
@@ -198,15 +200,14 @@ class WordIndex:
         in_text = self._in_text
         for slot, entry in enumerate(entries, len(self.lengths.rows)):
             record = entry.record
-            own = search_terms(searchable_text(record))
+            text = searchable_text(record)
+            own = terms(text)
             subject = terms(record.subject) if record.subject else ()
-            for term in own:
+            for term in chain(own, foreign_stems(text)):
                 in_text[term].append(slot)
             for term in subject:
                 self._in_subject[term].append(slot)
-            columns.append(
-                (len(own) - sum(map(is_stem, own)), bool(subject), not own.isdisjoint(TIME_TERMS))
-            )
+            columns.append((len(own), bool(subject), not own.isdisjoint(TIME_TERMS)))
         lengths, has_subject, tells_time = zip(*columns, strict=True)
         self.lengths.extend(lengths)
         self.has_subject.extend(has_subject)

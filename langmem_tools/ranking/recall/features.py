@@ -218,8 +218,9 @@ def _best_by_each(signals: _Signals, mask: Mask, closest: int) -> Slots:
         soon[signals.soonness[soon] > 0],
         np.flatnonzero(signals.is_due_then)[-_BY_EACH_SIGNAL:],
     ]
-    slots = np.unique(np.concatenate(best))
-    return slots[mask[slots]]
+    is_chosen = np.zeros_like(mask)
+    is_chosen[np.concatenate(best)] = True
+    return np.flatnonzero(is_chosen & mask)
 
 
 class _Comparer:
