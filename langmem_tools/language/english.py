@@ -95,6 +95,46 @@ ENVIRONMENTS = """
     mr
     mrs
 """
+# The words of one line exclude each other, and their vectors are nearly the same. "/" is "or".
+CONTRASTS = """
+    left right
+    front back/rear
+    frontend backend
+    upstairs downstairs
+    north south east west
+    inbound/incoming outbound/outgoing/return
+    upload download
+    import export
+    read write
+    internal external
+    public private
+    primary secondary/replica
+    minimum/min maximum/max
+    older/elder younger
+    first second third
+    morning afternoon evening/night
+    weekday weekend
+    spring summer autumn winter
+    breakfast lunch dinner/supper
+    arrival departure
+    gross net
+    debit credit
+    bought/buy sold/sell
+    passed failed
+    won lost
+    joined quit
+    accepted rejected/declined
+    open close/closed/closing
+    start end
+    increase/increased decrease/decreased
+    enabled disabled
+    good bad
+    early late
+    long short
+    high low
+    big/large small
+    hot cold
+"""
 HOUSEHOLD_MEMBERS = """son daughter child kid baby toddler wife husband partner spouse mum mom
     mother dad father parent brother sister grandma grandpa grandmother grandfather aunt uncle niece
     nephew cousin girlfriend boyfriend family dog cat"""

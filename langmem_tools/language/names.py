@@ -4,6 +4,7 @@ Vectors hardly tell one of a kind from another, so the words have to.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -173,6 +174,8 @@ _COVERS = {
     "partner": {"wife", "husband", "girlfriend", "boyfriend"},
 }
 _PLAIN_WORD = re.compile(r"[a-z]+")
+# An ex-wife is no wife, nor a mother-in-law a mother.
+_PERSON = re.compile(r"(ex-|step-?|great-|half-)?([a-z]+)(-in-law)?")
 
 
 def _by_word(lines: str) -> dict[str, str]:
@@ -181,18 +184,51 @@ def _by_word(lines: str) -> dict[str, str]:
 
 
 _PERSON_OF, _WHICH_OF = _by_word(english.PEOPLE), _by_word(english.ENVIRONMENTS)
+_SIDE_OF = {
+    word: (line, side)
+    for line in english.CONTRASTS.splitlines()
+    for side in line.split()
+    for word in side.split("/")
+}
+_WHICH_PERIOD = re.compile(r"\b(last|this|next) (week|month|year)")
+_MAYBE_NEGATED = re.compile(r"\b(un|non-?|dis|)([a-z]{4,})")
+# Unlike "moved from Rome", which may follow "moved to Rome".
+_JOURNEY = re.compile(r"\b(\w+)(?<!ed) (to|from) (\w+)")
 
 
 def people_in(text: str) -> set[str]:
     """The relatives and other people whom a text mentions, each by one word: "mother" for Mum."""
-    said = _PLAIN_WORD.findall(text.lower())
-    forms = (form for word in said for form in (word, word.removesuffix("s")))
-    return {_PERSON_OF[form] for form in forms if form in _PERSON_OF}
+    return {
+        before + person + after
+        for before, word, after in _PERSON.findall(text.lower())
+        if (person := _PERSON_OF.get(word) or _PERSON_OF.get(word.removesuffix("s")))
+    }
 
 
 def environments_in(text: str) -> set[str]:
     """Which of its kind a system is, or which of a family a person: production, or Mrs."""
     return {_WHICH_OF[word] for word in _PLAIN_WORD.findall(text.lower()) if word in _WHICH_OF}
+
+
+def are_opposed(one: str, other: str) -> bool:
+    """Whether one has "left" or "flight to Rome" where the other has "right" or "from Rome"."""
+    ours, theirs = _sides_in(one), _sides_in(other)
+    return any(ours[line].isdisjoint(theirs[line]) for line in ours.keys() & theirs.keys())
+
+
+def _sides_in(text: str) -> dict[object, set[str]]:
+    """For each contrast that a text touches on, the sides that it takes."""
+    sides: defaultdict[object, set[str]] = defaultdict(set)
+    for word in _PLAIN_WORD.findall(text.lower()):
+        if found := _SIDE_OF.get(word.removesuffix("s")) or _SIDE_OF.get(word):
+            sides[found[0]].add(found[1])
+    for journey, direction, place in _JOURNEY.findall(text.lower()):
+        sides[journey, place].add(direction)
+    for which, period in _WHICH_PERIOD.findall(text.lower()):
+        sides["which", period].add(which)
+    for negation, word in _MAYBE_NEGATED.findall(text.lower()):
+        sides["whether", word].add(negation)
+    return sides
 
 
 def are_other_people(ours: set[str], theirs: set[str]) -> bool:

@@ -183,7 +183,7 @@ _LEAD_IN = multiline(rf"""
         |relating to|to do with|that|which|on|of|que|che|dass|что)(?=\s|$))*\W*?(?=\w|\s|$)
 """)
 _TAIL = multiline(
-    r"(?:\s*(?:(?:from|out of|off) (?:your |the )?(?:memory|list|notes)|please))*\W*$"
+    r"(?:\s*(?:(?:from|out of|off) (?:your |the )?(?:memory|list|notes)|please))*[^\w+#]*$"
 )
 _SWEEP = multiline(rf"""
     ^\s*(?:about )?(?:everything|anything|whatever|all|both|every {_NOTE}|any {_NOTE}
@@ -193,9 +193,20 @@ _SWEEP = multiline(rf"""
 _SPARES = multiline(r"""
     \b(?:(?:not|never|\w+n't|dont)(?: (?!to\b|need\b)\w+){0,2}(?: to)?
         \ (?:forget|delete|remove|erase)\b
-    |^(?:please )?(?:remember|keep)\b|except\b|apart from|other than
-    |(?:but|,) (?:not|keep|leave)\b)|, not the\b
+    |^(?:please )?(?:remember|keep|remind me)\b|except\b|(?:apart|aside) from|other than
+    |(?:everything|all|anything)(?: \w+){0,3},? (?:but|besides|bar|excluding|save for)\b
+    |(?:but|just) (?:not|keep|leave)\b|(?:should|must|can) stay\W*$|(?:keep|hold on to) it\b)
+    |, (?:not the|keep|leave)\b
 """)
+# Where no command is given, these only speak of forgetting: "did you forget ...?".
+_SPEAKS_OF_FORGETTING = multiline(
+    r"""\b(?:I|you|no \w+|stop)(?: \w+)? (?:forg[eo]t|delet|eras)\w*\b(?! (?:about )?it\b)
+    |\byou (?:\w+ )?remember\b"""
+)
+# "Forget the code if I cancel" is not for now.
+_CONDITION = multiline(
+    r"\b(?:if|unless|once|as soon as) (?:I|we|s?he|they)\b(?! (?:ever )?\w+ed\b)"
+)
 _NO_LONGER = multiline(r"\b(?:no longer|any ?more)\b")
 _AND = multiline(r",? (?:and also|and|as well as|plus) |, ")
 _OWN_PHRASE = multiline(r"(?:the|my|our|that|about)\s|\S*\d\S*$")
@@ -297,11 +308,12 @@ def read_phrasing(text: str, now: datetime) -> Phrasing:
         objects, reasons = [text], []
     named = " and ".join(filter(terms, map(_bare, objects)))
     old = _OLD.search(named)
+    holding_back = _CONDITION if is_command else _SPEAKS_OF_FORGETTING
     return Phrasing(
         named=_OLD.sub(r"\g<lead>", named),
         reason=", ".join(filter(terms, reasons)),
         sweeping=any(map(_SWEEP.match, objects)),
-        spares=unread or bool(_SPARES.search(text)),
+        spares=unread or bool(_SPARES.search(text) or holding_back.search(text)),
         period=period,
         old=("owned" if old["owner"] else "said") if old else None,
         is_command=is_command,

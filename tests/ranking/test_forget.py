@@ -155,6 +155,17 @@ def test_the_turns_that_told_a_fact_or_asked_to_forget_it_go_with_it(memory):
         ("User's manager is Denise", "Denise's manager"),
         ("Show code before the explanation", "that I want the explanation before the code"),
         ("Plays the oboe", "Do not forget that Plays the oboe"),
+        ("Frontend uses Node 18", "the backend Node version"),
+        ("Left knee was operated on", "my right knee surgery"),
+        ("Older brother is called Tim", "my younger brother's name"),
+        ("Flight to Rome is on 3 May", "my flight from Rome"),
+        ("Invoice is paid", "the unpaid invoice"),
+        ("Tax return for last year is filed", "this year's tax return"),
+        ("Ex-wife lives in Hull", "where my wife lives"),
+        ("Mother-in-law lives in Hull", "where my mother lives"),
+        ("Owes Dan 50 pounds", "that Dan owes me 50 pounds"),
+        ("Dan owes me 50 pounds", "that I owe Dan 50 pounds"),
+        ("Knows C", "that I know C++"),
     ],
 )
 @pytest.mark.parametrize("threshold", [0.7, 0])
@@ -163,6 +174,28 @@ def test_where_the_words_disagree_no_threshold_erases(memory, stored, request_, 
     forgotten = memory.forget(request_, threshold=threshold)
     assert forgotten.deleted == []
     assert all(match.reason for match in forgotten.near_misses)
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        "forget everything but the gym code",
+        "delete everything besides the gym code",
+        "clear it all aside from the gym code",
+        "forget everything, just not the gym code",
+        "forget the gym code if I ever cancel",
+        "the gym code should stay",
+        "make sure you remember the gym code",
+        "no need to delete the gym code",
+        "under no circumstances forget the gym code",
+        "Did you forget the gym code?",
+        "I keep forgetting the gym code",
+    ],
+)
+def test_a_request_that_names_a_memory_in_order_to_keep_it_erases_nothing(memory, request_):
+    memory.save("Gym code is 4471")
+    assert memory.forget(request_, threshold=0).deleted == []
+    assert len(memory.forget("forget the gym code").deleted) == 1
 
 
 RUNBOOK = """Drain the queue before a deploy. Then stop the workers.
@@ -200,6 +233,9 @@ def test_a_memory_that_says_more_than_the_request_is_a_near_miss(memory, stored,
         ("I like reading books.", "I like reading crime books from Sweden."),
         ("I have one rabbit and one parrot.", "I love rabbits and parrots."),
         ("I like tea but not coffee.", "I like tea and coffee."),
+        ("Wants to visit Japan", "that I visited Japan"),
+        ("Is thinking of buying a Tesla", "that I own a Tesla"),
+        ("Hosts a podcast", "that I listen to podcasts"),
     ],
 )
 def test_a_statement_erases_no_fact_that_is_only_related_to_it(memory, stored, request_):

@@ -10,7 +10,7 @@ import numpy as np
 from langmem_tools.embedding import unit
 from langmem_tools.language.names import people_in
 from langmem_tools.language.statements import Statement, is_reordered, read_statement
-from langmem_tools.ranking.change.rules import Sameness, sameness
+from langmem_tools.ranking.change.sameness import Sameness, sameness
 from langmem_tools.ranking.network import Column, as_rows, input_names, load_model, product
 from langmem_tools.ranking.table import Floats, Slots
 

@@ -1,7 +1,7 @@
 """Judges what a new memory has to do with earlier ones: it may outdate or restate them.
 
 A network gives chances from the inputs in `features.py`. It never acts alone: an ending or a
-restatement also needs the words to agree (`rules.py`), and a doubt becomes a link.
+restatement also needs the words to agree (`sameness.py` and `rules.py`). A doubt becomes a link.
 """
 
 import functools
@@ -31,6 +31,7 @@ from langmem_tools.ranking.change.features import (
     pair_inputs,
 )
 from langmem_tools.ranking.change.foreign import ForeignInputs, ForeignPair, foreign_pairs
+from langmem_tools.ranking.change.sameness import sameness
 from langmem_tools.ranking.network import Network, input_names, load_model
 from langmem_tools.ranking.table import Candidates, Floats, Slots
 
@@ -94,16 +95,16 @@ class ChangeJudge(NamedTuple):
     restates_in_other_words: float = 0.95
 
     def verdict(self, pair: Pair, chances: _Chances) -> RelationKind | None:
-        old, new, sameness = pair
-        if sameness == "different":
+        old, new, _ = pair
+        if pair.sameness == "different":
             return None
         is_reworded = rules.differ_in_many_words(old, new)
         restates = self.restates_in_other_words if is_reworded else self.restates
         if chances.is_a_restatement(restates) and rules.can_restate(old, new):
             return "restates"
-        if sameness == "same" and self._is_ending(pair, chances.outdates):
+        if pair.sameness == "same" and self._is_ending(pair, chances.outdates):
             return "outdates"
-        if sameness == "same" and rules.spells_out_a_change(old, new):
+        if pair.sameness == "same" and rules.spells_out_a_change(old, new):
             return "may_outdate" if chances.is_a_doubt(self.may_outdate / 2) else None
         only_adds = rules.adds_a_value(old, new) and not rules.signals_change(old, new)
         is_no_change = only_adds or rules.have_the_same_words(old, new)
@@ -129,7 +130,7 @@ def load_judge(*, built_in: bool) -> ChangeJudge:
         network=load_model(WEIGHTS, name, Network, inputs),
         outdates=0.55 if built_in else 0.85,
         outdates_unsignalled=0.85 if built_in else 1.0,
-        outdates_spelt_out=0.3 if built_in else 0.5,
+        outdates_spelt_out=0.2 if built_in else 0.5,
         may_outdate=0.12 if built_in else 0.1,
         restates=0.75 if built_in else 0.85,
     )
@@ -201,7 +202,7 @@ def judge_topic(new: Entry, old: Entry, embedder: Embedder) -> RelationKind:
         verdicts = [one.kind for one in found if one.kind in ("outdates", "may_outdate")]
         return verdicts[0] if verdicts else "may_outdate" if opens_alike else "related"
     statements = read_statement(texts[0]), read_statement(texts[1])
-    if rules.sameness(*statements) != "same" or rules.adds_a_value(*statements):
+    if sameness(*statements) != "same" or rules.adds_a_value(*statements):
         return "related"
     (found,) = find_relations([new], Candidates.of([old]), embedder)
     needed = _WITH_A_TOPIC if rules.can_end(*statements) else _WITH_A_TOPIC_ALONE

@@ -1,17 +1,9 @@
-"""What the words must show before one statement ends another, or counts as its restatement.
-
-The network only knows that a pair looks like a change. "Staging now runs PostgreSQL 16" looks like
-one to "Production runs PostgreSQL 14".
-"""
+"""What the words must show before a statement ends another about the same thing, or restates it."""
 
 import re
-from collections.abc import Set
-from difflib import SequenceMatcher
-from itertools import pairwise
-from typing import Literal
 
-from langmem_tools.language.dates import TIME_TERMS
-from langmem_tools.language.names import are_other_people, environments_in, people_in
+from langmem_tools.language.english import WEEKDAYS, multiline
+from langmem_tools.language.names import are_opposed, environments_in, people_in
 from langmem_tools.language.statements import (
     CHANGES,
     CUE_TERMS,
@@ -21,20 +13,28 @@ from langmem_tools.language.statements import (
     read_statement,
 )
 from langmem_tools.language.words import ATTITUDES, terms
-
-Sameness = Literal["same", "unclear", "different"]
+from langmem_tools.ranking.change.sameness import (
+    FILLERS,
+    differ_in_figures_alone,
+    first_clause,
+    replacements,
+    sameness,
+    tells_what_it_left,
+)
 
 # Groups of the cues in `english.CUES`.
 _NEWS = CHANGES | {"done", "start", "doubt", "intent", "past"}
-_SIGNALS = CHANGES | {"done", "present", "former", "start"}
 _UNSETTLED = frozenset({"doubt", "addition"})
 _ANOTHER_TIME = frozenset({"intent", "passing", "past"})
 _NEGATIVE = frozenset({"denial", "dislike", "stop"})
 _LEAVING = _NEGATIVE | {"done", "former", "amount"}
 _NOW = frozenset({"present", "former"})
 
-# As a subject, each of these is only another way to say "we".
-_US = terms("team company project everything family")
+# With no word of change, only these verbs' names take each other's place: one home, one employer.
+_ONE_VALUE = multiline(r"""
+    \b(?:(?P<home>liv(?:e|es|ing))|(?P<job>works? (?:at|for|as))|(?P<state>is|are|am)
+    |(?P<choice>prefers?)|(?P<car>drives?)|(?P<boss>reports? to))\b
+""")
 # What these verbs tell of can have many values at once.
 _ADDING_VERBS = terms("""support accept speak own offer include sell serve know integrate stock
     collect follow subscribe visit learn read watch like love enjoy""")
@@ -48,116 +48,30 @@ _THE_KNOWN_ONE = re.compile(
 )
 _VERSION = re.compile(r"(?<=\w )\S*[A-Z]\S* \d|\bv\d|\bversion \d")
 _ROUGHLY = re.compile(r"\b(?:(?:more|less|fewer) than|at least|about|around|over) \d")
-_FIRST_CLAUSE = re.compile(r"[,;:]\s| (?:and|for good|because|after|since|so|when|but|due to|as) ")
-_PHRASE = re.compile(r" (for|in|on|at|to|with|from|during) ")
-_PLACES = {"in": "at", "on": "at", "during": "at"}
-_FILLERS = CUE_TERMS | TIME_TERMS | ATTITUDES | terms("take go completely altogether recently last")
 _FEW_WORDS = 8
 
-
-def sameness(old: Statement, new: Statement) -> Sameness:
-    """Whether two statements are about the same person, service, account or place."""
-    verdicts = (_of_subjects(old, new), _of_qualifiers(old, new))
-    return (
-        "different" if "different" in verdicts else "unclear" if "unclear" in verdicts else "same"
-    )
-
-
-def _of_subjects(old: Statement, new: Statement) -> Sameness:
-    old_only, new_only = old.subject - new.terms - _US, new.subject - old.terms - _US - CUE_TERMS
-    numbers = _numbering(old), _numbering(new)
-    if all(numbers) and numbers[0] != numbers[1]:
-        return "different"
-    if old_only and new_only:
-        # "Cara now leads the sales team" may take the place of "Ben leads the sales team".
-        takes_over = new.cues & _SIGNALS and old.terms - old.subject <= new.terms
-        # "The orders service" and "the billing service", or Tessa Brandt and Jonas Brandt.
-        is_sibling = old.subject & new.subject - _US
-        are_named = all(one.is_about_a_name or _opens_with_who_acts(one) for one in (old, new))
-        return "different" if is_sibling or (are_named and not takes_over) else "unclear"
-    # "Moved from Heroku to Fly" leaves out what moved, but names where it was.
-    is_unnamed = not new.subject - _US and not old.is_about_a_name
-    names_the_value = is_unnamed and (_tells_what_it_left(old, new) or "everything" in new.words)
-    return "unclear" if new_only or (old_only and not names_the_value) else "same"
-
-
-def _tells_what_it_left(old: Statement, new: Statement) -> bool:
-    left = re.search(r"\b(?:from|off|replaced|dropped|cancell?ed|ditched) (\S+)", new.text, re.I)
-    return bool(left and terms(left[1]) & old.names)
-
-
-def _opens_with_who_acts(statement: Statement) -> bool:
-    """As in "Tom moved". Before "is", one word may as well be a noun, as in "Rent is 900"."""
-    is_one_word = len(statement.subject) == 1 and statement.text.lower().startswith(
-        statement.words[0]
-    )
-    return is_one_word and statement.verb not in ("is", "are", "was", "were")
-
-
-def _numbering(statement: Statement) -> Set[str]:
-    """The figures that say which thing is meant, and not what is true of it."""
-    counted = {then for word, then in pairwise(statement.words) if word == "number"}
-    return (statement.subject | counted) & statement.figures
-
-
-def _of_qualifiers(old: Statement, new: Statement) -> Sameness:
-    where, there = environments_in(old.text), environments_in(new.text)
-    whose, theirs = (people_in(_first_clause(one).partition(" with ")[0]) for one in (old, new))
-    if (where and there and where.isdisjoint(there)) or are_other_people(whose, theirs):
-        return "different"
-    ours, others = _qualifying(old), _qualifying(new)
-    for preposition in ours.keys() & others.keys():
-        if ours[preposition].isdisjoint(new.terms) and others[preposition].isdisjoint(old.terms):
-            # If all else is the same, it is the value that has changed: the day of a class, say.
-            is_the_value = old.terms - ours[preposition] == new.terms - others[preposition]
-            if not is_the_value and not _differ_in_figures_alone(old, new):
-                return "different" if preposition == "for" and old.verb == new.verb else "unclear"
-    # "For email jobs" and "for image jobs".
-    if ours.get("for", set()) - new.terms and others.get("for", set()) - old.terms:
-        return "unclear"
-    # In one sentence with two gaps filled in otherwise, one of them says which thing is meant.
-    gaps = _replacements(old, new) if old.verb in new.words else []
-    is_a_template = len(gaps) > 1 and not _differ_in_figures_alone(old, new)
-    return "unclear" if where != there or whose != theirs or is_a_template else "same"
-
-
-def _differ_in_figures_alone(old: Statement, new: Statement) -> bool:
-    """As "Mondays at 9" and "Thursdays at 4" do, which is one value. A path is no figure."""
-    differing = (old.terms ^ new.terms) - CUE_TERMS
-    return differing <= old.figures | new.figures and all(
-        term.isalpha() or term[0].isdigit() for term in differing
-    )
-
-
-def _first_clause(statement: Statement) -> str:
-    return _FIRST_CLAUSE.split(statement.text, maxsplit=1)[0]
-
-
-def _qualifying(statement: Statement) -> dict[str, Set[str]]:
-    """The phrases that follow the value, by preposition: "for sessions" in "uses Redis for ..."."""
-    opening, *rest = _PHRASE.split(_first_clause(statement))
-    phrases = list(zip(rest[::2], rest[1::2], strict=True))
-    has_an_object = terms(opening) - statement.subject - terms(statement.verb) - _FILLERS
-    return {
-        _PLACES.get(preposition, preposition): own
-        for preposition, phrase in (phrases if has_an_object else phrases[1:])
-        if (own := terms(phrase) - CUE_TERMS)
-    }
-
-
-def _replacements(old: Statement, new: Statement) -> list[tuple[Set[str], Set[str]]]:
-    """The terms of each stretch of words that the new statement has in place of the old one's."""
-    a, b = ([word for word in one.words if not cues_of(word)] for one in (old, new))
-    stretches = [
-        (terms(" ".join(a[i:j])), terms(" ".join(b[k:m])))
-        for _, i, j, k, m in SequenceMatcher(None, a, b, autojunk=False).get_opcodes()
-    ]
-    return [(one, other) for one, other in stretches if one - new.terms and other - old.terms]
+_CLAUSES = re.compile(r"[,;:]\s| (?:and|but|so) ")
+# Before a word of change, these put it in a wish, a duty or someone else's story.
+_EMBEDDING = frozenset({"to", "should", "must", "can", "who", "that", "which"})
+_ONLY_LEADS_IN = re.compile(
+    r"i|we|s?he|they|\w+'\w+|has|had|have|is|are|am|was|were|got|now|no|just|also"
+)
+# A change that was long ago, or holds just once, says nothing of how things are.
+_NOT_FOR_NOW = multiline(r"""
+    \b(?:years ago|when (?:I|we|s?he|they) (?:was|were)|as an? (?:child|kid|teen|student)\w*
+    |back in|\w+ed\b.* in (?:19|20)\d\d|only\W*$|one-off|just this|for (?:the|a|one) (?:day|week))
+""")
+_HAS = re.compile(r"\b(?:has|have|owns?) (?:an?|\d+|two|three) ", re.IGNORECASE)
+_HAS_ONE = re.compile(r"\b(?:has|have) an? ", re.IGNORECASE)
+_DOES_FOR_FUN = terms("play like love enjoy collect make paint read")
 
 
 def can_end(old: Statement, new: Statement) -> bool:
     """Whether a statement about the same thing settles the old one, and says at least as much."""
-    if _leaves_it_open(old, new):
+    if _leaves_it_open(old, new) or _may_not_last(old, new) or _is_embedded(new):
+        return False
+    # One can have many things, so news that does not name this one is about another.
+    if _HAS.search(old.text) and not _is_negative(new) and old.terms.isdisjoint(new.terms):
         return False
     lost, gained = old.terms - new.terms, new.terms - old.terms - CUE_TERMS
     if _is_negative(new) and not old.cues & _NEGATIVE:
@@ -170,13 +84,20 @@ def can_end(old: Statement, new: Statement) -> bool:
         return False  # "Extended family" and "raised in Ohio" tell of no amount.
     if new.cues & CHANGES:
         return bool(gained and (lost or "from" in new.words or old.cues & _NEGATIVE))
-    # With no word of change, a statement must give another value of the same kind.
+    return _gives_another_value(old, new)
+
+
+def _gives_another_value(old: Statement, new: Statement) -> bool:
+    """With no word of change, a statement must give another value of the same kind."""
+    lost, gained = old.terms - new.terms, new.terms - old.terms - CUE_TERMS
     are_figures = lost & old.figures and gained & new.figures
-    are_names = lost & old.names and gained & new.names
-    if adds_a_value(old, new) or not (lost and gained):
+    slots = [{found.lastgroup for found in _ONE_VALUE.finditer(one.text)} for one in (old, new)]
+    has_one_value = slots[0] & slots[1]
+    are_names = lost & old.names and gained & new.names and has_one_value
+    if adds_a_value(old, new) or not (lost and gained) or _HAS_ONE.search(new.text):
         return False
     if new.cues & _NOW and "since" not in new.words:
-        is_plain = not (old.figures or old.names - old.subject) and terms(old.verb)
+        is_plain = not (old.figures or old.names - old.subject) and has_one_value - {"state"}
         return bool(are_figures or are_names or (is_plain and _fills_the_same_gap(old, new)))
     # "The favourite colour is green" names a slot, and "I am a teacher" does not.
     fills_a_slot = new.subject and not new.is_about_a_name and new.verb in ("is", "are")
@@ -187,10 +108,10 @@ def can_end(old: Statement, new: Statement) -> bool:
 
 def _leaves_it_open(old: Statement, new: Statement) -> bool:
     """Whether the new one only muses, adds or repeats, or either is about another time."""
-    is_unsettled = new.framing & _UNSETTLED and not _differ_in_figures_alone(old, new)
+    is_unsettled = new.framing & _UNSETTLED and not differ_in_figures_alone(old, new)
     # A plan can end a plan, and one trip's dates another's. What is past stays true.
     is_of_another_time = new.framing & (_ANOTHER_TIME - old.cues) or "past" in old.framing
-    is_another_wish = "intent" in new.framing and not (old.terms & new.terms) - _FILLERS
+    is_another_wish = "intent" in new.framing and not (old.terms & new.terms) - FILLERS
     stops_again = "stop" in old.cues & new.cues and old.terms <= new.terms
     is_vaguer = _ROUGHLY.search(new.text) and not new.cues & (CHANGES | _NOW)
     was_not = new.verb in ("wasn't", "weren't")
@@ -199,10 +120,33 @@ def _leaves_it_open(old: Statement, new: Statement) -> bool:
     )
 
 
+def _is_embedded(statement: Statement) -> bool:
+    """Whether its word of change hangs on another verb: "has to quit", "heard that Kim moved"."""
+    for clause in _CLAUSES.split(statement.text):
+        own = read_statement(clause)
+        at = next((at for at, word in enumerate(own.words) if cues_of(word) & CHANGES), None)
+        if at is not None:
+            opens_with_a_verb = at > 0 and own.verb == own.words[0]
+            is_told_of = opens_with_a_verb and not _ONLY_LEADS_IN.fullmatch(own.verb)
+            return is_told_of or not _EMBEDDING.isdisjoint(own.words[:at])
+    return False
+
+
+def _may_not_last(old: Statement, new: Statement) -> bool:
+    """Whether the new one may tell of one occasion, after which the old one holds as before."""
+    said = set(new.words)
+    return bool(
+        _NOT_FOR_NOW.search(new.text)
+        or ("dropped" in said and _HAS.search(old.text))
+        or ("sold" in said and old.terms & _DOES_FOR_FUN)
+        or (said & {"cancelled", "canceled"} and said.intersection(WEEKDAYS) and not old.figures)
+    )
+
+
 def _stops(old: Statement, new: Statement) -> bool:
     """What has stopped must be what the old one tells of, and not a part of it or its like."""
-    clause = _first_clause(new).rstrip(".")
-    stopped = terms(clause) - new.subject - _FILLERS - terms(new.verb)
+    clause = first_clause(new).rstrip(".")
+    stopped = terms(clause) - new.subject - FILLERS - terms(new.verb)
     if old.figures - new.terms and terms(clause) & new.figures - old.terms:
         return False
     if stopped <= old.terms:
@@ -214,13 +158,13 @@ def _fills_the_same_gap(old: Statement, new: Statement) -> bool:
     """Whether the two are one sentence, but for a value."""
     if old.verb not in new.words and terms(old.verb).isdisjoint(new.terms):
         return False
-    gaps = _replacements(old, new)
+    gaps = replacements(old, new)
     is_one = len(gaps) == 1 and old.terms - new.terms <= gaps[0][0]
-    return is_one or _differ_in_figures_alone(old, new)
+    return is_one or differ_in_figures_alone(old, new)
 
 
 def _is_negative(statement: Statement) -> bool:
-    return bool(read_statement(_first_clause(statement)).cues & _NEGATIVE)
+    return bool(read_statement(first_clause(statement)).cues & _NEGATIVE)
 
 
 def adds_a_value(old: Statement, new: Statement) -> bool:
@@ -231,12 +175,14 @@ def adds_a_value(old: Statement, new: Statement) -> bool:
         _ADDING.search(one.text) for one in (old, new)
     )
     # A price is one value, even of something that sells. A version is one of many.
-    is_an_amount = _differ_in_figures_alone(old, new) and not _VERSION.search(new.text)
+    is_an_amount = differ_in_figures_alone(old, new) and not _VERSION.search(new.text)
     return bool(is_adding) and not is_an_amount
 
 
 def is_opposite(old: Statement, new: Statement) -> bool:
     """Whether one is the other with a "not": "likes golf" and "dislikes golf"."""
+    if _may_not_last(old, new) or _is_embedded(new):
+        return False
     said, denied = (one.terms - ATTITUDES - CUE_TERMS for one in (old, new))
     is_turned = bool(old.cues & _NEGATIVE) != bool(new.cues & _NEGATIVE)
     is_plain = not (old.cues | new.cues) & (_UNSETTLED | _ANOTHER_TIME)
@@ -260,7 +206,7 @@ def tells_of_change(statement: Statement) -> bool:
 
 def spells_out_a_change(old: Statement, new: Statement) -> bool:
     """Whether the new one is the old one with a word of change and one name or figure exchanged."""
-    if new.cues & CHANGES and _tells_what_it_left(old, new):
+    if new.cues & CHANGES and tells_what_it_left(old, new):
         return True
     lost, gained = old.terms - new.terms - CUE_TERMS, new.terms - old.terms - CUE_TERMS
     are_names = lost <= old.names and gained <= new.names
@@ -282,7 +228,9 @@ def can_restate(old: Statement, new: Statement) -> bool:
     lost, gained = old.terms - new.terms, new.terms - old.terms
     if people_in(old.text) != people_in(new.text) or (new.cues - old.cues) & _NEWS:
         return False
-    if sameness(old, new) == "different" or environments_in(old.text) != environments_in(new.text):
+    if sameness(old, new) == "different" or are_opposed(old.text, new.text):
+        return False
+    if environments_in(old.text) != environments_in(new.text):
         return False
     # If one says more than the other, showing one line for both could hide the precise one.
     if len(gained) > len(old.terms) + 2 or (len(lost) > 1 and not gained):

@@ -13,7 +13,7 @@ import numpy as np
 from langmem_tools.domain.entry import Entry
 from langmem_tools.embedding import Embedder
 from langmem_tools.language.detection import is_english
-from langmem_tools.language.names import are_other_people, environments_in, people_in
+from langmem_tools.language.names import are_opposed, are_other_people, environments_in, people_in
 from langmem_tools.language.requests import asks_to_erase_quote
 from langmem_tools.language.statements import read_statement
 from langmem_tools.language.words import ATTITUDES, Word, is_latin, is_unspaced, terms
@@ -30,6 +30,7 @@ _MAX_QUOTING_CHARS = 20_000
 
 _FIRST_PERSON = re.compile(r"\b(?:I|my|me|our own)\b", re.IGNORECASE)
 _THE_USER = re.compile(r"\b(?:I|my|me|we|our|user)\b", re.IGNORECASE)
+_AS_OBJECT = re.compile(r" (?:me|us|the user)\b(?!['’]s)")
 # "John's number is ...".
 _OWNER = re.compile(r"[A-Z][\w-]*(?=['’]s\b)")
 _OPENING_NOUN = re.compile(r"(?:(?:my|the|his|her|(?:the )?user['’]s) )?(\w+)", re.IGNORECASE)
@@ -50,6 +51,9 @@ _REFERS_BACK = re.compile(r"\b(?:it|its|them|there|that|this|one)\b", re.IGNOREC
 # The cosine under which the two halves of a sentence are two facts.
 _UNRELATED = 0.2
 _LONG_SENTENCE_TERMS = 30
+_NOT_YET = re.compile(
+    r"\b(?:(?:want|plan|hope|intend)s? (?:to|an?)|thinking (?:of|about)|considering)\b", re.I
+)
 _TASTES = frozenset({"liking", "dislike", "choice"})
 # The cosine from which two statements may be one fact. A shared word raises it by itself.
 _SAME_FACT, _SAME_WITH_A_WORD = 0.45, 0.55
@@ -130,6 +134,8 @@ def is_another_thing(target: Target, memory: Listed, own_names: Set[str]) -> boo
         or _differs_in_one_word(wanted, stored)
         or _swaps_a_foreign_word(wanted, stored)
         or _is_another_compound(wanted, stored)
+        or are_opposed(target.phrasing.named, stored.text)
+        or _swaps_with_the_user(target, stored)
         or _is_another_one(target.text, stored.text)
         or _hints_at_another(target, memory)
         or _is_someone_elses(target, memory.close.entry.record, own_names)
@@ -159,6 +165,16 @@ def _swaps(wanted: Wording, stored: Wording) -> bool:
         if between == reverse and between not in ([], ["and"], ["or"], ["is"]):
             return True
     return False
+
+
+def _swaps_with_the_user(target: Target, stored: Wording) -> bool:
+    """Whether "Dan owes me" meets "owes Dan", in which the user goes without saying."""
+    asked, told = (bool(_AS_OBJECT.search(text)) for text in (target.phrasing.named, stored.text))
+    if asked == told or not (asked or target.phrasing.is_statement):
+        return False
+    a, b = target.wording.sequence, stored.sequence
+    shared = [word.terms[0] for word in target.wording.words if word.terms[0] in b]
+    return len(shared) > 1 and b.index(shared[0]) > b.index(shared[1]) and shared[0] in a[:2]
 
 
 def _is_the_other_way_round(named: str, text: str) -> bool:
@@ -260,14 +276,18 @@ def states_another_fact(target: Target, memory: Listed) -> bool:
     if not target.phrasing.is_statement or target.phrasing.reason:
         return False
     asked, told = target.wording, memory.wording
-    # To love dogs is not to have one.
-    tastes = [read_statement(one.text).cues & _TASTES for one in (asked, told)]
-    if not all(tastes) and any("liking" in cues for cues in tastes):
+    # To love dogs, or to want one, is not to have one.
+    cues = [read_statement(one.text).cues for one in (asked, told)]
+    if any("liking" in some for some in cues) and not all(some & _TASTES for some in cues):
+        return True
+    if _NOT_YET.search(told.text) and not cues[0] & {"intent", "doubt", "liking"}:
         return True
     only_asked, only_told = _own_words(asked, told), _own_words(told, asked)
     if not only_told:
         # "I like sports" stays true without "basketball is my favourite sport".
         return len(only_asked) > 1
+    if len(only_asked) == len(only_told) == 1 and memory.held.any():
+        return True  # The one word may as well be an opposite as a synonym.
     return memory.close.meaning < (_SAME_WITH_A_WORD if memory.held.any() else _SAME_FACT)
 
 
