@@ -14,7 +14,9 @@ _OWED = re.compile(
     | (?:I|we|s?he|they)['’]d[ ](?!been).{0,80}\bby
     | (?:^|will[ ]|ll[ ]|should[ ])
         (?:pay|renew|send|submit|file|return|finish|fix|call|email|reply|sign|review|cancel|book)
-        [ ].{0,80}\b(?:by|before) )\b""",
+        [ ].{0,80}\b(?:by|before)
+    | (?:will|'ll|should)[ ](?:pay|renew|send|submit|file|return|fix|email|reply|cancel|book)
+    | lent | borrowed )\b""",
     re.IGNORECASE | re.VERBOSE,
 )
 # Being somewhere, or arriving, cannot be made up for later.

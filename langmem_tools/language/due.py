@@ -47,6 +47,7 @@ _CLAUSE_BREAK = re.compile(
     r"(?<!\bdr)(?<!\bmr)(?<!\bms)(?<!\bst)(?<!\bmrs)(?<![ap]\.m)[.!?;] | [-–—] (?=\D)"
     r"|,? (?=(?:but|because|so|although|though|while|who|whose|which|where)\b)|, (?=with )"
     r"|, (?=(?:to be |as )?(?:confirmed|checked|reviewed|tested|pending|awaiting|next|see))"
+    r"|(?:, |,? and (?=the |my ))(?=(?:[a-z']+ ){1,3}(?:is|are) )"
     r"|(?:,? and|,) (?=(?:i|we|s?he|they|it|user|is|are|has|have|will"
     r"|\w+[^s'\W]s (?:an?|the|in|at|as|to)|likes|loves|hates|prefers|uses)\b)"
 )

@@ -284,7 +284,8 @@ LASTS = any_of(r"""
     marry(?:ing)? married divorc\w+ adopt(?:s|ing)? baby pregnant expecting promot\w+ opens
     (?:buy|sell|get|clos|complet|collect|pick)\w*_(?:\w+_){0,3}(?:house|flat|home|car|puppy|dog|cat|kitten)
     new_(?:job|role|boss|manager|address|number|home|house|flat|apartment|car|phone|laptop|office)
-    (?:first|last)_day hand\w*_over shut\w*_down launch(?:es|ing) learning_\w+_for
+    (?:first|last)_day put_(?:me|him|her|them)_on fit(?:ted|ting)? implant\w* transplant\w*
+    hand\w*_over shut\w*_down launch(?:es|ing) learning_\w+_for
     go(?:es|ing)?_(?:up|live|veg\w+|\w+-(?:time|free)|to_(?:university|college|school))
     (?:will|going_to)_(?:be_(?:an?|the|based|using)|live|use|work_(?:at|as|for)|own|report|cost)
 """)

@@ -20,6 +20,9 @@ from langmem_tools.ranking.table import Floats
 
 # The chance from which a hint counts.
 _LIKELY = 0.5
+# The same for a hint that speaks against an ending.
+_POSSIBLE = 0.3
+_VERB_LAST = frozenset({"ja", "ko", "tr", "hi", "fa", "bn", "ta"})
 _OPENING_LETTERS = 2
 _FIGURE = re.compile(r"\d+(?:[.,:]\d+)*")
 _IDENTIFIER = re.compile(r"[A-Za-z]+[-_/.]\w[\w/.-]*|[A-Za-z]+\d\w*")
@@ -40,6 +43,16 @@ class ForeignStatement(NamedTuple):
         if is_unspaced(self.text):
             return [self.text[:_OPENING_LETTERS]]
         return [*self.stems[:1], *takewhile(self.names.__contains__, self.stems[1:])]
+
+    @property
+    def verb(self) -> str:
+        """A guess by the language's word order, for a statement with no subject."""
+        return "".join(self.stems[-1:] if self.language in _VERB_LAST else self.stems[:1])
+
+    @property
+    def object(self) -> str:
+        """The word at the other end."""
+        return "".join(self.stems[:1] if self.language in _VERB_LAST else self.stems[-1:])
 
 
 def read_foreign(text: str, vector: Floats) -> ForeignStatement:
@@ -90,12 +103,24 @@ class ForeignPair(NamedTuple):
         """Whether the new one tells of a change that is settled."""
         old, new = self
         said = new.hints.statement
-        if max(said.adds, said.doubts, said.is_of_another_time) >= _LIKELY:
+        if max(said.adds, said.doubts, said.is_of_another_time) >= _POSSIBLE:
             return False
-        tells_of_change = max(said.changes, said.stops, said.is_now) >= _LIKELY
-        words, other_words = ({stem for stem in one.stems if not stem[0].isdigit()} for one in self)
-        has_another_figure = old.figures - new.figures and new.figures - old.figures
-        return tells_of_change or bool(has_another_figure and words == other_words)
+        words, other_words = (
+            {stem for stem in one.stems if not any(map(str.isdigit, stem))} for one in self
+        )
+        if max(said.stops, said.is_negative) >= _LIKELY:
+            # To have stopped ibuprofen says nothing of metformin.
+            return old.object in new.stems
+        tells_of_change = said.changes >= _LIKELY
+        if old.figures - new.figures and new.figures - old.figures:
+            # If another word is gone too, the figure may be of something else.
+            is_signalled = tells_of_change or said.is_now >= _LIKELY
+            return (
+                len(words - other_words) <= tells_of_change
+                if is_signalled
+                else words == other_words
+            )
+        return tells_of_change or (said.is_now >= _LIKELY and old.verb in new.stems)
 
     @property
     def can_restate(self) -> bool:

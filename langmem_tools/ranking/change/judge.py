@@ -101,7 +101,7 @@ class ChangeJudge(NamedTuple):
         is_reworded = rules.differ_in_many_words(old, new)
         restates = self.restates_in_other_words if is_reworded else self.restates
         if chances.is_a_restatement(restates) and rules.can_restate(old, new):
-            return "restates"
+            return None if rules.exchange_a_word(old, new) else "restates"
         if pair.sameness == "same" and self._is_ending(pair, chances.outdates):
             return "outdates"
         if pair.sameness == "same" and rules.spells_out_a_change(old, new):

@@ -49,6 +49,8 @@ _THE_KNOWN_ONE = re.compile(
 _VERSION = re.compile(r"(?<=\w )\S*[A-Z]\S* \d|\bv\d|\bversion \d")
 _ROUGHLY = re.compile(r"\b(?:(?:more|less|fewer) than|at least|about|around|over) \d")
 _FEW_WORDS = 8
+# Stemming leaves "allergy" and "allergic" apart.
+_ROOT_LETTERS = 5
 
 _CLAUSES = re.compile(r"[,;:]\s| (?:and|but|so) ")
 # Before a word of change, these put it in a wish, a duty or someone else's story.
@@ -223,10 +225,18 @@ def differ_in_many_words(old: Statement, new: Statement) -> bool:
     return len(old.terms ^ new.terms) > _FEW_WORDS
 
 
+def exchange_a_word(old: Statement, new: Statement) -> bool:
+    """Whether each has a word of its own, which may be a synonym, or "walnuts" for "cashews"."""
+    roots = [{term[:_ROOT_LETTERS] for term in one.terms - FILLERS} for one in (old, new)]
+    return bool(roots[0] - roots[1] and roots[1] - roots[0])
+
+
 def can_restate(old: Statement, new: Statement) -> bool:
     """False when a figure, a name, a person, a "not" or a single word sets the two apart."""
     lost, gained = old.terms - new.terms, new.terms - old.terms
     if people_in(old.text) != people_in(new.text) or (new.cues - old.cues) & _NEWS:
+        return False
+    if (old.cues - new.cues) & {"intent", "doubt"}:
         return False
     if sameness(old, new) == "different" or are_opposed(old.text, new.text):
         return False

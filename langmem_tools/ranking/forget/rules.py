@@ -13,6 +13,7 @@ import numpy as np
 from langmem_tools.domain.entry import Entry
 from langmem_tools.embedding import Embedder
 from langmem_tools.language.detection import is_english
+from langmem_tools.language.foreign import stem_of
 from langmem_tools.language.names import are_opposed, are_other_people, environments_in, people_in
 from langmem_tools.language.requests import asks_to_erase_quote
 from langmem_tools.language.statements import read_statement
@@ -206,8 +207,23 @@ def _swaps_a_foreign_word(wanted: Wording, stored: Wording) -> bool:
     if not wanted.languages or any(is_unspaced(word.text) for word in wanted.words):
         return False
     held = wanted.held_by(stored) == 1
+    if wanted.languages[0] in stored.languages and _neighbours(wanted, stored, 1) & _neighbours(
+        stored, wanted, 0
+    ):
+        return True
     is_amid_held_ones = ~held[1:-1] & held[2:]
     return held.sum() >= 2 and any(is_amid_held_ones) and not all(stored.held_by(wanted) == 1)
+
+
+def _neighbours(one: Wording, other: Wording, start: int) -> set[tuple[str | None, int]]:
+    """Each word that both have, with the side on which `one` has a word of its own next to it."""
+    held = dict(zip(one.places, one.held_by(other), strict=True))
+    return {
+        (stem_of(one.all_words[at + side].text), side)
+        for at in one.places[start:]
+        for side in (-1, 1)
+        if not held[at] and held.get(at + side) == 1
+    }
 
 
 def _is_another_compound(wanted: Wording, stored: Wording) -> bool:
