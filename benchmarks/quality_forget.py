@@ -104,6 +104,7 @@ def main() -> None:
     rows: dict[str, Iterable[Cases]] = {
         "Unseen cases": read_cases(OWN_CASES / "unseen"),
         "Unseen look-alike requests": read_requests([unseen / "mixed.txt"]),
+        "Unseen opposites": read_requests([unseen / "opposites.txt"]),
         "Unseen, twelve other languages": read_requests([unseen / "other_languages.txt"]),
         "Unseen, informal, seven languages": read_requests([LANGUAGES / "unseen/requests.txt"]),
     }
