@@ -7,8 +7,8 @@ from langmem_tools.domain.validation import fold
 from langmem_tools.models import MemoryRecord
 
 _OWED = re.compile(
-    r"""\b(?: due(?![ ]to) | (?:is|are)[ ]due | overdue | deadline | payable | unpaid | outstanding
-    | owe[sd]? | owing | promised | to-?do | remind(?:er|[ ]\w+[ ]to) | must
+    r"""\b(?: due(?![ ]to) | (?:is|are)[ ]due | overdue | deadline | hand-in | payable | unpaid
+    | outstanding | owe[sd]? | owing | promised | to-?do | remind(?:er|[ ]\w+[ ]to) | must
     | (?:committed|agreed|has|have|got|needs?|supposed)[ ]to
     | gotta | needs?[ ]\w+ing | (?:pay|renew|file|return)[ ](?:by|before)
     | (?:I|we|s?he|they)['’]d[ ](?!been).{0,80}\bby

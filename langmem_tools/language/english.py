@@ -128,6 +128,9 @@ CONTRASTS = """
     start end
     increase/increased decrease/decreased
     enabled disabled
+    senior junior
+    upper lower
+    target/goal/expected actual/current
     good bad
     early late
     long short
@@ -149,6 +152,7 @@ HEALTH = any_of(r"""
     eating_disorder anorexi\w+ panic_attacks? (?:can't|cannot|must_not|never)_(?:eat|swim|drink)s?
     life-threatening hospital\w* emergency restraining_order abus(?:er|ive) stalk\w+ violen\w+
     kills? fatal deadly deficiency disease syndrome disorder stings? reactions?
+    shock oxygen copd tablets? pills? stents? ha?emophili\w+
     safety unsafe danger\w* toxic poison\w*
 """)
 

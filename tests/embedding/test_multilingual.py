@@ -74,6 +74,14 @@ def test_a_change_ends_the_old_fact(memory, first, second):
         ("Je suis allergique aux fraises", "Je suis allergique aux kiwis"),
         ("妈妈每天吃降压药", "爸爸不再吃降压药了"),
         ("ギターを弾く", "最近ドラムも始めた"),
+        ("Vive en Madrid", "Quiere mudarse a Sevilla"),
+        ("Vive en Madrid", "Ahora trabaja en Sevilla"),
+        ("Toma metformina", "Dejó de tomar ibuprofeno"),
+        ("Usa Redis para sesiones", "Ya no usa Redis para colas"),
+        ("Rechnung 1041 ist offen", "Rechnung 1042 ist jetzt bezahlt"),
+        ("Принимает метформин", "Перестал принимать аспирин"),
+        ("每天吃降压药", "不再吃安眠药了"),
+        ("커피를 마신다", "술을 끊었다"),
     ],
 )
 def test_what_holds_beside_a_fact_does_not_end_or_hide_it(memory, first, second):
@@ -109,6 +117,8 @@ def test_forget_erases_what_is_named_in_any_language(memory, request_, named):
         ("妈妈每天吃降压药", "爸爸每天吃降压药"),
         ("Mi prima Elena trabaja en Correos", "olvida que mi cuñada trabaja en Correos"),
         ("Mag keinen Kaffee", "Mag Kaffee"),
+        ("Le operaron la rodilla izquierda", "olvida lo de la rodilla derecha"),
+        ("Der ältere Bruder heißt Tim", "vergiss den Namen meines jüngeren Bruders"),
         ("Mein Hund heißt Wastl", "forget my cat"),
     ],
 )

@@ -27,6 +27,10 @@ fact | gotta pay the nursery fees by tuesday | 2025-03-18
 fact | The VAT return needs filing by 20 March | 2025-03-20
 fact | Told Priya I'd get the slides to her by Monday | 2025-03-17
 fact | Parking fine: pay by 20 March or it doubles | 2025-03-20
+fact | Will send the report to Kim tomorrow | 2025-03-15
+fact | Should book the vet tomorrow | 2025-03-15
+fact | Lent Dan 200 pounds until Tuesday | 2025-03-18
+event | Essay hand-in is next Tuesday | 2025-03-18
 """
 PASSING = """
 event | Interview is tomorrow

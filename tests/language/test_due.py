@@ -75,6 +75,8 @@ My review with HR is on Monday | 08-17 | -
 The piano tuning is on 3 September | 09-03 | -
 The audit results are due next week | 08-23 | 08-24
 Is allergic to penicillin, confirmed by a test tomorrow | 08-13 | -
+Flying to Rome tomorrow, passport number is X1234567 | 08-13 | -
+Has surgery tomorrow to fit a pacemaker | 08-13 | -
 Is lactose intolerant according to the test due tomorrow | 08-13 | -
 Has a heart murmur, to be checked at a scan on Friday | 08-14 | -
 *Ship the billing API in Q4 | 10-01 | 2027-01-01

@@ -61,5 +61,6 @@ def test_health_and_safety():
     vital = ["Carries an EpiPen", "Takes warfarin", "Es alérgica al marisco", "对花生过敏"]
     vital += ["Uses a wheelchair", "Cannot swim", "Has a restraining order against Tom"]
     vital += ["bee stings could kill me", "Has G6PD deficiency, so no fava beans"]
+    vital += ["Goes into shock if she eats sesame", "Has COPD and needs oxygen"]
     others = ["Budget is £500", "Never deploy on Fridays", "No meetings before ten"]
     assert list(filter(bears_on_safety, vital + others)) == vital

@@ -165,6 +165,7 @@ def test_the_turns_that_told_a_fact_or_asked_to_forget_it_go_with_it(memory):
         ("Mother-in-law lives in Hull", "where my mother lives"),
         ("Owes Dan 50 pounds", "that Dan owes me 50 pounds"),
         ("Dan owes me 50 pounds", "that I owe Dan 50 pounds"),
+        ("Priit reviews Kaisa's code", "who reviews Priit's code"),
         ("Knows C", "that I know C++"),
     ],
 )

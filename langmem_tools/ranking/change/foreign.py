@@ -20,8 +20,6 @@ from langmem_tools.ranking.table import Floats
 
 # The chance from which a hint counts.
 _LIKELY = 0.5
-# The same for a hint that speaks against an ending.
-_POSSIBLE = 0.3
 _VERB_LAST = frozenset({"ja", "ko", "tr", "hi", "fa", "bn", "ta"})
 _OPENING_LETTERS = 2
 _FIGURE = re.compile(r"\d+(?:[.,:]\d+)*")
@@ -99,11 +97,16 @@ class ForeignPair(NamedTuple):
         return not has_a_subject or old.opening == new.opening
 
     @property
+    def tells_of_change(self) -> bool:
+        said = self.new.hints.statement
+        return max(said.changes, said.stops) >= _LIKELY
+
+    @property
     def can_end(self) -> bool:
         """Whether the new one tells of a change that is settled."""
         old, new = self
         said = new.hints.statement
-        if max(said.adds, said.doubts, said.is_of_another_time) >= _POSSIBLE:
+        if max(said.adds, said.doubts, said.is_of_another_time) >= _LIKELY:
             return False
         words, other_words = (
             {stem for stem in one.stems if not any(map(str.isdigit, stem))} for one in self
@@ -111,7 +114,7 @@ class ForeignPair(NamedTuple):
         if max(said.stops, said.is_negative) >= _LIKELY:
             # To have stopped ibuprofen says nothing of metformin.
             return old.object in new.stems
-        tells_of_change = said.changes >= _LIKELY
+        tells_of_change = self.tells_of_change
         if old.figures - new.figures and new.figures - old.figures:
             # If another word is gone too, the figure may be of something else.
             is_signalled = tells_of_change or said.is_now >= _LIKELY

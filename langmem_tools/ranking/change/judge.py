@@ -152,6 +152,8 @@ class ForeignJudge(NamedTuple):
         is_likeliest = chances.outdates >= max(self.outdates, chances.best_outdates)
         if is_likeliest and pair.is_about_the_same and pair.can_end:
             return "outdates"
+        if pair.tells_of_change:
+            chances = chances._replace(restates=0)
         return "may_outdate" if chances.is_a_doubt(self.may_outdate) else None
 
 
@@ -205,7 +207,8 @@ def judge_topic(new: Entry, old: Entry, embedder: Embedder) -> RelationKind:
     if sameness(*statements) != "same" or rules.adds_a_value(*statements):
         return "related"
     (found,) = find_relations([new], Candidates.of([old]), embedder)
-    needed = _WITH_A_TOPIC if rules.can_end(*statements) else _WITH_A_TOPIC_ALONE
+    words_agree = rules.can_end(*statements) or rules.fills_the_same_slot(*statements)
+    needed = _WITH_A_TOPIC if words_agree else _WITH_A_TOPIC_ALONE
     agrees = any(one.kind != "related" and one.score >= needed for one in found)
     return "outdates" if agrees or rules.is_opposite(*statements) else "may_outdate"
 

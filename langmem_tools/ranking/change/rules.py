@@ -15,6 +15,7 @@ from langmem_tools.language.statements import (
 from langmem_tools.language.words import ATTITUDES, terms
 from langmem_tools.ranking.change.sameness import (
     FILLERS,
+    UNITS,
     differ_in_figures_alone,
     first_clause,
     replacements,
@@ -42,15 +43,26 @@ _ADDING = re.compile(
     r"\b(?:allerg\w+|intoleran\w+|available|compatible"
     r"|(?:works?|ships?|delivers?) (?:with|to [A-Z]\w+))\b"
 )
-# "Sold the car" can only mean the one that is known. "Sold a car" can mean another.
+# What a change leaves or alters: "from Jira to", "replaced the boiler with", "changed dentist to".
+_WHAT_CHANGED = multiline(r"""
+    \b(?:from|off|replaced|changed|switched|swapped|traded|renamed) ((?:(?!from |to )\S+ ){1,4}?)
+    (?:to|with|for|by)\b
+""")
 _THE_KNOWN_ONE = re.compile(
     r"\b(?:the|his|her|my|our|its|their)(?: (?!(?:for|in|on|at|of)\b)[a-z-]+){1,3}$"
 )
+_IS_IN = re.compile(r"\b(?:is|are|am) (?:now )?(?:in|at) ")
+_MOVES_HOUSE = multiline(r"""
+    \b(?:moved|relocated|settled) (?:house |back |from \S+ )?(?:in)?to
+    \ (?:(?!the |an? )|.*\b(?:house|flat|apartment|coast|country|city|(?-i:[A-Z])))
+""")
+_HOME = re.compile(r"\b(?:liv(?:e|es|ing)|based|moved|relocated|home is)\b", re.IGNORECASE)
 _VERSION = re.compile(r"(?<=\w )\S*[A-Z]\S* \d|\bv\d|\bversion \d")
 _ROUGHLY = re.compile(r"\b(?:(?:more|less|fewer) than|at least|about|around|over) \d")
 _FEW_WORDS = 8
 # Stemming leaves "allergy" and "allergic" apart.
 _ROOT_LETTERS = 5
+_LIGHT = FILLERS | terms("own work call name")
 
 _CLAUSES = re.compile(r"[,;:]\s| (?:and|but|so) ")
 # Before a word of change, these put it in a wish, a duty or someone else's story.
@@ -61,7 +73,8 @@ _ONLY_LEADS_IN = re.compile(
 # A change that was long ago, or holds just once, says nothing of how things are.
 _NOT_FOR_NOW = multiline(r"""
     \b(?:years ago|when (?:I|we|s?he|they) (?:was|were)|as an? (?:child|kid|teen|student)\w*
-    |back in|\w+ed\b.* in (?:19|20)\d\d|only\W*$|one-off|just this|for (?:the|a|one) (?:day|week))
+    |back in|\w+ed\b.* in (?:19|20)\d\d|only\W*$|one-off|just this|this once
+    |for (?:the|a|one) (?:day|week))
 """)
 _HAS = re.compile(r"\b(?:has|have|owns?) (?:an?|\d+|two|three) ", re.IGNORECASE)
 _HAS_ONE = re.compile(r"\b(?:has|have) an? ", re.IGNORECASE)
@@ -72,40 +85,66 @@ def can_end(old: Statement, new: Statement) -> bool:
     """Whether a statement about the same thing settles the old one, and says at least as much."""
     if _leaves_it_open(old, new) or _may_not_last(old, new) or _is_embedded(new):
         return False
-    # One can have many things, so news that does not name this one is about another.
-    if _HAS.search(old.text) and not _is_negative(new) and old.terms.isdisjoint(new.terms):
-        return False
-    lost, gained = old.terms - new.terms, new.terms - old.terms - CUE_TERMS
     if _is_negative(new) and not old.cues & _NEGATIVE:
         return _stops(old, new)
     # "Moved to Paris" and "was promoted at Acme" keep the very name that the old fact is about.
     keeps_values = old.names and old.names == new.names and old.figures <= new.figures
     if keeps_values and not (old.cues ^ new.cues) & _LEAVING and "from" not in new.words:
         return False
-    if new.cues & CHANGES == {"amount"} and not (old.figures or new.figures):
-        return False  # "Extended family" and "raised in Ohio" tell of no amount.
-    if new.cues & CHANGES:
-        return bool(gained and (lost or "from" in new.words or old.cues & _NEGATIVE))
-    return _gives_another_value(old, new)
+    return _names_what_changed(old, new) if new.cues & CHANGES else _gives_another_value(old, new)
+
+
+def _names_what_changed(old: Statement, new: Statement) -> bool:
+    """Whether a word of change is tied to the old statement by more than their likeness."""
+    lost, gained = old.terms - new.terms, new.terms - old.terms - CUE_TERMS
+    if not gained:
+        return False
+    if found := _WHAT_CHANGED.search(new.text):
+        changed = terms(found[1]) - FILLERS
+        if (changed and changed <= old.terms) or _means_the_known_one(old, found[1].strip()):
+            return True
+    if _MOVES_HOUSE.search(new.text) and _HOME.search(old.text):
+        return bool(lost)
+    are_figures = lost & old.figures and gained & new.figures
+    are_names = lost & old.names and gained & new.names
+    is_won_over = old.cues & _NEGATIVE and "round" in new.words
+    return bool((are_figures or are_names or is_won_over) and (old.terms & new.terms) - FILLERS)
+
+
+def _means_the_known_one(old: Statement, phrase: str) -> bool:
+    """As "the car" may mean a Fiesta. "A car" is another, and "the cello strings" only a part."""
+    own = terms(phrase) - FILLERS - old.subject
+    return bool(_THE_KNOWN_ONE.search(phrase)) and old.terms.isdisjoint(own)
 
 
 def _gives_another_value(old: Statement, new: Statement) -> bool:
-    """With no word of change, a statement must give another value of the same kind."""
-    lost, gained = old.terms - new.terms, new.terms - old.terms - CUE_TERMS
-    are_figures = lost & old.figures and gained & new.figures
-    slots = [{found.lastgroup for found in _ONE_VALUE.finditer(one.text)} for one in (old, new)]
-    has_one_value = slots[0] & slots[1]
-    are_names = lost & old.names and gained & new.names and has_one_value
+    """With no word of change, a statement must differ in one value, and in nothing else."""
+    lost, gained = old.terms - new.terms - CUE_TERMS, new.terms - old.terms - CUE_TERMS
     if adds_a_value(old, new) or not (lost and gained) or _HAS_ONE.search(new.text):
         return False
-    if new.cues & _NOW and "since" not in new.words:
-        is_plain = not (old.figures or old.names - old.subject) and has_one_value - {"state"}
-        return bool(are_figures or are_names or (is_plain and _fills_the_same_gap(old, new)))
+    if old.is_past or new.is_past or "going" in new.words or "since" in new.words:
+        return False
+    if lost & old.figures and gained & new.figures:
+        is_one_sentence = new.cues & _NOW or _fills_the_same_gap(old, new)
+        return bool(is_one_sentence) and (lost | gained) - old.figures - new.figures <= UNITS
+    if not fills_the_same_slot(old, new):
+        return False
+    if lost & old.names or gained & new.names:
+        # Someone who "is in Helsinki" can be "in Finance" too.
+        is_only_a_place = _IS_IN.search(new.text) and old.terms & new.terms <= old.subject
+        return lost <= old.names and not is_only_a_place
     # "The favourite colour is green" names a slot, and "I am a teacher" does not.
-    fills_a_slot = new.subject and not new.is_about_a_name and new.verb in ("is", "are")
-    is_settled = not new.is_past and "going" not in new.words
-    is_another = are_figures or are_names or (fills_a_slot and not old.figures)
-    return bool(is_settled and is_another) and _fills_the_same_gap(old, new)
+    names_a_slot = new.subject and not new.is_about_a_name and len(lost) == 1
+    return not old.figures and bool(names_a_slot if _slots(new) == {"state"} else new.cues & _NOW)
+
+
+def fills_the_same_slot(old: Statement, new: Statement) -> bool:
+    """Whether both are one sentence, but for something that has one value at a time."""
+    return bool(_slots(old) & _slots(new)) and _fills_the_same_gap(old, new)
+
+
+def _slots(statement: Statement) -> set[str | None]:
+    return {found.lastgroup for found in _ONE_VALUE.finditer(statement.text)}
 
 
 def _leaves_it_open(old: Statement, new: Statement) -> bool:
@@ -153,7 +192,7 @@ def _stops(old: Statement, new: Statement) -> bool:
         return False
     if stopped <= old.terms:
         return bool(stopped or new.subject & (old.subject | old.names))
-    return bool(_THE_KNOWN_ONE.search(clause)) and stopped.isdisjoint(old.terms)
+    return _means_the_known_one(old, clause)
 
 
 def _fills_the_same_gap(old: Statement, new: Statement) -> bool:
@@ -227,7 +266,7 @@ def differ_in_many_words(old: Statement, new: Statement) -> bool:
 
 def exchange_a_word(old: Statement, new: Statement) -> bool:
     """Whether each has a word of its own, which may be a synonym, or "walnuts" for "cashews"."""
-    roots = [{term[:_ROOT_LETTERS] for term in one.terms - FILLERS} for one in (old, new)]
+    roots = [{term[:_ROOT_LETTERS] for term in one.terms - _LIGHT} for one in (old, new)]
     return bool(roots[0] - roots[1] and roots[1] - roots[0])
 
 

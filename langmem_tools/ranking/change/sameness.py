@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Literal
 
 from langmem_tools.language.dates import TIME_TERMS
-from langmem_tools.language.english import MONTH_NAMES
+from langmem_tools.language.english import MONTH_NAMES, WEEKDAYS, multiline
 from langmem_tools.language.names import (
     PLAIN_VERBS,
     are_opposed,
@@ -26,10 +26,12 @@ Sameness = Literal["same", "unclear", "different"]
 
 # The terms that say nothing of what a statement is about.
 FILLERS = CUE_TERMS | TIME_TERMS | ATTITUDES | terms("take go completely altogether recently last")
+# The terms that may change along with a figure.
+UNITS = terms(f"{MONTH_NAMES} second minute hour day week month year am pm")
 
 # As a subject, each of these is only another way to say "we".
 _US = terms("team company project everything family")
-_SOMEONE = ("he", "she", "they")
+_SOMEONE_ELSE = re.compile(r"(?:s?he|they|(?:the )?other|another)\b", re.IGNORECASE)
 # The cues with which one subject may take another's place.
 _TAKES_OVER = CHANGES | {"done", "present", "former", "start"}
 
@@ -37,14 +39,15 @@ _FIRST_CLAUSE = re.compile(r"[,;:]\s| (?:and|for good|because|after|since|so|whe
 _PHRASE = re.compile(r" (for|in|on|at|to|with|from|during) ")
 _PLACES = {"in": "at", "on": "at", "during": "at"}
 
-_MOVED = r"\b(?:moved|migrated|switched|transferred) "
-_WHAT_MOVED = re.compile(rf"{_MOVED}((?:(?!to )\S+ ){{1,3}})(?:from|off)\b", re.IGNORECASE)
-_MOVED_FOR = re.compile(rf"{_MOVED}(?:from [^,;]+ )?to [^,;]+ for (?!good|work|an? )([^,;]+)", re.I)
+_WHAT_MOVED = multiline(
+    r"\b(?:moved|migrated|switched|transferred) ((?:(?!to )\S+ ){1,3})(?:from|off)\b"
+)
+_CHANGED_FOR = multiline(r"\b\w+ed (?:from [^,;]+ )?to [^,;]+ for (?!good|work|an? )([^,;]+)")
 _WHOLE = _US | terms("away back completely entirely fully house home")
 
+_DAYS = terms(" ".join(WEEKDAYS))
 _FROM_FIGURE = re.compile(r"\d\S*( .*)")
 _AT_AN_HOUR = re.compile(r"\bat \d|\d:\d\d|\d ?[ap]m\b")
-_UNITS = terms(f"{MONTH_NAMES} second minute hour day week month year am pm")
 
 
 def sameness(old: Statement, new: Statement) -> Sameness:
@@ -57,7 +60,7 @@ def sameness(old: Statement, new: Statement) -> Sameness:
 
 def _of_subjects(old: Statement, new: Statement) -> Sameness:
     old_only, new_only = old.subject - new.terms - _US, new.subject - old.terms - _US - CUE_TERMS
-    if new.verb in _SOMEONE and new.verb != old.verb:
+    if _SOMEONE_ELSE.match(new.text) and old.words[:1] != new.words[:1]:
         return "unclear"
     numbers = _numbering(old), _numbering(new)
     if all(numbers) and numbers[0] != numbers[1]:
@@ -119,7 +122,7 @@ def _of_qualifiers(old: Statement, new: Statement) -> Sameness:
 
 def _changes_only_a_part(old: Statement, new: Statement) -> bool:
     """As "moved DNS from AWS" and "switched to Proton for banking" do."""
-    found = _WHAT_MOVED.search(new.text) or _MOVED_FOR.search(new.text)
+    found = _WHAT_MOVED.search(new.text) or _CHANGED_FOR.search(new.text)
     return bool(found and terms(found[1]) - old.terms - _WHOLE)
 
 
@@ -131,8 +134,8 @@ def _is_a_figure_for_another_case(old: Statement, new: Statement) -> bool:
     if are_opposed(old.text, new.text):
         return True
     # The day and the hour of one event change together.
-    same = CUE_TERMS | (old.terms & new.terms) | _UNITS
-    if all(_AT_AN_HOUR.search(one.text) for one in (old, new)):
+    same = CUE_TERMS | (old.terms & new.terms) | UNITS
+    if all(_AT_AN_HOUR.search(one.text) and one.terms & _DAYS for one in (old, new)):
         same |= old.figures | new.figures
     after = (_FROM_FIGURE.search(first_clause(one)) for one in (old, new))
     differs = [found and any(map(str.isalpha, terms(found[1]) - same)) for found in after]

@@ -31,6 +31,7 @@ _MAX_QUOTING_CHARS = 20_000
 
 _FIRST_PERSON = re.compile(r"\b(?:I|my|me|our own)\b", re.IGNORECASE)
 _THE_USER = re.compile(r"\b(?:I|my|me|we|our|user)\b", re.IGNORECASE)
+_OWNED = re.compile(r"\b([A-Z]\w+)['’]s (\w+)")
 _AS_OBJECT = re.compile(r" (?:me|us|the user)\b(?!['’]s)")
 # "John's number is ...".
 _OWNER = re.compile(r"[A-Z][\w-]*(?=['’]s\b)")
@@ -179,7 +180,12 @@ def _swaps_with_the_user(target: Target, stored: Wording) -> bool:
 
 
 def _is_the_other_way_round(named: str, text: str) -> bool:
-    """Whether "Denise's manager" meets "my manager is Denise"."""
+    """Whether "Denise's manager" meets "my manager is Denise", or "Denise met Bo's manager"."""
+    asked, told = ({thing: owner for owner, thing in _OWNED.findall(one)} for one in (named, text))
+    if any(
+        told.get(thing, owner) != owner and f"{owner} " in text for thing, owner in asked.items()
+    ):
+        return True
     owner, _, thing = named.partition("'s ")
     role, _, value = text.rstrip(".").partition(" is ")
     return bool(thing) and value == owner and role.lower().endswith(thing.lower())
