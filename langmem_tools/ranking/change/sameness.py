@@ -27,7 +27,7 @@ Sameness = Literal["same", "unclear", "different"]
 # The terms that say nothing of what a statement is about.
 FILLERS = CUE_TERMS | TIME_TERMS | ATTITUDES | terms("take go completely altogether recently last")
 # The terms that may change along with a figure.
-UNITS = terms(f"{MONTH_NAMES} second minute hour day week month year am pm")
+UNITS = terms(f"{MONTH_NAMES} second minute hour day week month year am pm last every")
 
 # As a subject, each of these is only another way to say "we".
 _US = terms("team company project everything family")

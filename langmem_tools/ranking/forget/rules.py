@@ -46,7 +46,8 @@ _SECOND_CLAUSE = re.compile(
     r",? (?:and|but) (?=(?:I|my|is|has|was|also|\w+[^\Wsui]s) \w)|; ", re.IGNORECASE
 )
 _TWO_THINGS = re.compile(
-    r"(?P<one>[\w-]+),? (?:and|or|but not) (?:(?:an?|the|my|to) )?(?P<other>[\w-]+(?: [\w-]+)?)\W*$"
+    r"(?<![\w-])(?P<one>[\w-]+),? (?:and|or|but not) (?:(?:an?|the|my|to) )?"
+    r"(?P<other>[\w-]+(?: [\w-]+)?)\W*$"
 )
 _ASKS_FOR_ONE = re.compile(r"(?:the|my|our) (?:[\w-]+ ){0,3}[\w-]*(?:[^\Ws]|ss)", re.IGNORECASE)
 _REFERS_BACK = re.compile(r"\b(?:it|its|them|there|that|this|one)\b", re.IGNORECASE)
