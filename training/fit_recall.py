@@ -29,7 +29,7 @@ from langmem_tools.ranking.recall.message import WEIGHTS, Needs, UserMessage, re
 from langmem_tools.ranking.table import Candidates
 from training.networks import fit_network
 
-NETWORKS, UNITS = 4, 32
+NETWORKS, UNITS = 8, 32
 SMALL_STORES = (1, 3, 8, 25)
 
 

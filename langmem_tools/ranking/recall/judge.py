@@ -36,7 +36,7 @@ _NEAR_BEST = 0.85
 _BEST_FOR_A_PART = 0.55
 
 # The chance of being needed from which the network adds a memory. It trades misses for noise.
-_NEEDED = 0.065
+_NEEDED = 0.06
 # The network was fitted on short messages, and gives higher chances to one of several sentences.
 _NEEDED_AMONG_PARTS = 0.15
 # The same for any part's likeliest memory, and for the two likeliest of each of several requests.
