@@ -93,6 +93,7 @@ def holding(engine):
         ("Kaisa is in Helsinki", "Kaisa is now in Finance"),
         ("Weight was 80 kg in January", "Weight is now 76 kg"),
         # One of many values.
+        ("I am in the Irish Navy.", "I am currently on active duty."),
         ("Manages Kim", "Now manages Lee"),
         ("The API uses REST", "The API now uses OAuth"),
         ("Bo owns the auth service", "Bo now owns the search service"),

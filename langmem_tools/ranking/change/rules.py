@@ -132,7 +132,7 @@ def _gives_another_value(old: Statement, new: Statement) -> bool:
     if lost & old.names or gained & new.names:
         # Someone who "is in Helsinki" can be "in Finance" too.
         is_only_a_place = _IS_IN.search(new.text) and old.terms & new.terms <= old.subject
-        return lost <= old.names and not is_only_a_place
+        return lost <= old.names and bool(gained & new.names) and not is_only_a_place
     # "The favourite colour is green" names a slot, and "I am a teacher" does not.
     names_a_slot = new.subject and not new.is_about_a_name and len(lost) == 1
     return not old.figures and bool(names_a_slot if _slots(new) == {"state"} else new.cues & _NOW)
