@@ -43,6 +43,11 @@ class ForeignStatement(NamedTuple):
         return [*self.stems[:1], *takewhile(self.names.__contains__, self.stems[1:])]
 
     @property
+    def plain_stems(self) -> set[str]:
+        """Those without a digit."""
+        return {stem for stem in self.stems if not _FIGURE.search(stem)}
+
+    @property
     def verb(self) -> str:
         """A guess by the language's word order, for a statement with no subject."""
         return "".join(self.stems[-1:] if self.language in _VERB_LAST else self.stems[:1])
@@ -108,22 +113,17 @@ class ForeignPair(NamedTuple):
         said = new.hints.statement
         if max(said.adds, said.doubts, said.is_of_another_time) >= _LIKELY:
             return False
-        words, other_words = (
-            {stem for stem in one.stems if not any(map(str.isdigit, stem))} for one in self
-        )
         if max(said.stops, said.is_negative) >= _LIKELY:
             # To have stopped ibuprofen says nothing of metformin.
             return old.object in new.stems
-        tells_of_change = self.tells_of_change
+        is_now = said.is_now >= _LIKELY
         if old.figures - new.figures and new.figures - old.figures:
-            # If another word is gone too, the figure may be of something else.
-            is_signalled = tells_of_change or said.is_now >= _LIKELY
-            return (
-                len(words - other_words) <= tells_of_change
-                if is_signalled
-                else words == other_words
-            )
-        return tells_of_change or (said.is_now >= _LIKELY and old.verb in new.stems)
+            # Only the verb may give way. If another word is gone, the figure is of something else.
+            lost = old.plain_stems - new.plain_stems
+            if self.tells_of_change:
+                return len(lost) <= 1
+            return not lost if is_now else old.plain_stems == new.plain_stems
+        return self.tells_of_change or (is_now and old.verb in new.stems)
 
     @property
     def can_restate(self) -> bool:

@@ -45,6 +45,7 @@ _GOES_ON = re.compile(r"(?:it|its|this|that|they|s?he|why|reason|because|so|than
 _SECOND_CLAUSE = re.compile(
     r",? (?:and|but) (?=(?:I|my|is|has|was|also|\w+[^\Wsui]s) \w)|; ", re.IGNORECASE
 )
+# The end of "allergic to peanuts and shellfish".
 _TWO_THINGS = re.compile(
     r"(?<![\w-])(?P<one>[\w-]+),? (?:and|or|but not) (?:(?:an?|the|my|to) )?"
     r"(?P<other>[\w-]+(?: [\w-]+)?)\W*$"
@@ -177,16 +178,16 @@ def _swaps_with_the_user(target: Target, stored: Wording) -> bool:
         return False
     a, b = target.wording.sequence, stored.sequence
     shared = [word.terms[0] for word in target.wording.words if word.terms[0] in b]
-    return len(shared) > 1 and b.index(shared[0]) > b.index(shared[1]) and shared[0] in a[:2]
+    # The request's first two words, such as "Dan" and "owes", stand the other way round.
+    return len(shared) > 1 and shared[0] in a[:2] and b.index(shared[0]) > b.index(shared[1])
 
 
 def _is_the_other_way_round(named: str, text: str) -> bool:
     """Whether "Denise's manager" meets "my manager is Denise", or "Denise met Bo's manager"."""
     asked, told = ({thing: owner for owner, thing in _OWNED.findall(one)} for one in (named, text))
-    if any(
-        told.get(thing, owner) != owner and f"{owner} " in text for thing, owner in asked.items()
-    ):
-        return True
+    for thing, owner in asked.items():
+        if told.get(thing, owner) != owner and f"{owner} " in text:
+            return True
     owner, _, thing = named.partition("'s ")
     role, _, value = text.rstrip(".").partition(" is ")
     return bool(thing) and value == owner and role.lower().endswith(thing.lower())
@@ -214,20 +215,20 @@ def _swaps_a_foreign_word(wanted: Wording, stored: Wording) -> bool:
     if not wanted.languages or any(is_unspaced(word.text) for word in wanted.words):
         return False
     held = wanted.held_by(stored) == 1
-    if wanted.languages[0] in stored.languages and _neighbours(wanted, stored, 1) & _neighbours(
-        stored, wanted, 0
-    ):
+    # "The right knee" and "the left knee". The request's first word may be its command.
+    places = _beside_own_words(wanted, stored, skip=1) & _beside_own_words(stored, wanted, skip=0)
+    if places and wanted.languages[0] in stored.languages:
         return True
     is_amid_held_ones = ~held[1:-1] & held[2:]
     return held.sum() >= 2 and any(is_amid_held_ones) and not all(stored.held_by(wanted) == 1)
 
 
-def _neighbours(one: Wording, other: Wording, start: int) -> set[tuple[str | None, int]]:
+def _beside_own_words(one: Wording, other: Wording, skip: int) -> set[tuple[str | None, int]]:
     """Each word that both have, with the side on which `one` has a word of its own next to it."""
     held = dict(zip(one.places, one.held_by(other), strict=True))
     return {
         (stem_of(one.all_words[at + side].text), side)
-        for at in one.places[start:]
+        for at in one.places[skip:]
         for side in (-1, 1)
         if not held[at] and held.get(at + side) == 1
     }
