@@ -76,6 +76,7 @@ def test_a_change_ends_the_old_fact(memory, first, second):
         ("ギターを弾く", "最近ドラムも始めた"),
         ("Vive en Madrid", "Quiere mudarse a Sevilla"),
         ("Vive en Madrid", "Ahora trabaja en Sevilla"),
+        ("Habla francés", "Ahora habla italiano"),
         ("Toma metformina", "Dejó de tomar ibuprofeno"),
         ("Usa Redis para sesiones", "Ya no usa Redis para colas"),
         ("Rechnung 1041 ist offen", "Rechnung 1042 ist jetzt bezahlt"),

@@ -123,7 +123,10 @@ class ForeignPair(NamedTuple):
             if self.tells_of_change:
                 return len(lost) <= 1
             return not lost if is_now else old.plain_stems == new.plain_stems
-        return self.tells_of_change or (is_now and old.verb in new.stems)
+        # One can speak French and now Italian too. A home or an employer has a name.
+        names_are_read = old.language != "de" and not is_unspaced(old.text)
+        has_one_value = bool(old.names and new.names) or not names_are_read
+        return self.tells_of_change or (is_now and old.verb in new.stems and has_one_value)
 
     @property
     def can_restate(self) -> bool:
