@@ -23,7 +23,10 @@ def open_engine(url):
 def write_until_killed(url, journal):
     """Journals each save that returns. One that fails is made again, as an application would."""
     memory = None
-    with journal.open("ab", buffering=0) as returned:
+    with (
+        journal.open("ab", buffering=0) as returned,
+        journal.with_name("failed").open("ab", buffering=0) as failed,
+    ):
         while True:
             topic = random.choice([None, "home"])
             text = f"{topic or 'note'} {secrets.token_hex(8)}z"
@@ -33,6 +36,7 @@ def write_until_killed(url, journal):
                     memory.save(text, topic=topic)
                     break
                 except StoreError:
+                    failed.write(f"{text}\n".encode())
                     time.sleep(0.05)
             returned.write(f"{json.dumps(text)}\n".encode())
 
@@ -74,13 +78,18 @@ def run_crashes(*, processes, kills, restarts):
                 worker.kill()
                 worker.join()
         returned = set(map(json.loads, journal.read_text().splitlines()))
+        failed = set(journal.with_name("failed").read_text().splitlines())
         with open_engine(url) as memory:
             records = memory.list_memories(limit=None)
             (home,) = [record for record in records if record.topic]
             stored = Counter(contents([*records, *memory.history(home.id)]))
         assert server.sql("SELECT size FROM langmem_tools.owners") == [(len(records),)]
     assert returned <= stored.keys(), "a returned save was lost"
-    assert max(stored.values()) == 1, "a save was doubled"
+    # A save whose answer was lost may have been made. If another has replaced it by the time that
+    # it is repeated, the topic really has had that text twice.
+    set_again = {text for text in failed if text.startswith("home")}
+    doubled = {text for text, count in stored.items() if count > 1}
+    assert doubled <= set_again, f"a save was doubled: {doubled - set_again}"
     return Counter(text.split()[0] for text in returned)
 
 
