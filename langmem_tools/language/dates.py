@@ -343,6 +343,11 @@ def find_period(text: str, now: datetime) -> NamedPeriod | None:
     return NamedPeriod(period, text, chosen[0].kind)
 
 
+def find_coming(text: str, now: datetime) -> list[Mention]:
+    """The times that a text names and that are not yet over."""
+    return [one for one in find_mentions(text, now, ahead=True) if one.period.end > now]
+
+
 def find_mentions(text: str, now: datetime, *, ahead: bool) -> list[Mention]:
     """The times in a `lowered` text, in order. With `ahead`, "Friday" is the one to come."""
     if not HINT.search(text):

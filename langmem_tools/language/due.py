@@ -18,6 +18,7 @@ from langmem_tools.language.dates import (
     Mention,
     Period,
     days,
+    find_coming,
     find_mentions,
     length,
     lowered,
@@ -173,7 +174,7 @@ def find_due(
     """
     if len(text) > _MAX_CHARACTERS:
         return None
-    if (dates := dates_in_english(text)) and (coming := _coming(dates, said_at)):
+    if (dates := dates_in_english(text)) and (coming := find_coming(dates, said_at)):
         return _foreign_due(coming, dates, said_at, planned, outlook_of(text))
     if is_foreign(text):
         return None
@@ -199,10 +200,6 @@ def find_due(
     if lasts or len(ends) < len(dues):
         return Due(dues[0].at, None)
     return Due(dues[0].at, _after_stay(text, mentions[0].period, max(ends)))
-
-
-def _coming(dates: str, now: datetime) -> list[Mention]:
-    return [one for one in find_mentions(dates, now, ahead=True) if one.period.end > now]
 
 
 def _foreign_due(

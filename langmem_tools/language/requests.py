@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from langmem_tools.language.dates import (
     Period,
     days,
+    find_coming,
     find_mentions,
     find_period,
     lowered,
@@ -142,7 +143,7 @@ def foreign_period_ahead(
 
     Any question that names a coming time may be about what is planned then.
     """
-    periods = [one.period for one in find_mentions(dates, now, ahead=True) if one.period.end > now]
+    periods = [one.period for one in find_coming(dates, now)]
     if periods and (asks_for_plans or re.search("[?？]", text)):
         return Period(max(min(periods).start, midnight(now)), max(one.end for one in periods))
     return days(now, 0, 1 + _DAYS_AHEAD) if asks_for_plans else None

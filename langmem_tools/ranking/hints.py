@@ -18,6 +18,8 @@ from langmem_tools.ranking.table import Floats
 
 WEIGHTS = Path(__file__).with_name("hints.npz")
 
+# The chance from which a hint counts.
+LIKELY = 0.5
 # How far apart two chances must be for one text to mention someone whom the other does not.
 _ANOTHER_PERSON = 0.6
 # A memory lapses only if it is this much likelier to happen once than to be anything else.

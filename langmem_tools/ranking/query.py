@@ -23,7 +23,7 @@ from langmem_tools.language.requests import (
     foreign_period_ahead,
 )
 from langmem_tools.language.words import Word, terms, words
-from langmem_tools.ranking.hints import read_hints
+from langmem_tools.ranking.hints import LIKELY, read_hints
 from langmem_tools.ranking.table import Floats
 
 _SHORT_QUERY_CHARACTERS = 240
@@ -33,8 +33,6 @@ _MAX_BACKGROUND_WINDOWS = 6
 _BACKGROUND_WEIGHT = 0.7
 _CLOSING_WORDS = 12
 _STOP_WORD_WEIGHT = 0.03
-# The chance from which a hint counts.
-_LIKELY = 0.5
 
 _ASKS_WHEN = re.compile(r"\s*(?:when|how long|(?:what|which) (?:day|date|month|year))\b", re.I)
 _ORDERS_A_TEXT = re.compile(r"\W*(?:please |(?:can|could) you )?(?:write|note|save|ask)\b", re.I)
@@ -202,8 +200,8 @@ def _foreign_query(
     """`dates` has its dates in English. What else it asks is read from its vector, if at all."""
     calibration = embedder.calibration()
     asks = read_hints(passages[0].encoded.vector).request if calibration.multilingual else None
-    about_past = asks_about_past(text) or bool(asks and asks.asks_about_past > _LIKELY)
-    asks_for_plans = bool(asks and asks.asks_what_is_coming > _LIKELY)
+    about_past = asks_about_past(text) or bool(asks and asks.asks_about_past > LIKELY)
+    asks_for_plans = bool(asks and asks.asks_what_is_coming > LIKELY)
     coming = asks_what_is_coming(text, now) or foreign_period_ahead(
         text, dates, now, asks_for_plans
     )

@@ -11,15 +11,13 @@ from typing import NamedTuple
 
 from langmem_tools.language.detection import languages_of
 from langmem_tools.language.foreign import content_words, stem_of
-from langmem_tools.language.names import environments_in
+from langmem_tools.language.names import are_in_other_environments, environments_in
 from langmem_tools.language.words import Word, is_unspaced
 from langmem_tools.ranking.change.features import Closeness, FoundPairs, Overlap, overlap
-from langmem_tools.ranking.hints import Hints, StatementHints, read_hints
+from langmem_tools.ranking.hints import LIKELY, Hints, StatementHints, read_hints
 from langmem_tools.ranking.network import as_rows
 from langmem_tools.ranking.table import Floats
 
-# The chance from which a hint counts.
-_LIKELY = 0.5
 _VERB_LAST = frozenset({"ja", "ko", "tr", "hi", "fa", "bn", "ta"})
 _OPENING_LETTERS = 2
 _FIGURE = re.compile(r"\d+(?:[.,:]\d+)*")
@@ -87,8 +85,7 @@ class ForeignPair(NamedTuple):
     def is_about_another(self) -> bool:
         """Whether the two are surely about different people or things."""
         old, new = self
-        where, there = environments_in(old.text), environments_in(new.text)
-        is_elsewhere = bool(where and there) and where.isdisjoint(there)
+        is_elsewhere = are_in_other_environments(old.text, new.text)
         return is_elsewhere or old.hints.has_other_people_than(new.hints)
 
     @property
@@ -98,25 +95,25 @@ class ForeignPair(NamedTuple):
         has_another_id = ids - other_ids and other_ids - ids
         if has_another_id or environments_in(old.text) != environments_in(new.text):
             return False
-        has_a_subject = max(one.hints.statement.has_subject for one in self) >= _LIKELY
+        has_a_subject = max(one.hints.statement.has_subject for one in self) >= LIKELY
         return not has_a_subject or old.opening == new.opening
 
     @property
     def tells_of_change(self) -> bool:
         said = self.new.hints.statement
-        return max(said.changes, said.stops) >= _LIKELY
+        return max(said.changes, said.stops) >= LIKELY
 
     @property
     def can_end(self) -> bool:
         """Whether the new one tells of a change that is settled."""
         old, new = self
         said = new.hints.statement
-        if max(said.adds, said.doubts, said.is_of_another_time) >= _LIKELY:
+        if max(said.adds, said.doubts, said.is_of_another_time) >= LIKELY:
             return False
-        if max(said.stops, said.is_negative) >= _LIKELY:
+        if max(said.stops, said.is_negative) >= LIKELY:
             # To have stopped ibuprofen says nothing of metformin.
             return old.object in new.stems
-        is_now = said.is_now >= _LIKELY
+        is_now = said.is_now >= LIKELY
         if old.figures - new.figures and new.figures - old.figures:
             # Only the verb may give way. If another word is gone, the figure is of something else.
             lost = old.plain_stems - new.plain_stems
@@ -132,7 +129,7 @@ class ForeignPair(NamedTuple):
     def can_restate(self) -> bool:
         old, new = self
         cues = zip(old.hints.statement, new.hints.statement, strict=True)
-        are_told_alike = all(abs(one - other) < _LIKELY for one, other in cues)
+        are_told_alike = all(abs(one - other) < LIKELY for one, other in cues)
         has_other_names = old.language == new.language and old.names != new.names
         # Vectors hardly tell one word from its like, as in "likes tea" and "likes coffee".
         lost, gained = set(old.stems) - set(new.stems), set(new.stems) - set(old.stems)

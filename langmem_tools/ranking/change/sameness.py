@@ -14,6 +14,7 @@ from langmem_tools.language.dates import TIME_TERMS
 from langmem_tools.language.english import MONTH_NAMES, WEEKDAYS, multiline
 from langmem_tools.language.names import (
     PLAIN_VERBS,
+    are_in_other_environments,
     are_opposed,
     are_other_people,
     environments_in,
@@ -98,9 +99,8 @@ def _numbering(statement: Statement) -> Set[str]:
 
 
 def _of_qualifiers(old: Statement, new: Statement) -> Sameness:
-    where, there = environments_in(old.text), environments_in(new.text)
     whose, theirs = (people_in(first_clause(one).partition(" with ")[0]) for one in (old, new))
-    if (where and there and where.isdisjoint(there)) or are_other_people(whose, theirs):
+    if are_in_other_environments(old.text, new.text) or are_other_people(whose, theirs):
         return "different"
     ours, others = _qualifying(old), _qualifying(new)
     for preposition in ours.keys() & others.keys():
@@ -117,7 +117,8 @@ def _of_qualifiers(old: Statement, new: Statement) -> Sameness:
     # In one sentence with two gaps filled in otherwise, one of them says which thing is meant.
     gaps = replacements(old, new) if old.verb in new.words else []
     is_a_template = len(gaps) > 1 and not differ_in_figures_alone(old, new)
-    return "unclear" if where != there or whose != theirs or is_a_template else "same"
+    is_elsewhere = environments_in(old.text) != environments_in(new.text)
+    return "unclear" if is_elsewhere or whose != theirs or is_a_template else "same"
 
 
 def _changes_only_a_part(old: Statement, new: Statement) -> bool:

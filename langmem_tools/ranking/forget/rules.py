@@ -14,7 +14,12 @@ from langmem_tools.domain.entry import Entry
 from langmem_tools.embedding import Embedder
 from langmem_tools.language.detection import is_english
 from langmem_tools.language.foreign import stem_of
-from langmem_tools.language.names import are_opposed, are_other_people, environments_in, people_in
+from langmem_tools.language.names import (
+    are_in_other_environments,
+    are_opposed,
+    are_other_people,
+    people_in,
+)
 from langmem_tools.language.requests import asks_to_erase_quote
 from langmem_tools.language.statements import read_statement
 from langmem_tools.language.words import ATTITUDES, Word, is_latin, is_unspaced, terms
@@ -246,8 +251,7 @@ def _is_another_compound(wanted: Wording, stored: Wording) -> bool:
 
 
 def _is_another_one(request: str, memory: str) -> bool:
-    asked, told = environments_in(request), environments_in(memory)
-    is_elsewhere = bool(asked and told) and asked.isdisjoint(told)
+    is_elsewhere = are_in_other_environments(request, memory)
     return is_elsewhere or are_other_people(people_in(request), people_in(memory))
 
 
@@ -334,11 +338,10 @@ def says_more(asked: Set[str], text: str, embedder: Embedder, *, sweeping: bool 
 
 def _names_one_of_two(asked: Set[str], text: str) -> bool:
     """Whether "my peanut allergy" meets "allergic to peanuts and shellfish"."""
-    for found in _TWO_THINGS.finditer(text):
-        one, other = terms(found["one"]), terms(found["other"])
-        if one and other and asked.isdisjoint(one) != asked.isdisjoint(other):
-            return True
-    return False
+    if not (found := _TWO_THINGS.search(text)):
+        return False
+    one, other = terms(found["one"]), terms(found["other"])
+    return bool(one and other) and asked.isdisjoint(one) != asked.isdisjoint(other)
 
 
 def _word_count(some: Set[str]) -> float:

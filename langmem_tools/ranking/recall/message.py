@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from langmem_tools.embedding import Embedder, Encoded, unit
-from langmem_tools.language.dates import Period, find_mentions, lowered
+from langmem_tools.language.dates import Period, find_coming, lowered
 from langmem_tools.language.detection import is_foreign
 from langmem_tools.language.foreign import dates_in_english
 from langmem_tools.language.names import Mentions
@@ -146,8 +146,8 @@ def read_message(
     if earlier:
         joined = " ".join(map(_ends, [*earlier[-_EARLIER_MESSAGES:], text]))
         thread = Passage(query_words(joined), embedder.encode([joined], query=True)[0], text=joined)
-    named = find_mentions(dates_in_english(_ends(text)) or lowered(_ends(text)), now, ahead=True)
-    periods = [mention.period for mention in named if mention.period.end > now]
+    named = find_coming(dates_in_english(_ends(text)) or lowered(_ends(text)), now)
+    periods = [mention.period for mention in named]
     alone = parse_query(text, embedder, now)
     needs = load_needs() if alone.calibration.built_in else None
     return UserMessage(text, alone, thread, periods, now, needs, _parts(alone, embedder))
