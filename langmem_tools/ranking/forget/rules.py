@@ -13,7 +13,7 @@ import numpy as np
 from langmem_tools.domain.entry import Entry
 from langmem_tools.embedding import Embedder
 from langmem_tools.language.detection import is_english
-from langmem_tools.language.foreign import stem_of
+from langmem_tools.language.foreign import search_terms, stem_of
 from langmem_tools.language.names import (
     are_in_other_environments,
     are_opposed,
@@ -50,11 +50,13 @@ _GOES_ON = re.compile(r"(?:it|its|this|that|they|s?he|why|reason|because|so|than
 _SECOND_CLAUSE = re.compile(
     r",? (?:and|but) (?=(?:I|my|is|has|was|also|\w+[^\Wsui]s) \w)|; ", re.IGNORECASE
 )
-# The end of "allergic to peanuts and shellfish".
+# The end of "allergic to peanuts and shellfish", or of "alérgico a las nueces y al marisco".
 _TWO_THINGS = re.compile(
-    r"(?<![\w-])(?P<one>[\w-]+),? (?:and|or|but not) (?:(?:an?|the|my|to) )?"
+    r"(?<![\w-])(?P<one>[\w-]+),? "
+    r"(?:(?:and|or|but not) (?:(?:an?|the|my|to) )?|(?:y|e|et|und|и) (?:\w{1,3} ){0,2})"
     r"(?P<other>[\w-]+(?: [\w-]+)?)\W*$"
 )
+_TWO_UNSPACED_THINGS = re.compile(r"(\w{1,2})[和与と](?![いしき])(\w{1,2})")
 _ASKS_FOR_ONE = re.compile(r"(?:the|my|our) (?:[\w-]+ ){0,3}[\w-]*(?:[^\Ws]|ss)", re.IGNORECASE)
 _REFERS_BACK = re.compile(r"\b(?:it|its|them|there|that|this|one)\b", re.IGNORECASE)
 # The cosine under which the two halves of a sentence are two facts.
@@ -338,10 +340,10 @@ def says_more(asked: Set[str], text: str, embedder: Embedder, *, sweeping: bool 
 
 def _names_one_of_two(asked: Set[str], text: str) -> bool:
     """Whether "my peanut allergy" meets "allergic to peanuts and shellfish"."""
-    if not (found := _TWO_THINGS.search(text)):
+    if not (found := _TWO_THINGS.search(text) or _TWO_UNSPACED_THINGS.search(text)):
         return False
-    one, other = terms(found["one"]), terms(found["other"])
-    return bool(one and other) and asked.isdisjoint(one) != asked.isdisjoint(other)
+    one, other = (asked.isdisjoint(search_terms(thing)) for thing in found.groups())
+    return all(map(terms, found.groups())) and one != other
 
 
 def _word_count(some: Set[str]) -> float:
