@@ -6,7 +6,7 @@ which a crash loses nothing.
 """
 
 import atexit
-import importlib
+import importlib.util
 import logging
 import threading
 import time
@@ -427,16 +427,19 @@ def _write_all_uses() -> None:
         collection.writer.write_uses(timeout=5)
 
 
-def _import_chroma_for_late_writes() -> None:
+def _prepare_for_late_writes() -> None:
     """Let a thread or an exit handler still write to a folder after the main thread has ended.
 
-    Importing Chroma uses a `ThreadPoolExecutor`, and from that moment none takes any more work.
+    From that moment no `ThreadPoolExecutor` takes work, and one module that Chroma imports needs
+    one. We import only that, since all of Chroma would hold up every reader's exit.
     """
     if any(shared.is_open for shared in list(_folders.values())):
-        importlib.import_module("langmem_tools.storage.chroma.client")
+        # OpenTelemetry renamed it in 1.46.
+        names = ("opentelemetry.sdk.logs", "opentelemetry.sdk._logs")
+        importlib.import_module(next(filter(importlib.util.find_spec, names)))
 
 
 # `atexit` would be too late. This is the hook by which `concurrent.futures` itself shuts down, and
 # ours runs first because it is registered later.
 with suppress(RuntimeError):
-    threading._register_atexit(_import_chroma_for_late_writes)  # type: ignore[attr-defined]
+    threading._register_atexit(_prepare_for_late_writes)  # type: ignore[attr-defined]

@@ -132,6 +132,8 @@ def test_owners_that_left_the_cache_come_back_whole(folder, monkeypatch):
 
 READER = """
 import atexit, sys
+if sys.argv[2] == "stay open":
+    atexit.register(lambda: print("chromadb" in sys.modules))
 from langmem_tools import MemoryEngine
 from tests.support import cheap_embedder
 memory = MemoryEngine(sys.argv[1], user_id="ann", embedder=cheap_embedder)
@@ -150,10 +152,11 @@ def read_in_a_new_process(folder, ending):
     return done.stdout.split(), done.stderr
 
 
-def test_a_process_that_only_reads_counts_its_uses_without_importing_chroma(folder):
+@pytest.mark.parametrize("ending", ["close", "stay open"])
+def test_a_process_that_only_reads_counts_its_uses_without_importing_chroma(folder, ending):
     with open_engine(folder) as memory:
         id = memory.save("likes tea").memory.id
-        assert read_in_a_new_process(folder, "close") == (["1", "False"], "")
+        assert read_in_a_new_process(folder, ending) == (["1", "False"], "")
         assert memory.get(id).access_count == 1
 
 
