@@ -154,12 +154,13 @@ def _recall(
     from langmem_tools.engine import caller_of, context_block, profile_block, touch
 
     caller, query = caller_of(engine), as_query(event.prompt)
+    # First, since the store and the model then load at the same time.
+    recalled = context_block(caller, query, max_tokens=max_tokens, limit=limit) if query else None
     prompt = ThreadPrompt(engine, earlier)
     prompt.add_changes(_NOW, max_tokens)
     prompt.add_profile(_NOW, profile_block(caller, PROFILE_TOKENS, query or None), PROFILE_TOKENS)
-    if query:
-        block = context_block(caller, query, max_tokens=max_tokens, limit=limit)
-        touch(caller, prompt.add(_NOW, "recalled", block.rows()))
+    if recalled:
+        touch(caller, prompt.add(_NOW, "recalled", recalled.rows()))
     text, new = prompt.texts.get(_NOW, ""), prompt.blocks[len(earlier) :]
     return (text, new) if len(text.encode()) <= MAX_BYTES else _cut_to_fit(engine, new)
 

@@ -178,9 +178,10 @@ class _Model:
     """A tokenizer and an inference session, both safe to share between threads."""
 
     def __init__(self, files: ModelFiles) -> None:
-        self.tokenizer = load_tokenizer(files.tokenizer, _MAX_TOKENS)
+        # The session comes first, since other threads can run while it loads.
         with _loading(files.weights):
             self._session = open_session(files.weights)
+        self.tokenizer = load_tokenizer(files.tokenizer, _MAX_TOKENS)
         self._inputs = [node.name for node in self._session.get_inputs()]
 
     def run(self, texts: Sequence[Sequence[int]]) -> NDArray[np.float32]:
@@ -278,8 +279,9 @@ def open_session(graph: Path, tensors: Mapping[str, NDArray[Any]] | None = None)
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = min(_MAX_THREADS, _cores())
-    # Threads that spin between runs take the cores from the ranking that follows.
+    # Threads that spin between runs, or while the model loads, take the cores from other work.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "1000")
     if tensors:
         values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, tensors.values()))
         options.add_external_initializers(list(tensors), values)

@@ -6,7 +6,6 @@ tiktoken would download the vocabulary on first use, with no timeout, so the pac
 import functools
 import gzip
 import itertools
-from binascii import a2b_base64
 from importlib.resources import files
 
 import tiktoken
@@ -16,6 +15,8 @@ _PIECES = (
     r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"
     r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
 )
+# The file has the tokens in the order of their ranks, with these bytes between them.
+_SEPARATOR = b"\xfe\xff"
 
 
 def count_tokens(text: str) -> int:
@@ -24,10 +25,8 @@ def count_tokens(text: str) -> int:
 
 @functools.cache
 def _encoding() -> tiktoken.Encoding:
-    data = files(__package__).joinpath("cl100k_base.tiktoken.gz").read_bytes()
-    # Each line is a token in base64, and its rank. The ranks count up from 0.
-    tokens = map(a2b_base64, gzip.decompress(data).split()[::2])
-    ranks = dict(zip(tokens, itertools.count()))
+    data = gzip.decompress(files(__package__).joinpath("cl100k_base.gz").read_bytes())
+    ranks = dict(zip(data.split(_SEPARATOR), itertools.count()))
     return tiktoken.Encoding(
         "cl100k_base", pat_str=_PIECES, mergeable_ranks=ranks, special_tokens={}
     )

@@ -4,16 +4,30 @@ A pattern that only one reader needs stands beside that reader.
 """
 
 import re
+from typing import Any, cast
+
+
+class _LazyPattern:
+    """Compiles on first use. Long patterns are slow to compile, and a new process needs few."""
+
+    def __init__(self, pattern: str, flags: int = 0) -> None:
+        self.pattern, self._flags = pattern, flags
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(re.compile(self.pattern, self._flags), name)
+        setattr(self, name, method)
+        return method
 
 
 def any_of(words: str) -> re.Pattern[str]:
     """Matches any of these patterns as whole words. In them, `_` stands for a space."""
-    return re.compile(rf"\b(?:{'|'.join(words.split()).replace('_', ' ')})\b")
+    choices = "|".join(words.split()).replace("_", " ")
+    return cast("re.Pattern[str]", _LazyPattern(rf"\b(?:{choices})\b"))
 
 
 def multiline(pattern: str) -> re.Pattern[str]:
     """A pattern in which line breaks and their indents mean nothing, but spaces do."""
-    return re.compile(re.sub(r"\n\s*", "", pattern), re.IGNORECASE)
+    return cast("re.Pattern[str]", _LazyPattern(re.sub(r"\n\s*", "", pattern), re.IGNORECASE))
 
 
 # Words in general.

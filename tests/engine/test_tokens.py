@@ -23,6 +23,11 @@ def test_the_count_is_tiktokens(text):
         assert tokens.count_tokens(sample) == len(expected)
 
 
+def test_every_token_has_tiktokens_rank():
+    expected = tiktoken.get_encoding("cl100k_base")._mergeable_ranks
+    assert tokens._encoding()._mergeable_ranks == expected
+
+
 def test_counting_fetches_nothing(monkeypatch):
     monkeypatch.delattr("tiktoken.load.read_file_cached")
     monkeypatch.delattr("tiktoken.get_encoding")
