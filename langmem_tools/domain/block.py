@@ -3,6 +3,7 @@
 A block is data (`Block`, `Line`) until the last step makes text of it.
 """
 
+import functools
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -29,6 +30,7 @@ _LEFT_OUT = "({} more left out for lack of room.)"
 # A `<` that could open or close this block, a framework's wrapper, or a chat template's turn.
 _MARKUP = re.compile(r"<(?=\s*(?:/|\||memor|system))", re.IGNORECASE)
 _PLAIN_TYPE = re.compile(r"[\w .-]+")
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _LABEL = rf"{MAY_BE_OUTDATED}|\w+(?: (?:{_STRING}|[\w.-]+))?"
@@ -43,7 +45,7 @@ _FRAME = re.compile(
 
 def quote(text: str) -> str:
     """Stored text as a JSON string on one line, which nothing in it can break out of."""
-    return printable(_MARKUP.sub(r"\\u003c", json.dumps(text, ensure_ascii=False)))
+    return printable(_MARKUP.sub(r"\\u003c", _as_json(text)))
 
 
 def quote_type(type: str) -> str:
@@ -98,6 +100,8 @@ class Block:
     now: datetime
     # How many more lines there was no room for.
     left_out: int = 0
+    # Its size, once a `Packer` has measured it.
+    tokens: int = 0
 
     def rows(self) -> list[Line | str]:
         """The lines in the order of the text, with the frame and the headings among them."""
@@ -112,10 +116,9 @@ class Block:
         rows = (row if isinstance(row, str) else row.render(self.now) for row in self.rows())
         return "\n".join(rows)
 
-    def as_context(self, count_tokens: Callable[[str], int]) -> ContextBlock:
+    def as_context(self) -> ContextBlock:
         text, memories = self.render(), [line.record for line in self.lines]
-        tokens = count_tokens(text) if text else 0
-        return ContextBlock(text=text, count=len(memories), tokens=tokens, memories=memories)
+        return ContextBlock(text=text, count=len(memories), tokens=self.tokens, memories=memories)
 
 
 def frame(lines: Sequence[str]) -> str:
@@ -154,7 +157,7 @@ class Packer:
     """Measures blocks, and fills one up to a budget."""
 
     def __init__(self, count_tokens: Callable[[str], int], now: datetime) -> None:
-        self._count_tokens = count_tokens
+        self._count_tokens = functools.cache(count_tokens)
         self._now = now
         self._texts: dict[Line, str] = {}
 
@@ -177,6 +180,9 @@ class Packer:
     def tokens(self, block: Block) -> int:
         # Token counts do not add up across a join, so a block is counted whole.
         return self._count_tokens("\n".join(map(self._text, block.rows())))
+
+    def measured(self, block: Block) -> Block:
+        return replace(block, tokens=self.tokens(block)) if block.lines else block
 
     def line_tokens(self, line: Line) -> int:
         return self._count_tokens(self._text(line))

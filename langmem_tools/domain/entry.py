@@ -111,8 +111,9 @@ class Entry:
     @property
     def ends_at(self) -> datetime | None:
         record = self.record
-        lapses = self.lapses_at is not None and not is_owed(record.content, record.type)
-        return record.valid_until or (self.lapses_at if lapses else None)
+        if record.valid_until or self.lapses_at is None:
+            return record.valid_until
+        return None if is_owed(record.content, record.type) else self.lapses_at
 
     @property
     def fact_id(self) -> str:
@@ -139,7 +140,7 @@ class Entry:
         )
 
     def has_ended(self, now: datetime) -> bool:
-        return self.ends_at is not None and self.ends_at <= now
+        return (end := self.ends_at) is not None and end <= now
 
     def has_expired(self, now: datetime) -> bool:
         return self.record.expires_at is not None and self.record.expires_at <= now

@@ -39,9 +39,8 @@ _OCCASION = re.compile(
 
 def is_owed(text: str, type: str) -> bool:
     """Whether a memory tells of something that someone has yet to do, pay or deliver."""
-    if _HAPPENS.search(text):
-        return False
-    return bool(_OWED.search(text)) or (fold(type) == "commitment" and not _OCCASION.search(text))
+    sounds_owed = _OWED.search(text) or (fold(type) == "commitment" and not _OCCASION.search(text))
+    return bool(sounds_owed) and not _HAPPENS.search(text)
 
 
 def is_overdue(record: MemoryRecord, now: datetime) -> bool:

@@ -283,7 +283,7 @@ class MemoryEngine:
         block = recall.context(caller, query, filter, options, history, max_tokens)
         if touch:
             browse.touch(caller, (line.record for line in block.lines))
-        return block.as_context(caller.count_tokens)
+        return block.as_context()
 
     @observed("search_memory")
     def profile(self, max_tokens: int = 300, *, query: str | None = None) -> ContextBlock:
@@ -291,8 +291,7 @@ class MemoryEngine:
 
         When they do not all fit, those most relevant to `query` are shown, or else the newest.
         """
-        block = profile.profile(self._caller, max_tokens, query)
-        return block.as_context(self._caller.count_tokens)
+        return profile.profile(self._caller, max_tokens, query).as_context()
 
     @observed("delete_memory")
     def forget(

@@ -50,9 +50,7 @@ class _Profile:
         is_too_many = len(standing) > self._max_lines
         if is_too_many or self._packer.tokens(self._block_of(shown)) > self._max_tokens:
             shown = self._most_needed(standing)
-        # An order that no query changes keeps the prompt the same from turn to turn.
-        shown.sort(key=lambda e: (not self._line(e).is_to_follow, e.record.updated_at))
-        return self._block_of(shown)
+        return self._packer.measured(self._block_of(shown))
 
     # What belongs in it
 
@@ -123,7 +121,11 @@ class _Profile:
 
     def _block_of(self, entries: Sequence[Entry]) -> Block:
         shown = sum(entry.address in self._standing for entry in entries)
-        return Block(list(map(self._line, entries)), self._now, len(self._standing) - shown)
+        # An order that no query changes keeps the prompt the same from turn to turn.
+        lines = sorted(
+            map(self._line, entries), key=lambda x: (not x.is_to_follow, x.record.updated_at)
+        )
+        return Block(lines, self._now, len(self._standing) - shown)
 
     def _line(self, entry: Entry) -> Line:
         if entry.address not in self._lines:

@@ -56,8 +56,7 @@ def context(
     search = Search.checked(skipping_what_is_down(caller), filter, options)
     earlier = [] if history is None else [turn.content for turn in read_messages(history)]
 
-    # In a new process, the model and the token counter's vocabulary each take a while to load.
-    caller.embedder.load_while(lambda: caller.count_tokens(""))
+    caller.embedder.load_while(lambda: _load_the_rest(search))
     message = read_message(text, list(map(as_query, earlier)), caller.embedder, search.now)
     candidates = _fetch(search, message, in_view=set() if history is None else {text, *earlier})
     needed = _score(search, message, candidates)
@@ -66,6 +65,14 @@ def context(
 
 
 # Fetching
+
+
+def _load_the_rest(search: Search) -> None:
+    """What a new process has to load beside the model: the memories and the token vocabulary."""
+    caller = search.caller
+    # Any read loads the owners of a folder, and this one costs a server little.
+    caller.store.count(caller.owners(search.filter), Filter(pinned=True))
+    caller.count_tokens("")
 
 
 def skipping_what_is_down(caller: Caller) -> Caller:
@@ -261,7 +268,7 @@ class _Packing:
         else:
             kept = sorted(self._packer.pack(wanted, self._block_of, self._max_tokens, limit))
         self._warn_of_missing_successors(kept)
-        return self._block_of(kept)
+        return self._packer.measured(self._block_of(kept))
 
     def _by_priority(self) -> list[int]:
         """The best and what is asked for come first. Then each brings what may outdate it."""

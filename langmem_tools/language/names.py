@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import filterfalse
 from typing import NamedTuple, Self
 
 from langmem_tools.domain.entry import searchable_text
@@ -80,6 +81,11 @@ class Mentions:
     @cached_property
     def _terms(self) -> set[str]:
         return terms(self._text)
+
+    def may_name_any_in(self, other: "Mentions") -> bool:
+        """A quick test, which passes if the other text has a word of any of this one's names."""
+        with_capitals = " ".join(filterfalse(str.islower, self._text.split()))
+        return not terms(with_capitals).isdisjoint(other._terms)
 
     def have_whole(self, name: Name) -> bool:
         """Whether the text has all of a name, and not merely as parts of namesakes'."""

@@ -4,7 +4,7 @@ A network's inputs are declared as named tuples, which may nest. The file of wei
 names, so code and weights that no longer agree fail as they load.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
@@ -15,6 +15,7 @@ from langmem_tools.errors import ConfigurationError
 from langmem_tools.ranking.table import Floats
 
 _ROWS_ON_ONE_THREAD = 128
+_GROUPS = (tuple, list)
 
 Model = TypeVar("Model", bound=NamedTuple)
 # One input: a value for each row, or one value for all rows.
@@ -55,22 +56,23 @@ def input_names(group: type, *, without: Sequence[str] = ()) -> list[str]:
 
 def as_rows(inputs: Sequence[Any], count: int) -> Floats:
     """A matrix of `count` rows, from a named tuple of columns or a list of named tuples."""
-    columns = list(_columns(inputs))
+    columns = _columns(inputs)
     rows = np.empty((count, len(columns)), np.float32)
     for place, column in enumerate(columns):
         rows[:, place] = column
     return rows
 
 
-def _columns(group: Sequence[Any]) -> Iterator[Column]:
+def _columns(group: Sequence[Any]) -> list[Column]:
     if isinstance(group, list):
-        yield from np.array([list(_columns(row)) for row in group], np.float32).T
-        return
+        return list(np.array(list(map(_columns, group)), np.float32).T)
+    columns: list[Column] = []
     for value in group:
-        if isinstance(value, tuple | list):
-            yield from _columns(value)
+        if isinstance(value, _GROUPS):
+            columns += _columns(value)
         elif value is not None:
-            yield value
+            columns.append(value)
+    return columns
 
 
 def load_model(path: Path, name: str, kind: type[Model], inputs: Sequence[str] = ()) -> Model:
@@ -97,7 +99,8 @@ def save_models(path: Path, models: Mapping[str, NamedTuple]) -> None:
 
 
 def _as(precision: type[np.floating[Any]], array: Any) -> Any:
-    return array.astype(precision) if array.dtype.kind == "f" else array
+    # Products with a matrix that is stored by columns take several times as long.
+    return array.astype(precision, order="C") if array.dtype.kind == "f" else array
 
 
 def product(rows: Floats, matrix: Floats) -> Floats:

@@ -175,14 +175,15 @@ class VectorIndex:
                 self._further_slots.extend([slot] * (len(vectors) - 1))
         self._first.extend(np.array([vectors[0] for vectors in windows]))
 
-    def cosines(self, vector: Floats, size: int) -> Floats:
-        """The cosine of each of the first slots with `vector`, in its closest window."""
+    def cosines(self, vectors: Floats, size: int) -> Floats:
+        """A row for each of `vectors`: its cosines with the first slots' closest windows."""
         # Unlike `@`, vecdot starts no BLAS threads, which would spin on and slow the embedder.
-        cosines: Floats = np.vecdot(self.vectors[:size], vector)
+        cosines: Floats = np.vecdot(self.vectors[:size, None], vectors)
         slots = self._further_slots.rows
-        if count := np.searchsorted(slots, size):
-            np.maximum.at(cosines, slots[:count], np.vecdot(self._further.rows[:count], vector))
-        return cosines
+        if count := slots.searchsorted(size):
+            further = np.vecdot(self._further.rows[:count, None], vectors)
+            np.maximum.at(cosines, slots[:count], further)
+        return cosines.T
 
 
 class WordIndex:
@@ -337,7 +338,12 @@ class Candidates:
 
     def cosines(self, vector: Floats) -> Floats:
         """Each slot's cosine with `vector`, in its closest window."""
-        return self.table.index(VectorIndex).cosines(vector, len(self.mask))
+        (cosines,) = self.cosines_of_each(vector[None])
+        return cast(Floats, cosines)
+
+    def cosines_of_each(self, vectors: Floats) -> Floats:
+        """A row of `cosines` for each vector. The table is read once, which is the larger cost."""
+        return self.table.index(VectorIndex).cosines(vectors, len(self.mask))
 
     def with_term(self, term: str) -> Slots:
         return self._within(self.table.index(WordIndex).with_term(term))

@@ -128,8 +128,9 @@ class Weighed(NamedTuple):
     slots: Slots
     inputs: Floats
     match: Floats
-    # Search's own match with the message, for every slot.
+    # For every slot: search's own match with the message, and their bare cosine.
     own: Floats
+    cosines: Floats
 
 
 class _Signals(NamedTuple):
@@ -137,6 +138,7 @@ class _Signals(NamedTuple):
 
     own: Floats
     in_thread: Floats
+    cosines: Floats
     like_best: Floats
     # Empty without needs. Else for the message, and last for the thread.
     implied: list[Floats]
@@ -152,7 +154,7 @@ def gather(message: UserMessage, candidates: Sequence[Candidates], closest: int 
     entries = entries_at(candidates, slots.tolist())
 
     passage, calibration = message.alone.passages[0], message.alone.calibration
-    vectors, in_thread = _vectors(entries), signals.in_thread[slots]
+    vectors, in_thread = _vectors_at(candidates, slots), signals.in_thread[slots]
     vocabulary = Vocabulary(passage.words, candidates)
     words = np.concatenate([vocabulary.coverage(passage.terms, some) for some in candidates])
     meaning = np.vecdot(vectors, calibration.direction(passage.encoded.vector))
@@ -173,7 +175,8 @@ def gather(message: UserMessage, candidates: Sequence[Candidates], closest: int 
         needs=message.needs and _by_needs(message, message.needs, vectors, pool, signals, slots),
     )
     match = np.maximum(signals.own[slots], THREAD_WEIGHT * in_thread)
-    return Weighed(entries, slots, as_rows(inputs, len(entries)), match, signals.own)
+    rows = as_rows(inputs, len(entries))
+    return Weighed(entries, slots, rows, match, signals.own, signals.cosines)
 
 
 def entries_at(candidates: Sequence[Candidates], slots: Iterable[int]) -> list[Entry]:
@@ -183,16 +186,28 @@ def entries_at(candidates: Sequence[Candidates], slots: Iterable[int]) -> list[E
     return [candidates[number].entries[slot - starts[number]] for number, slot in sets]
 
 
+def _vectors_at(candidates: Sequence[Candidates], slots: Slots) -> Floats:
+    """The vectors at these slots, which are in order and are counted as in `entries_at`."""
+    parts = []
+    for some in candidates:
+        size = len(some.mask)
+        parts.append(some.vectors[slots[slots < size]])
+        slots = slots[slots >= size] - size
+    return np.concatenate(parts)
+
+
 def _signals(message: UserMessage, candidates: Sequence[Candidates], mask: Mask) -> _Signals:
     query, thread, calibration = message.alone, message.thread, message.alone.calibration
-
-    def cosines(vector: Floats) -> Floats:
-        return np.concatenate([some.cosines(vector) for some in candidates]) + calibration.allowance
-
     own = in_thread = np.concatenate(own_matches(query, candidates))
     if thread:
         in_thread = np.concatenate(own_matches(replace(query, passages=[thread]), candidates))
-    best = entries_at(candidates, [int(np.where(mask, own + in_thread, -1).argmax())])
+    (best,) = _vectors_at(candidates, np.where(mask, own + in_thread, -1).argmax(0, keepdims=True))
+    directions = [
+        calibration.direction(vector) for vector in (query.passages[0].encoded.vector, best)
+    ]
+    directions += [wanted.direction for wanted in message.wanted]
+    by_set = [some.cosines_of_each(np.array(directions)) for some in candidates]
+    cosines, like_best, *implied = np.concatenate(by_set, axis=1) + calibration.allowance
     due = np.concatenate([some.column("due") for some in candidates])
     days_away = np.where(mask, due - message.now.timestamp(), np.inf) / _DAY
     is_due_then = np.zeros(len(due), np.bool_)
@@ -201,8 +216,9 @@ def _signals(message: UserMessage, candidates: Sequence[Candidates], mask: Mask)
     return _Signals(
         own=own,
         in_thread=in_thread,
-        like_best=cosines(calibration.direction(_vectors(best)[0])),
-        implied=list(map(cosines, message.implied)),
+        cosines=cosines,
+        like_best=like_best,
+        implied=implied,
         soonness=np.where(days_away > -1, np.exp(-days_away.clip(0) / _DAYS_SOON), 0),
         is_due_then=is_due_then & mask,
     )
@@ -258,13 +274,13 @@ def _by_needs(
     slots: Slots,
 ) -> ByNeeds:
     passage, match = message.alone.passages[0], signals.in_thread[slots]
-    asking = np.array([one.encoded.vector for one in (passage, message.thread or passage)])
-    alone, in_thread = map(needs.of_message, asking)
+    wanted, wanted_in_thread = message.wanted[0], message.wanted[-1]
+    alone, in_thread = wanted.needs, wanted_in_thread.needs
     met = needs.met_by(vectors)
 
-    def meets(wanted: Floats) -> Floats:
+    def meets(chances: Floats) -> Floats:
         # A message's last class is "no need at all", which no memory meets.
-        roots: Floats = np.sqrt(np.vecdot(met, wanted[:-1]))
+        roots: Floats = np.sqrt(np.vecdot(met, chances[:-1]))
         return roots
 
     kinds = needs.kind_model(vectors)
@@ -274,7 +290,7 @@ def _by_needs(
             shares, kinds.shares
         )
 
-    asked_kinds = np.array(list(map(needs.kind_asked, asking)))
+    asked_kinds = np.array([wanted.kind, wanted_in_thread.kind])
     asked_shares, familiarity = needs.kind_model.known_kinds(asked_kinds)
     answers, answers_thread = like_in_kind(asked_kinds, asked_shares)
     same_kind, meets_thread = like_in_kind(kinds.vectors, kinds.shares), meets(in_thread)
@@ -283,7 +299,7 @@ def _by_needs(
         implied_by_thread=_standing(signals.implied[-1][slots]),
         meets_need=_standing(meets(alone)),
         meets_threads_need=_standing(meets_thread),
-        meets_a_words_need=_standing(meets(needs.of_words(passage.word_vectors))),
+        meets_a_words_need=_standing(meets(wanted.needs_by_words)),
         is_kind_asked=_standing(answers),
         is_kind_asked_in_thread=_standing(answers_thread),
         closest_word=_standing(_products(vectors, passage.word_vectors).max(axis=1, initial=0)),
@@ -340,12 +356,9 @@ def _about_message(message: UserMessage, size: int) -> AboutMessage:
 
 
 def _standing(signal: Floats) -> Standing:
-    ahead = (signal[:, None] < signal).sum(axis=1)
-    return Standing(signal, signal - signal.max(), (signal > 0) / (1 + ahead))
-
-
-def _vectors(entries: Sequence[Entry]) -> Floats:
-    return np.array([entry.embedding.vectors[0] for entry in entries], np.float32)
+    ascending = np.sort(signal)
+    rank = 1 + len(signal) - ascending.searchsorted(signal, side="right")
+    return Standing(signal, signal - ascending[-1], (signal > 0) / rank)
 
 
 def _products(rows: Floats, others: Floats) -> Floats:

@@ -191,17 +191,15 @@ class _Scorer:
         chances[pool.slots] = load_network(with_needs=message.needs is not None)(pool.inputs)
         match[pool.slots] = pool.match
         asked, added = np.zeros((2, len(self._mask)), np.bool_)
-        return _Scores(self.plain(message, pool.own), match, chances, asked, added)
+        return _Scores(self._plain(pool.own, pool.cosines), match, chances, asked, added)
 
-    def plain(self, message: UserMessage, own: Floats | None = None) -> Floats:
-        """The mean of search's `own` match and the bare cosine, which miss different things."""
+    def plain(self, message: UserMessage) -> Floats:
+        """The plain match alone, for a message that is not worth the network."""
         query = message.alone
-        if own is None:
-            own = np.concatenate(own_matches(query, self._candidates))
+        own = np.concatenate(own_matches(query, self._candidates))
         direction = query.calibration.direction(query.passages[0].encoded.vector)
         cosines = np.concatenate([some.cosines(direction) for some in self._candidates])
-        mean: Floats = (own + spread(cosines + query.calibration.allowance)) / 2 * self._mask
-        return mean
+        return self._plain(own, cosines + query.calibration.allowance)
 
     def with_identifiers_of(self, message: UserMessage) -> Mask:
         """The slots that hold a ticket, a code or the like which the message has, as few do."""
@@ -210,6 +208,11 @@ class _Scorer:
             if len(slots := self._with_term(term)) <= _MAX_HOLDERS_OF_AN_ID:
                 found[slots] = True
         return found
+
+    def _plain(self, own: Floats, cosines: Floats) -> Floats:
+        """The mean of search's `own` match and the bare cosine, which miss different things."""
+        mean: Floats = (own + spread(cosines)) / 2 * self._mask
+        return mean
 
     def _with_term(self, term: str) -> Slots:
         starts = np.cumsum([0, *(len(some.mask) for some in self._candidates)])

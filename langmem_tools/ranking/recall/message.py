@@ -30,6 +30,18 @@ _CHARACTERS_OF_EACH = 200
 THREAD_WEIGHT = 0.85
 
 
+class Wanted(NamedTuple):
+    """What one passage calls for."""
+
+    # The chance of each need, by the whole passage and by its likeliest word.
+    needs: Floats
+    needs_by_words: Floats
+    # The kind vector of the fact that would answer it.
+    kind: Floats
+    # Where the memories lie that meet its needs.
+    direction: Floats
+
+
 class Needs(NamedTuple):
     """What a message calls for, and what a memory offers, by the built-in model's vectors."""
 
@@ -47,28 +59,19 @@ class Needs(NamedTuple):
     def kind_model(self) -> KindModel:
         return load_kind_model()
 
-    def of_message(self, vector: Floats) -> Floats:
-        return softmax(np.vecdot(self.asking, vector) + self.asking_bias)
-
-    def of_words(self, words: Floats) -> Floats:
-        """Each need's highest chance by any one word: "a gym nearby" needs a sport and a town."""
-        chances = softmax(product(words, self.asking.T) + self.asking_bias)
-        highest: Floats = chances.max(axis=0, initial=0)
-        return highest
+    def wanted_by(self, passage: Passage) -> Wanted:
+        vector = passage.encoded.vector
+        # Each word is asked too: "a gym nearby" needs a sport and a town.
+        asking = np.concatenate([vector[None], passage.word_vectors])
+        chances = softmax(product(asking, self.asking.T) + self.asking_bias)
+        needs, needs_by_words = chances[0], chances[1:].max(axis=0, initial=0)
+        kind = unit(np.vecdot(self.answer, vector) + self.answer_bias)
+        by_need = unit(chances.max(axis=0)[:-1] @ self.meeting)
+        by_kind = unit(np.vecdot(self.kind_model.projection, kind))
+        return Wanted(needs, needs_by_words, kind, unit(by_need + 1.5 * by_kind))
 
     def met_by(self, vectors: Floats) -> Floats:
         return softmax(product(vectors, self.meeting.T) + self.meeting_bias)
-
-    def kind_asked(self, vector: Floats) -> Floats:
-        return unit(np.vecdot(self.answer, vector) + self.answer_bias)
-
-    def direction(self, passage: Passage) -> Floats:
-        """Where the memories lie that meet a message's needs."""
-        vector = passage.encoded.vector
-        wanted = np.maximum(self.of_message(vector), self.of_words(passage.word_vectors))
-        by_need = unit(wanted[:-1] @ self.meeting)
-        by_kind = unit(np.vecdot(self.kind_model.projection, self.kind_asked(vector)))
-        return unit(by_need + 1.5 * by_kind)
 
 
 @functools.cache
@@ -123,10 +126,10 @@ class UserMessage:
         return replace(self.alone, passages=[*self.alone.passages, thread])
 
     @cached_property
-    def implied(self) -> list[Floats]:
-        """Where the memories lie that meet its needs, and then the thread's. It may be empty."""
+    def wanted(self) -> list[Wanted]:
+        """What it calls for, and then what the thread does. Empty without `needs`."""
         asking = filter(None, [self.alone.passages[0], self.thread])
-        return list(map(self.needs.direction, asking)) if self.needs else []
+        return list(map(self.needs.wanted_by, asking)) if self.needs else []
 
     @property
     def widened(self) -> Query:
@@ -134,8 +137,8 @@ class UserMessage:
         query, own = self.in_thread, {passage.text for passage in self.alone.passages}
         parts = [passage for _, passage in self.parts if passage.text not in own]
         asking = [self.part(passage) for kind, passage in self.parts if kind.asks]
-        needed = [vector for one in (self, *asking) for vector in one.implied]
-        implied = [Passage([], Encoded(vector)) for vector in needed]
+        all_wanted = [wanted for one in (self, *asking) for wanted in one.wanted]
+        implied = [Passage([], Encoded(wanted.direction)) for wanted in all_wanted]
         return replace(query, passages=[*query.passages, *parts, *implied])
 
 

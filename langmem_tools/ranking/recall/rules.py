@@ -72,8 +72,10 @@ class People:
             for at, choice in enumerate(choices)
             if choice.is_needed
         }
-        stored = {name for mentions in needed.values() for name in mentions.names if name.is_full}
-        named = list(filter(self._message.mentions.have_whole, stored))
+        asked = self._message.mentions
+        naming = (mentions for mentions in needed.values() if mentions.may_name_any_in(asked))
+        stored = {name for mentions in naming for name in mentions.names if name.is_full}
+        named = list(filter(asked.have_whole, stored))
         rest = self._terms.difference(*(name.terms for name in named))
 
         def is_about_a_namesake(mentions: Mentions) -> bool:
