@@ -176,7 +176,7 @@ def find_due(
         return None
     if (dates := dates_in_english(text)) and (coming := find_coming(dates, said_at)):
         return _foreign_due(coming, dates, said_at, planned, outlook_of(text))
-    if is_foreign(text):
+    if dates is not None and is_foreign(text):
         return None
     text = lowered(text)
     mentions = find_mentions(text, said_at, ahead=True)

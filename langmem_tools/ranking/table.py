@@ -191,34 +191,41 @@ class WordIndex:
 
     def __init__(self) -> None:
         self._in_text: defaultdict[str, array[int]] = defaultdict(partial(array, "i"))
-        self._in_subject: defaultdict[str, array[int]] = defaultdict(partial(array, "i"))
         self.lengths = _Growing(np.float32)
-        self.has_subject = _Growing(np.bool_)
         self.tells_time = _Growing(np.bool_)
 
     def extend(self, entries: Sequence[Entry]) -> None:
         columns = []
         in_text = self._in_text
         for slot, entry in enumerate(entries, len(self.lengths.rows)):
-            record = entry.record
-            text = searchable_text(record)
+            text = searchable_text(entry.record)
             own = terms(text)
-            subject = terms(record.subject) if record.subject else ()
             for term in chain(own, foreign_stems(text)):
                 in_text[term].append(slot)
-            for term in subject:
-                self._in_subject[term].append(slot)
-            columns.append((len(own), bool(subject), not own.isdisjoint(TIME_TERMS)))
-        lengths, has_subject, tells_time = zip(*columns, strict=True)
+            columns.append((len(own), not own.isdisjoint(TIME_TERMS)))
+        lengths, tells_time = zip(*columns, strict=True)
         self.lengths.extend(lengths)
-        self.has_subject.extend(has_subject)
         self.tells_time.extend(tells_time)
 
     def with_term(self, term: str) -> Slots:
         return _slots(self._in_text.get(term, b""))
 
+
+class SubjectIndex:
+    """The slots whose subject holds each term."""
+
+    def __init__(self) -> None:
+        self._in_subject: defaultdict[str, array[int]] = defaultdict(partial(array, "i"))
+        self.has_subject = _Growing(np.bool_)
+
+    def extend(self, entries: Sequence[Entry]) -> None:
+        subjects = [terms(e.record.subject) if e.record.subject else () for e in entries]
+        for slot, subject in enumerate(subjects, len(self.has_subject.rows)):
+            for term in subject:
+                self._in_subject[term].append(slot)
+        self.has_subject.extend(list(map(bool, subjects)))
+
     def about(self, names: Sequence[str]) -> Slots:
-        """The slots whose subject holds any of these terms."""
         return _slots(b"".join(bytes(self._in_subject.get(name, b"")) for name in names))
 
 
@@ -292,6 +299,14 @@ class WordCounts(NamedTuple):
     holders: Mapping[str, int]
 
 
+class KnownWords(NamedTuple):
+    """What a database has told of a shortlist's words. It mostly spares building a `WordIndex`."""
+
+    # For each of the query's terms, the slots that hold it.
+    slots: Mapping[str, Slots]
+    lengths: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Candidates:
     """The slots of a table that one call may consider, as they were at one moment.
@@ -303,6 +318,7 @@ class Candidates:
     mask: Mask
     # Given when the table holds only the best of an owner's memories: the counts among them all.
     word_counts: WordCounts | None = None
+    known_words: KnownWords | None = None
 
     @classmethod
     def of(cls, entries: Iterable[Entry], word_counts: WordCounts | None = None) -> Self:
@@ -346,11 +362,13 @@ class Candidates:
         return self.table.index(VectorIndex).cosines(vectors, len(self.mask))
 
     def with_term(self, term: str) -> Slots:
+        if self.known_words and term in self.known_words.slots:
+            return self._within(self.known_words.slots[term])
         return self._within(self.table.index(WordIndex).with_term(term))
 
     def about(self, names: Sequence[str]) -> Slots:
         """The slots whose subject holds any of these terms."""
-        return self._within(self.table.index(WordIndex).about(names))
+        return self._within(self.table.index(SubjectIndex).about(names))
 
     def with_text(self, text: str) -> Slots:
         """The slots with this content, apart from case and outer whitespace."""
@@ -359,11 +377,13 @@ class Candidates:
     @property
     def lengths(self) -> Floats:
         """Each slot's number of distinct terms."""
+        if self.known_words:
+            return self.known_words.lengths
         return self.table.index(WordIndex).lengths.rows[: len(self.mask)]
 
     @property
     def has_subject(self) -> Mask:
-        return self.table.index(WordIndex).has_subject.rows[: len(self.mask)]
+        return self.table.index(SubjectIndex).has_subject.rows[: len(self.mask)]
 
     @property
     def tells_time(self) -> Mask:

@@ -53,6 +53,7 @@ _PLAIN_COLUMNS = {
     "embedding": "bytea",
 }
 
+_HALFVEC_PART = np.dtype(">f2")
 _UNSTORABLE = re.compile("[\0\1\ud800-\udfff]")
 _ESCAPES = {"\0": "\1\1", "\1": "\1\2"}
 _ORDERINGS = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
@@ -100,7 +101,9 @@ class PostgresCodec(Codec):
         if packed or self.is_sealed:
             return self.open_embedding(f"{owner}.{id}", packed)
         try:
-            return Embedding(np.frombuffer(vector, ">f2", offset=4).astype(np.float16)[None])
+            return Embedding(
+                np.frombuffer(vector, _HALFVEC_PART, offset=4).astype(np.float16)[None]
+            )
         except (TypeError, ValueError):
             raise damaged(f"{owner}.{id}") from None
 
@@ -165,7 +168,7 @@ def hashed(owner: str, kind: str, names: Iterable[str]) -> list[int]:
 def halfvec(vector: NDArray[np.floating]) -> bytes:
     """pgvector's binary form."""
     vector = vector[:MAX_DIMENSIONS]
-    return struct.pack(">HH", len(vector), 0) + vector.astype(">f2").tobytes()
+    return struct.pack(">HH", len(vector), 0) + vector.astype(_HALFVEC_PART).tobytes()
 
 
 class SqlParameters(dict[str, Any]):

@@ -1,23 +1,28 @@
 """The database's choice of an owner's memories for ranking to order.
 
-It takes three steps, within one snapshot:
+It takes two steps, within one snapshot:
 
 1. Count the rows that hold each of the query's terms, since rare terms weigh more.
-2. Score rows as ranking's own match does, by meaning and shared words, and keep the best.
-3. Fetch those, with the turns around them.
+2. Score rows as ranking's own match does, by meaning and shared words. Fetch the best, with the
+   turns around them.
 
 Of an owner that is in the vector index, the second step scores only the rows that the indexes of
 vectors and of terms put forward.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
 
+import numpy as np
+
+from langmem_tools.domain.entry import Entry, searchable_text
 from langmem_tools.domain.filters import Filter
+from langmem_tools.language.foreign import foreign_stems
 from langmem_tools.ranking.query import Passage, Query
 from langmem_tools.ranking.search import LONG_TEXT_TERMS, period_told, rarity, share_of_words
-from langmem_tools.ranking.table import NEIGHBOURS, Candidates, Floats, WordCounts
-from langmem_tools.storage.postgres.connection import PostgresConnection, PostgresUrl
+from langmem_tools.ranking.table import NEIGHBOURS, Candidates, Floats, KnownWords, WordCounts
+from langmem_tools.storage.postgres.connection import PostgresConnection, PostgresUrl, Row
 from langmem_tools.storage.postgres.rows import (
     ENTRIES,
     ENTRY,
@@ -73,23 +78,34 @@ class PostgresShortlist:
         self._keys = dict(zip(terms, hashed(self.owner, "term", terms), strict=True))
         # A quarter past the size at which rows begin to enter the vector index, enough are in.
         self._is_indexed = self.size > 1.25 * self.url.indexed_owner
-        # After an exact count: the `sequence` of each row that holds a term, as an array's text.
-        self._rows_with: dict[str, str | None] = {}
+        # After an exact count: the `sequence` of each row that holds a term.
+        self._rows_with: dict[str, list[str]] = {}
 
     def read(self, codec: PostgresCodec, limit: int) -> Candidates:
-        query, ids = self.query, set()
+        query, by_sequence = self.query, {}
         self.connection.rows(_BEGIN_SNAPSHOT)
         self._counts = self._count_by_sample() if self._is_indexed else self._count_exactly()
         self._rarity = rarity(self._counts)
         for passage, direction in zip(query.passages, query.directions(self._rarity), strict=True):
             wanted = max(3 * limit, _MIN_ROWS * passage.weight) if passage.words else limit
-            ids.update(self._best(passage, direction, int(min(wanted, 2**31))))
-        rows = self.connection.rows(
-            f"SELECT {ENTRY} FROM {ENTRIES} WHERE owner = %s AND id = ANY(%s) ORDER BY m.sequence",
-            [self.owner, list(ids)],
-        )
+            best = self._best(passage, direction, int(min(wanted, 2**31)))
+            by_sequence.update({row[0]: row for row in best})
         self.connection.rollback()
-        return Candidates.of(map(codec.entry, rows), self._counts)
+        rows = [by_sequence[sequence] for sequence in sorted(by_sequence)]
+        found = Candidates.of((codec.entry(row[2:]) for row in rows), self._counts)
+        return replace(found, known_words=self._known_words(rows, found.entries))
+
+    def _known_words(self, rows: Sequence[Row], entries: Sequence[Entry]) -> KnownWords | None:
+        if not self._rows_with:
+            return None
+        slot_of = {str(row[0]): slot for slot, row in enumerate(rows)}
+        slots = {
+            term: np.array(sorted(slot_of[one] for one in holders if one in slot_of), np.intp)
+            for term, holders in self._rows_with.items()
+        }
+        # A row's `term_count` includes its stems, which ranking does not count.
+        stems = [len(foreign_stems(searchable_text(entry.record))) for entry in entries]
+        return KnownWords(slots, np.subtract([row[1] for row in rows], stems, dtype=np.float32))
 
     def _count_exactly(self) -> WordCounts:
         """From the index of terms. Looking into every row's `keys` takes much longer."""
@@ -100,17 +116,16 @@ class PostgresShortlist:
         ((size, holders),) = self.connection.rows(
             f"""
             SELECT (SELECT count(*) FROM {{schema}}.memories m WHERE {self._passes}), ARRAY(
-                SELECT (SELECT array_agg(sequence)::text FROM ({with_key}) m WHERE {self._passes})
-                FROM unnest({keys}) key
+                SELECT (
+                    SELECT string_agg(sequence::text, ' ') FROM ({with_key}) m WHERE {self._passes}
+                ) FROM unnest({keys}) key
             )
             """,
             parameters,
         )
-        self._rows_with = dict(zip(self._keys, holders, strict=True))
-        counts = {
-            term: rows.count(",") + 1 if rows else 0 for term, rows in self._rows_with.items()
-        }
-        return WordCounts(size, counts)
+        for term, rows in zip(self._keys, holders, strict=True):
+            self._rows_with[term] = rows.split() if rows else []
+        return WordCounts(size, {term: len(rows) for term, rows in self._rows_with.items()})
 
     def _count_by_sample(self) -> WordCounts:
         """Common terms are estimated from a sample, unless the filter leaves few rows."""
@@ -147,8 +162,11 @@ class PostgresShortlist:
         )
         return {term: count for term, (count,) in zip(terms, counts, strict=True)}
 
-    def _best(self, passage: Passage, direction: Floats, count: int) -> list[str]:
-        """The ids of the best rows: of all, of the query's period, and of the newest."""
+    def _best(self, passage: Passage, direction: Floats, count: int) -> list[Row]:
+        """The best rows: of all, of the query's period, and of the newest.
+
+        Each has its `sequence`, its `term_count` and then the columns of `ENTRY`.
+        """
         parameters = SqlParameters(self._parameters)
         vector = parameters.add(_as_text(direction), "{vector}.halfvec")
         found = [term for term in passage.terms if self._counts.holders[term]]
@@ -166,8 +184,7 @@ class PostgresShortlist:
 
         # A passage without words only asks for the closest vectors.
         with_context = count if passage.words else 0
-        rows = self.connection.rows(
-            f"""
+        ids = f"""
             WITH scored AS MATERIALIZED (
                 SELECT id, sequence, conversation, position, {in_period} AS in_period,
                     {self._score(passage, vector, terms, parameters)} AS score
@@ -198,10 +215,12 @@ class PostgresShortlist:
                         AND turn.position + {max(NEIGHBOURS)}
                 OFFSET 0
             ) around WHERE turn.conversation IS NOT NULL AND place <= {with_context}
-            """,
+        """
+        return self.connection.rows(
+            f"SELECT m.sequence, term_count, {ENTRY} FROM {ENTRIES} "
+            f"WHERE owner = %(owner)s AND id = ANY(ARRAY({ids}))",
             parameters,
         )
-        return [id for (id,) in rows]
 
     def _score(
         self, passage: Passage, vector: str, terms: list[str], parameters: SqlParameters
@@ -223,7 +242,8 @@ class PostgresShortlist:
 
     def _has_term(self, term: str, parameters: SqlParameters) -> str:
         if rows := self._rows_with.get(term):
-            return f"sequence = ANY({parameters.add(rows, 'bigint[]')})"
+            array = parameters.add("{" + ",".join(rows) + "}", "bigint[]")
+            return f"sequence = ANY({array})"
         return f"{self._keys[term]} = ANY(keys)"
 
     def _nearest(

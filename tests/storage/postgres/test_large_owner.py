@@ -83,3 +83,25 @@ def test_the_owner_is_never_loaded(engines):
         large.search(word, touch=False)
     store = caller_of(large).store
     assert not store._cache.holds(*store._keys(store.owners()))
+
+
+@pytest.mark.parametrize(
+    "query", ["Where does Kim play padel?", "¿Dónde juegan al pádel?", "When is padel?", "the"]
+)
+def test_a_shortlist_scores_its_rows_as_a_held_owner_does(instance, query):
+    writer = instance(supersede=False)
+    texts = ["Plays padel on Tuesdays", "Juega al pádel con sus hermanas", "Padel racket: Nox"]
+    writer.save_many([*texts, {"content": "Plays padel in Kiel", "subject": "Kim"}])
+    writer.save_conversation([("user", "Do you know padel?"), ("assistant", "Sí, un deporte.")])
+    writer.save_many([{"content": f"Item {number}", "type": "filler"} for number in range(200)])
+    reader, types = instance(), ["fact", "message"]
+    store = caller_of(reader).store
+
+    def scores():
+        matches = reader.search(query, types=types, limit=10, min_similarity=0, touch=False)
+        is_held = store._cache.holds(*store._keys(store.owners()))
+        return {match.memory.content: match.similarity for match in matches}, is_held
+
+    (shortlisted, was_held), (exact, is_held) = scores(), scores()
+    assert (was_held, is_held, len(exact)) == (False, True, 6)
+    assert shortlisted == pytest.approx(exact, abs=1e-6)
