@@ -313,9 +313,12 @@ class MemoryEngine:
 
         Looks in the private scopes unless `scopes` says otherwise, and spares pinned memories.
         """
+        # Imported here, to keep its judges out of the start-up of a process that never forgets.
+        from langmem_tools.engine.forget import forget
+
         filter = self._filter(types, scopes, subject, tags, since, until, where)
         dry_run = check_flag("dry_run", dry_run)
-        return erase.forget(
+        return forget(
             self._caller, query, filter, threshold=threshold, limit=limit, dry_run=dry_run
         )
 
