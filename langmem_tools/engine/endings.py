@@ -204,7 +204,10 @@ def _obligations_met(new: Entry, stored: Candidates, batch: Sequence[Entry]) -> 
 
 
 def _sharing_a_word(statement: str, stored: Candidates) -> Iterator[Entry]:
-    holders = (stored.with_term(term)[-_MAX_HOLDERS:].tolist() for term in terms(statement))
+    """Those that may be owed, and have one of the statement's words."""
+    may_be_owed = stored.column("may_be_owed")
+    latest = (stored.with_term(term)[-_MAX_HOLDERS:] for term in terms(statement))
+    holders = (slots[may_be_owed[slots]].tolist() for slots in latest)
     return (stored.entries[slot] for slot in sorted(set().union(*holders)))
 
 

@@ -95,7 +95,8 @@ def save_models(path: Path, models: Mapping[str, NamedTuple]) -> None:
         for name, model in models.items()
         for field, array in model._asdict().items()
     }
-    np.savez_compressed(path, **arrays)
+    # Compressing would save little room, and slow every start.
+    np.savez(path, **arrays)
 
 
 def _as(precision: type[np.floating[Any]], array: Any) -> Any:

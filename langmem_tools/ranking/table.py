@@ -32,7 +32,7 @@ Slots = NDArray[np.intp]
 # The turns around a turn, by their distance from it.
 NEIGHBOURS = (-1, 1, -2, 2)
 
-_FLAGS = ("alive", "pinned", "is_turn", "is_constraint", "is_indexed", "is_revised")
+_FLAGS = ("alive", "pinned", "is_turn", "is_constraint", "may_be_owed", "is_indexed", "is_revised")
 _NUMBERS = ("created", "updated", "expires", "valid_from", "valid_until", "due", "uses")
 _COLUMNS = np.dtype(
     [*((name, np.bool_) for name in _FLAGS), *((name, np.float64) for name in _NUMBERS)], align=True
@@ -120,12 +120,13 @@ class MemoryTable:
 
 
 def _row_of(entry: Entry) -> tuple[object, ...]:
-    record = entry.record
+    record, kind = entry.record, fold(entry.record.type)
     return (
         True,
         record.pinned,
         entry.turn is not None,
-        fold(record.type) == "constraint",
+        kind == "constraint",
+        kind == "commitment" or record.due_at is not None,
         entry.is_indexed,
         entry.version > 0,
         record.created_at.timestamp(),
