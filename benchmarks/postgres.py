@@ -24,25 +24,37 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.speed import milliseconds, report, side_by_side, timed
+from benchmarks.speed import Other, compare_in_steps, milliseconds, report
 from corpus.data import read_locomo
 from langmem_tools import MemoryEngine, MemoryRecord, Weights, import_memories
 from langmem_tools.domain.entry import Embedding, Entry, Owner, Turn
 from langmem_tools.domain.filters import Filter
 from langmem_tools.embedding import resolve_embedder, unit
-from langmem_tools.engine import caller_of
+from langmem_tools.engine import caller_of, search
 from langmem_tools.progress import progress
 from langmem_tools.ranking.query import parse_query
 from langmem_tools.ranking.search import rank
 from langmem_tools.ranking.table import Candidates
 from langmem_tools.storage import Changes, Expected
 from langmem_tools.storage.postgres.rows import PostgresCodec, hashed
+from langmem_tools.storage.postgres.shortlist import PostgresShortlist
+from langmem_tools.storage.postgres.store import PostgresStore
 from tests.servers import Postgres
 from tests.support import cheap_embedder
 
 NOW = datetime(2025, 1, 1, tzinfo=UTC)
 SPAN = timedelta(days=730)
 TURNS_IN_A_CONVERSATION = 40
+
+SEARCH_STEPS = {
+    "reading and embedding the query": (search, "parse_query"),
+    "checking revisions": (PostgresStore, "_states"),
+    "counting the query's words": (PostgresShortlist, "_count_exactly"),
+    "scoring and fetching rows": (PostgresShortlist, "_best"),
+    "decoding them": (PostgresShortlist, "read"),
+    "ranking": (search.Search, "rank"),
+    "fetching links": (PostgresStore, "lookup"),
+}
 
 NEW_PROCESS = """
 import json, re, sys, time
@@ -210,8 +222,8 @@ def one_large_owner(server: Postgres, arguments: argparse.Namespace) -> None:
     peak, base = (new_process(url, questions[:30])[2] for url in (large, small))
     report("Peak memory, with 30 recalls, saves and erases", peak, "at 1,000", base, "MB")
     with MemoryEngine(large, user_id="u0") as memory:
-        search = median(milliseconds(memory.search, text) for text in questions[:100])
-    print(f"| Median search | {search:.1f} ms | | |")
+        time_taken = median(milliseconds(memory.search, text) for text in questions[:100])
+    print(f"| Median search | {time_taken:.1f} ms | | |")
     print(f"| Top 10 shared with the exact ranking | {agreement(large, questions):.1%} | | |")
 
 
@@ -256,12 +268,13 @@ def many_users(server: Postgres, arguments: argparse.Namespace) -> None:
         def anyone() -> str:
             return f"u{dice.randrange(active)}"
 
-        def ours(text: str) -> float:
-            return milliseconds(engine.bind(user_id=anyone()).search, text)
-
-        times = side_by_side(questions, {"ours": ours, "peer": timed(lambda q: peer(anyone(), q))})
-        measure = f"Search at {users * 1_000:,}, by any of {active:,} users{label}"
-        report(measure, times["ours"], "langchain-postgres", times["peer"])
+        compare_in_steps(
+            f"Search at {users * 1_000:,}, by any of {active:,} users{label}",
+            lambda text: engine.bind(user_id=anyone()).search(text),
+            Other("langchain-postgres", lambda text: peer(anyone(), text)),
+            questions,
+            SEARCH_STEPS,
+        )
 
     def writes(engine: MemoryEngine) -> None:
         saves, erasures = [], []

@@ -16,12 +16,17 @@ from tempfile import TemporaryDirectory
 from benchmarks.speed import Corpus, report, side_by_side
 
 # It imports the package from its working folder, and times each call that it is sent.
+# For "peak", it answers with the most memory that it has held, in MB.
 WORKER = """
-import json, sys, time
+import json, re, sys, time
 from langmem_tools import MemoryEngine
 memory = MemoryEngine(sys.argv[1], user_id="ann")
 for line in sys.stdin:
     verb, argument = json.loads(line)
+    if verb == "peak":
+        status = open("/proc/self/status").read()
+        print(int(re.search(r"VmHWM:\\s*(\\d+)", status)[1]) / 1024, flush=True)
+        continue
     start = time.perf_counter()
     getattr(memory, verb)(argument)
     print((time.perf_counter() - start) * 1000, flush=True)
@@ -58,10 +63,13 @@ def main() -> None:
             times = [(ours("save_many", batch), theirs("save_many", batch)) for batch in batches]
             size, (one, other) = wanted, map(sum, zip(*times, strict=True))
             report(f"`save_many`, up to {size:,}", one, "theirs", other)
-            for verb, inputs in (("search", corpus.questions[:600]), ("save", corpus.take(200))):
+            questions, texts = corpus.questions[:600], corpus.take(200)
+            for verb, inputs in (("search", questions), ("context", questions), ("save", texts)):
                 timers = {"ours": partial(ours, verb), "theirs": partial(theirs, verb)}
                 one, other = side_by_side(inputs, timers).values()
                 report(f"`{verb}`, at {size:,}", one, "theirs", other)
+            one, other = ours("peak", None), theirs("peak", None)
+            report(f"Peak memory, at {size:,}", one, "theirs", other, "MB")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 from corpus.data import OWN_CASES, read_cases, read_locomo
@@ -42,6 +42,13 @@ assert MemoryEngine(sys.argv[1], user_id="{USER}").search("What does Caroline pa
 """
 # Each prints as its last act, so that the time a process takes to exit is not counted.
 DONE = "\nprint(flush=True)"
+
+
+class Other(NamedTuple):
+    """What one of our actions is timed beside."""
+
+    name: str
+    action: Callable[[str], object]
 
 
 class Corpus:
@@ -115,21 +122,32 @@ def beside_one_embedding(
     steps: Mapping[str, Step],
     model: str | None = None,
 ) -> None:
-    """An action's time over that of embedding its input, and then the time in each of its steps."""
     embedder = resolve_embedder(model)
     for text in inputs[:10]:
         action(text)
+    other = Other("one embedding", lambda text: embedder.encode([text]))
+    compare_in_steps(measure, action, other, inputs, steps)
+
+
+def compare_in_steps(
+    measure: str,
+    action: Callable[[str], object],
+    other: Other,
+    inputs: list[str],
+    steps: Mapping[str, Step],
+) -> None:
+    """An action's time over another's, and then the time in each of its steps."""
     clock = StepClock(steps)
     timers = {
         "ours": timed(action),
-        "one": timed(lambda text: embedder.encode([text])),
+        "theirs": timed(other.action),
         # A run of its own, since the clocks take some time too.
         "in steps": timed(lambda text: clock.run(action, text)),
     }
     medians = side_by_side(inputs, timers)
-    report(measure, medians["ours"], "one embedding", medians["one"])
+    report(measure, medians["ours"], other.name, medians["theirs"])
     for name, times in clock.times.items():
-        report(f"... {name}", median(times), "one embedding", medians["one"])
+        report(f"... {name}", median(times), other.name, medians["theirs"])
 
 
 class StepClock:
