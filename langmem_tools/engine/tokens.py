@@ -27,6 +27,9 @@ def count_tokens(text: str) -> int:
 def _encoding() -> tiktoken.Encoding:
     data = gzip.decompress(files(__package__).joinpath("cl100k_base.gz").read_bytes())
     ranks = dict(zip(data.split(_SEPARATOR), itertools.count()))
-    return tiktoken.Encoding(
+    encoding = tiktoken.Encoding(
         "cl100k_base", pat_str=_PIECES, mergeable_ranks=ranks, special_tokens={}
     )
+    # The encoding counts with a copy of its own, but would keep these 12 MB alive too.
+    ranks.clear()
+    return encoding

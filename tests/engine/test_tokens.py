@@ -24,8 +24,8 @@ def test_the_count_is_tiktokens(text):
 
 
 def test_every_token_has_tiktokens_rank():
-    expected = tiktoken.get_encoding("cl100k_base")._mergeable_ranks
-    assert tokens._encoding()._mergeable_ranks == expected
+    ours, theirs, ranks = tokens._encoding(), tiktoken.get_encoding("cl100k_base"), range(100_256)
+    assert ours.decode_tokens_bytes(ranks) == theirs.decode_tokens_bytes(ranks)
 
 
 def test_counting_fetches_nothing(monkeypatch):
