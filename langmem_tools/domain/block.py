@@ -157,7 +157,8 @@ class Packer:
     """Measures blocks, and fills one up to a budget."""
 
     def __init__(self, count_tokens: Callable[[str], int], now: datetime) -> None:
-        self._count_tokens = functools.cache(count_tokens)
+        # The block that is kept has mostly been measured just before.
+        self._count_tokens = functools.lru_cache(maxsize=8)(count_tokens)
         self._now = now
         self._texts: dict[Line, str] = {}
 

@@ -90,7 +90,5 @@ def calibrate(queries: NDArray[np.float32], memories: NDArray[np.float32]) -> Ca
 def unit(vectors: NDArray[np.floating]) -> NDArray[np.float32]:
     """Vectors scaled to length 1 along the last axis. A zero vector stays zero."""
     lengths = np.sqrt(np.vecdot(vectors, vectors))[..., None]
-    scaled: NDArray[np.float32] = (vectors / np.maximum(lengths, 1e-30)).astype(
-        np.float32, copy=False
-    )
+    scaled: NDArray[np.float32] = (vectors / np.maximum(lengths, 1e-30)).astype(np.float32)
     return scaled

@@ -86,7 +86,8 @@ def _judge(transaction: Transaction, owner: Owner, new: list[Entry]) -> list[lis
     erased = [address.id for address in transaction.changes.erased if address.owner == owner]
     others = stored.without([*(entry.record.id for entry in new), *erased])
     judged = zip(new, find_relations(new, others, embedder), strict=True)
-    return [_with_obligations(entry, relations, others, new) for entry, relations in judged]
+    owed = list(filter(_is_owed_once, new))
+    return [_with_obligations(entry, relations, others, owed) for entry, relations in judged]
 
 
 def _act(
@@ -170,10 +171,10 @@ def _is_sure(transaction: Transaction, relation: Relation, new: Entry, old: Entr
 
 
 def _with_obligations(
-    new: Entry, relations: list[Relation], stored: Candidates, batch: list[Entry]
+    new: Entry, relations: list[Relation], stored: Candidates, owed_in_batch: Sequence[Entry]
 ) -> list[Relation]:
-    """The verdicts, corrected for what is owed. `batch` is saved along with `new`."""
-    verdicts = {one.entry.address: one for one in _obligations_met(new, stored, batch)}
+    """The verdicts, corrected for what is owed. `owed_in_batch` is saved along with `new`."""
+    verdicts = {one.entry.address: one for one in _obligations_met(new, stored, owed_in_batch)}
     for relation in relations:
         old = relation.entry.record
         is_still_owed = old.due_at and not new.record.due_at and is_owed(old.content, old.type)
@@ -183,13 +184,15 @@ def _with_obligations(
     return list(verdicts.values())
 
 
-def _obligations_met(new: Entry, stored: Candidates, batch: Sequence[Entry]) -> list[Relation]:
+def _obligations_met(
+    new: Entry, stored: Candidates, owed_in_batch: Sequence[Entry]
+) -> list[Relation]:
     """The open obligations that a new memory may say are done. It ends one at most."""
     statement, since = searchable_text(new.record), new.record.valid_from
     if not tells_of_a_deed(statement) or is_owed(new.record.content, "fact"):
         return []
-    near = (*_sharing_a_word(statement, stored), *batch)
-    earlier = {old.address: old for old in near if _is_owed_once(old.record)}
+    near = (*filter(_is_owed_once, _sharing_a_word(statement, stored)), *owed_in_batch)
+    earlier = {old.address: old for old in near}
     verdicts = [
         (old, verdict)
         for old in earlier.values()
@@ -211,8 +214,9 @@ def _sharing_a_word(statement: str, stored: Candidates) -> Iterator[Entry]:
     return (stored.entries[slot] for slot in sorted(set().union(*holders)))
 
 
-def _is_owed_once(record: MemoryRecord) -> bool:
+def _is_owed_once(entry: Entry) -> bool:
     """A rule such as "rent is due on the 1st" has no date, and no payment ends it."""
+    record = entry.record
     is_single = record.due_at is not None or record.type == "commitment"
     return is_single and is_owed(record.content, record.type)
 

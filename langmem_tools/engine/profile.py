@@ -121,10 +121,9 @@ class _Profile:
 
     def _block_of(self, entries: Sequence[Entry]) -> Block:
         shown = sum(entry.address in self._standing for entry in entries)
+        lines = list(map(self._line, entries))
         # An order that no query changes keeps the prompt the same from turn to turn.
-        lines = sorted(
-            map(self._line, entries), key=lambda x: (not x.is_to_follow, x.record.updated_at)
-        )
+        lines.sort(key=lambda line: (not line.is_to_follow, line.record.updated_at))
         return Block(lines, self._now, len(self._standing) - shown)
 
     def _line(self, entry: Entry) -> Line:

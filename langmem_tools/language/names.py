@@ -216,9 +216,8 @@ def environments_in(text: str) -> set[str]:
     return {_WHICH_OF[word] for word in _PLAIN_WORD.findall(text.lower()) if word in _WHICH_OF}
 
 
-def are_in_other_environments(one: str, other: str) -> bool:
+def are_other_environments(where: set[str], there: set[str]) -> bool:
     """Whether both name an environment, and none is the same."""
-    where, there = environments_in(one), environments_in(other)
     return bool(where and there) and where.isdisjoint(there)
 
 

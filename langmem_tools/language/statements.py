@@ -3,10 +3,11 @@
 import functools
 import re
 from collections.abc import Set
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from langmem_tools.language import english
-from langmem_tools.language.names import people_in
+from langmem_tools.language.names import environments_in, people_in
 from langmem_tools.language.words import ATTITUDES, terms
 
 _NO_CUES: frozenset[str] = frozenset()
@@ -42,7 +43,8 @@ _COPULAS = frozenset(("is", "are", "was", "were", "has", "have"))
 _JOINS = frozenset(("of", "for", "in", "on", "at", "to"))
 
 
-class Statement(NamedTuple):
+@dataclass(frozen=True)
+class Statement:
     """One statement's words. The sets hold terms."""
 
     text: str
@@ -58,6 +60,14 @@ class Statement(NamedTuple):
     cues: frozenset[str]
     # Those that come before any word of change, and so qualify it: "might quit", "has not moved".
     framing: frozenset[str]
+
+    @functools.cached_property
+    def people(self) -> set[str]:
+        return people_in(self.text)
+
+    @functools.cached_property
+    def environments(self) -> set[str]:
+        return environments_in(self.text)
 
     @property
     def is_past(self) -> bool:

@@ -355,8 +355,8 @@ class Candidates:
 
     def cosines(self, vector: Floats) -> Floats:
         """Each slot's cosine with `vector`, in its closest window."""
-        (cosines,) = self.cosines_of_each(vector[None])
-        return cast(Floats, cosines)
+        cosines: Floats = self.cosines_of_each(vector[None])[0]
+        return cosines
 
     def cosines_of_each(self, vectors: Floats) -> Floats:
         """A row of `cosines` for each vector. The table is read once, which is the larger cost."""

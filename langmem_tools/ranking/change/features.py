@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from langmem_tools.embedding import unit
-from langmem_tools.language.names import people_in
 from langmem_tools.language.statements import Statement, is_reordered, read_statement
 from langmem_tools.ranking.change.sameness import Sameness, sameness
 from langmem_tools.ranking.network import Column, as_rows, input_names, load_model, product
@@ -277,7 +276,6 @@ def _compare_words(pair: Pair) -> WordsCompared:
     opening = _common_start(old.words, new.words)
     shortest = max(1, min(len(old.words), len(new.words)))
     old_only, new_only = old.subject - new.terms, new.subject - old.terms
-    old_people, new_people = people_in(old.text), people_in(new.text)
     return WordsCompared(
         old_cues=_cues(old.cues),
         new_cues=_cues(new.cues),
@@ -300,9 +298,9 @@ def _compare_words(pair: Pair) -> WordsCompared:
         subjects_partly_differ=bool(old_only and new_only and shared & (old.subject | new.subject)),
         subjects_differ_in_a_value=bool(values & old_only and values & new_only),
         has_same_subject=old.subject == new.subject,
-        loses_a_person=bool(old_people - new_people),
-        gains_a_person=bool(new_people - old_people),
-        exchanges_a_person=bool(old_people - new_people and new_people - old_people),
+        loses_a_person=bool(old.people - new.people),
+        gains_a_person=bool(new.people - old.people),
+        exchanges_a_person=bool(old.people - new.people and new.people - old.people),
         is_reordered=is_reordered(old, new),
         old_is_past=old.is_past,
         new_is_past=new.is_past,

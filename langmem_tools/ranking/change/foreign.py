@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from langmem_tools.language.detection import languages_of
 from langmem_tools.language.foreign import content_words, stem_of
-from langmem_tools.language.names import are_in_other_environments, environments_in
+from langmem_tools.language.names import are_other_environments, environments_in
 from langmem_tools.language.words import Word, is_unspaced
 from langmem_tools.ranking.change.features import Closeness, FoundPairs, Overlap, overlap
 from langmem_tools.ranking.hints import LIKELY, Hints, StatementHints, read_hints
@@ -85,7 +85,7 @@ class ForeignPair(NamedTuple):
     def is_about_another(self) -> bool:
         """Whether the two are surely about different people or things."""
         old, new = self
-        is_elsewhere = are_in_other_environments(old.text, new.text)
+        is_elsewhere = are_other_environments(environments_in(old.text), environments_in(new.text))
         return is_elsewhere or old.hints.has_other_people_than(new.hints)
 
     @property

@@ -3,7 +3,7 @@
 import re
 
 from langmem_tools.language.english import WEEKDAYS, multiline
-from langmem_tools.language.names import are_opposed, environments_in, people_in
+from langmem_tools.language.names import are_opposed
 from langmem_tools.language.statements import (
     CHANGES,
     CUE_TERMS,
@@ -222,16 +222,16 @@ def adds_a_value(old: Statement, new: Statement) -> bool:
 
 def is_opposite(old: Statement, new: Statement) -> bool:
     """Whether one is the other with a "not": "likes golf" and "dislikes golf"."""
-    if _may_not_last(old, new) or _is_embedded(new):
-        return False
     said, denied = (one.terms - ATTITUDES - CUE_TERMS for one in (old, new))
+    if not said or said != denied or _may_not_last(old, new) or _is_embedded(new):
+        return False
     is_turned = bool(old.cues & _NEGATIVE) != bool(new.cues & _NEGATIVE)
     is_plain = not (old.cues | new.cues) & (_UNSETTLED | _ANOTHER_TIME)
     # "Doesn't like school" is no opposite of "is at school", nor "divorced" of "a divorce".
     are_feelings = all(one.cues & {"liking", "dislike"} for one in (old, new))
     same_verb = old.terms & ATTITUDES == new.terms & ATTITUDES or are_feelings
     has_a_not = "denial" in old.cues | new.cues or old.terms != new.terms
-    return bool(said and said == denied and is_turned and is_plain and same_verb and has_a_not)
+    return is_turned and is_plain and same_verb and has_a_not
 
 
 def signals_change(old: Statement, new: Statement) -> bool:
@@ -273,13 +273,13 @@ def exchange_a_word(old: Statement, new: Statement) -> bool:
 def can_restate(old: Statement, new: Statement) -> bool:
     """False when a figure, a name, a person, a "not" or a single word sets the two apart."""
     lost, gained = old.terms - new.terms, new.terms - old.terms
-    if people_in(old.text) != people_in(new.text) or (new.cues - old.cues) & _NEWS:
+    if old.people != new.people or (new.cues - old.cues) & _NEWS:
         return False
     if (old.cues - new.cues) & {"intent", "doubt"}:
         return False
     if sameness(old, new) == "different" or are_opposed(old.text, new.text):
         return False
-    if environments_in(old.text) != environments_in(new.text):
+    if old.environments != new.environments:
         return False
     # If one says more than the other, showing one line for both could hide the precise one.
     if len(gained) > len(old.terms) + 2 or (len(lost) > 1 and not gained):

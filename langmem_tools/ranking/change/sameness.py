@@ -14,10 +14,9 @@ from langmem_tools.language.dates import TIME_TERMS
 from langmem_tools.language.english import MONTH_NAMES, WEEKDAYS, multiline
 from langmem_tools.language.names import (
     PLAIN_VERBS,
-    are_in_other_environments,
     are_opposed,
+    are_other_environments,
     are_other_people,
-    environments_in,
     people_in,
 )
 from langmem_tools.language.statements import CHANGES, CUE_TERMS, Statement, cues_of
@@ -99,8 +98,9 @@ def _numbering(statement: Statement) -> Set[str]:
 
 
 def _of_qualifiers(old: Statement, new: Statement) -> Sameness:
-    whose, theirs = (people_in(first_clause(one).partition(" with ")[0]) for one in (old, new))
-    if are_in_other_environments(old.text, new.text) or are_other_people(whose, theirs):
+    whose, theirs = _whose(old), _whose(new)
+    where, there = old.environments, new.environments
+    if are_other_environments(where, there) or are_other_people(whose, theirs):
         return "different"
     ours, others = _qualifying(old), _qualifying(new)
     for preposition in ours.keys() & others.keys():
@@ -117,8 +117,12 @@ def _of_qualifiers(old: Statement, new: Statement) -> Sameness:
     # In one sentence with two gaps filled in otherwise, one of them says which thing is meant.
     gaps = replacements(old, new) if old.verb in new.words else []
     is_a_template = len(gaps) > 1 and not differ_in_figures_alone(old, new)
-    is_elsewhere = environments_in(old.text) != environments_in(new.text)
-    return "unclear" if is_elsewhere or whose != theirs or is_a_template else "same"
+    return "unclear" if where != there or whose != theirs or is_a_template else "same"
+
+
+def _whose(statement: Statement) -> set[str]:
+    """The people whom it is about, and not those with whom something is done."""
+    return statement.people and people_in(first_clause(statement).partition(" with ")[0])
 
 
 def _changes_only_a_part(old: Statement, new: Statement) -> bool:

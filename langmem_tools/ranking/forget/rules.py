@@ -15,9 +15,10 @@ from langmem_tools.embedding import Embedder
 from langmem_tools.language.detection import is_english
 from langmem_tools.language.foreign import search_terms, stem_of
 from langmem_tools.language.names import (
-    are_in_other_environments,
     are_opposed,
+    are_other_environments,
     are_other_people,
+    environments_in,
     people_in,
 )
 from langmem_tools.language.requests import asks_to_erase_quote
@@ -253,7 +254,7 @@ def _is_another_compound(wanted: Wording, stored: Wording) -> bool:
 
 
 def _is_another_one(request: str, memory: str) -> bool:
-    is_elsewhere = are_in_other_environments(request, memory)
+    is_elsewhere = are_other_environments(environments_in(request), environments_in(memory))
     return is_elsewhere or are_other_people(people_in(request), people_in(memory))
 
 

@@ -202,9 +202,7 @@ def _signals(message: UserMessage, candidates: Sequence[Candidates], mask: Mask)
     if thread:
         in_thread = np.concatenate(own_matches(replace(query, passages=[thread]), candidates))
     (best,) = _vectors_at(candidates, np.where(mask, own + in_thread, -1).argmax(0, keepdims=True))
-    directions = [
-        calibration.direction(vector) for vector in (query.passages[0].encoded.vector, best)
-    ]
+    directions = list(map(calibration.direction, [query.passages[0].encoded.vector, best]))
     directions += [wanted.direction for wanted in message.wanted]
     by_set = [some.cosines_of_each(np.array(directions)) for some in candidates]
     cosines, like_best, *implied = np.concatenate(by_set, axis=1) + calibration.allowance
