@@ -216,9 +216,10 @@ class PostgresShortlist:
                 OFFSET 0
             ) around WHERE turn.conversation IS NOT NULL AND place <= {with_context}
         """
+        # With OFFSET, the planner goes by each id and not through all of the owner's rows.
+        with_id = f"SELECT m.sequence, term_count, {ENTRY} FROM {ENTRIES} WHERE owner = %(owner)s"
         return self.connection.rows(
-            f"SELECT m.sequence, term_count, {ENTRY} FROM {ENTRIES} "
-            f"WHERE owner = %(owner)s AND id = ANY(ARRAY({ids}))",
+            f"SELECT m.* FROM ({ids}) chosen, LATERAL ({with_id} AND id = chosen.id OFFSET 0) m",
             parameters,
         )
 
