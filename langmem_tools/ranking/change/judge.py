@@ -39,7 +39,7 @@ _MAX_RELATIONS = 3
 # Cosines on the built-in model's scale, from which two memories count as related.
 _CLOSE = 0.45
 _CLOSE_WITH_A_SHARED_WORD = 0.3
-_ROWS_AT_ONCE = 128
+_ROWS_AT_ONCE = 64
 # Among many memories on one theme, the nearest is no restatement unless it leads by this much.
 _CLEAR_LEAD = 0.22
 # A statement seldom outdates two facts, so a link needs this share of its best pair's chance.
