@@ -1,6 +1,6 @@
 """Opens Chroma, embedded or over HTTP, and turns what it raises into errors that say what to do.
 
-Importing Chroma takes most of a second, so this module is imported only when a client is needed.
+Importing Chroma takes about half a second, so this module is imported only when a client is needed.
 
 Each client gets a Chroma `System` of its own. Chroma's factories share one between all clients of
 a path, so closing and reopening would not refresh it. They also make their first HTTP requests
