@@ -14,6 +14,7 @@ All this relies on Chroma's internals. tests/storage/chroma/test_internals.py fa
 
 import errno
 import functools
+import importlib.util
 import json
 import os
 import secrets
@@ -23,7 +24,7 @@ import sys
 import time
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -108,6 +109,7 @@ class FolderBackend(Backend):
         self._inode: int | None = None
         with _file_errors(folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _prepare_for_late_writes()
 
     def was_replaced(self) -> bool:
         """Whether the folder has been removed, or swapped for another, since it was opened."""
@@ -418,6 +420,20 @@ def _read_without_locks(database: Path, query: str, parameters: Sequence[object]
         raise StoreError(
             f"{database} cannot be read ({type(error).__name__}). {DAMAGED_ADVICE}"
         ) from None
+
+
+def _prepare_for_late_writes() -> None:
+    """Let a thread or an exit handler make the first write, after the main thread has ended.
+
+    By then no thread pool takes work, and one module that Chroma imports needs one. So we import
+    that module now, and the rest of Chroma with the first write.
+    """
+    # OpenTelemetry renamed it in 1.46.
+    names = ("opentelemetry.sdk.logs", "opentelemetry.sdk._logs")
+    if name := next(filter(importlib.util.find_spec, names), None):
+        # If it is too late already, the folder can still be read.
+        with suppress(RuntimeError):
+            importlib.import_module(name)
 
 
 def _filler_ids() -> list[str]:

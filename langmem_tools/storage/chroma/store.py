@@ -6,7 +6,6 @@ which a crash loses nothing.
 """
 
 import atexit
-import importlib.util
 import logging
 import threading
 import time
@@ -340,10 +339,6 @@ class _OpenCollection:
         self._purge: Future[None] | None = None
         _open_collections.add(self)
 
-    @property
-    def is_open(self) -> bool:
-        return self._users > 0 and not self.backend.is_inherited
-
     def start_purge(self, work: Callable[[], None]) -> None:
         """Run a purge in a thread, unless one is running. The process waits for it at exit."""
         with self._users_lock:
@@ -425,21 +420,3 @@ def _is_usable(backend: Backend) -> bool:
 def _write_all_uses() -> None:
     for collection in list(_open_collections):
         collection.writer.write_uses(timeout=5)
-
-
-def _prepare_for_late_writes() -> None:
-    """Let a thread or an exit handler still write to a folder after the main thread has ended.
-
-    From that moment no `ThreadPoolExecutor` takes work, and one module that Chroma imports needs
-    one. We import only that, since all of Chroma would hold up every reader's exit.
-    """
-    if any(shared.is_open for shared in list(_folders.values())):
-        # OpenTelemetry renamed it in 1.46.
-        names = ("opentelemetry.sdk.logs", "opentelemetry.sdk._logs")
-        importlib.import_module(next(filter(importlib.util.find_spec, names)))
-
-
-# `atexit` would be too late. This is the hook by which `concurrent.futures` itself shuts down, and
-# ours runs first because it is registered later.
-with suppress(RuntimeError):
-    threading._register_atexit(_prepare_for_late_writes)  # type: ignore[attr-defined]
