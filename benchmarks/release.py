@@ -13,20 +13,15 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed import Corpus, report, side_by_side
+from benchmarks.speed import Corpus, peak_memory, report, side_by_side
 
 # It imports the package from its working folder, and times each call that it is sent.
-# For "peak", it answers with the most memory that it has held, in MB.
 WORKER = """
-import json, re, sys, time
+import json, sys, time
 from langmem_tools import MemoryEngine
 memory = MemoryEngine(sys.argv[1], user_id="ann")
 for line in sys.stdin:
     verb, argument = json.loads(line)
-    if verb == "peak":
-        status = open("/proc/self/status").read()
-        print(int(re.search(r"VmHWM:\\s*(\\d+)", status)[1]) / 1024, flush=True)
-        continue
     start = time.perf_counter()
     getattr(memory, verb)(argument)
     print((time.perf_counter() - start) * 1000, flush=True)
@@ -34,7 +29,8 @@ for line in sys.stdin:
 
 
 @contextmanager
-def worker(checkout: Path) -> Iterator[Callable[[str, object], float]]:
+def worker(checkout: Path) -> Iterator[tuple[Callable[[str, object], float], int]]:
+    """A function that times one call in the worker, and the worker's process id."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (
         TemporaryDirectory() as folder,
@@ -45,7 +41,7 @@ def worker(checkout: Path) -> Iterator[Callable[[str, object], float]]:
             print(json.dumps([verb, argument]), file=process.stdin, flush=True)
             return float(process.stdout.readline())
 
-        yield call
+        yield call, process.pid
 
 
 def main() -> None:
@@ -56,7 +52,10 @@ def main() -> None:
     arguments = parser.parse_args()
     corpus, size = Corpus(arguments.locomo), 0
     print("| Measure | Ours | Beside | Ratio |\n|---|---|---|---|")
-    with worker(arguments.ours) as ours, worker(arguments.checkout) as theirs:
+    with (
+        worker(arguments.ours) as (ours, our_pid),
+        worker(arguments.checkout) as (theirs, their_pid),
+    ):
         ours("search", "loads the model"), theirs("search", "loads the model")
         for wanted in (1_000, 10_000):
             batches = [corpus.take(1_000) for _ in range((wanted - size) // 1_000)]
@@ -68,7 +67,7 @@ def main() -> None:
                 timers = {"ours": partial(ours, verb), "theirs": partial(theirs, verb)}
                 one, other = side_by_side(inputs, timers).values()
                 report(f"`{verb}`, at {size:,}", one, "theirs", other)
-            one, other = ours("peak", None), theirs("peak", None)
+            one, other = peak_memory(our_pid), peak_memory(their_pid)
             report(f"Peak memory, at {size:,}", one, "theirs", other, "MB")
 
 

@@ -7,6 +7,7 @@ import argparse
 import functools
 import itertools
 import multiprocessing
+import os
 import random
 import subprocess
 import sys
@@ -350,9 +351,14 @@ def search_time(folder: Path, users: list[str], queries: list[str]) -> tuple[flo
         view.search(queries[0])
     pairs = zip(itertools.cycle(views), queries)
     time_taken = median(milliseconds(view.search, query) for view, query in pairs)
+    return time_taken, peak_memory(os.getpid())
+
+
+def peak_memory(pid: int) -> float:
+    """The most that a running process has held, in MB."""
     # Not getrusage, whose peak is inherited from the parent process.
-    status = Path("/proc/self/status").read_text()
-    return time_taken, int(status.partition("VmHWM:")[2].split()[0]) / 1000
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def main() -> None:
