@@ -18,6 +18,7 @@ _PARTICLES = frozenset("的是了在吗呢我你のはがをにですか")
 # Thai, Lao, Myanmar, Khmer, kana, Chinese, and Korean, which joins particles to its words.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 # `\w` leaves out the vowel marks of Hebrew, Arabic and Indic scripts.
+# Its nested repeats are quick only because nothing that follows them in `_WORD` can fail.
 _LETTERS = rf"(?:[^\W_{_UNSPACED}]+|[\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0970-\u0dff])+"
 _EMOJI = "[\u2600-\u27bf\U0001f300-\U0001faff]"
 _WORD = re.compile(
