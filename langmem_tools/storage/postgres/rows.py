@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 
 from langmem_tools.domain.entry import Address, Embedding, Entry, Owner, Version, searchable_text
 from langmem_tools.domain.filters import Condition, Filter, same_json
-from langmem_tools.language.foreign import search_terms
+from langmem_tools.language.foreign import foreign_stems
+from langmem_tools.language.words import terms
 from langmem_tools.storage.codec import Cipher, Codec, Payload, damaged
 from langmem_tools.storage.index import label_tests, labels_of
 from langmem_tools.storage.manifest import Manifest
@@ -125,11 +126,12 @@ class PostgresCodec(Codec):
 
 def plain_values(owner: str, entry: Entry) -> dict[str, Any]:
     """The columns that repeat an entry's fields, or are derived from them."""
-    record, words = entry.record, search_terms(searchable_text(entry.record))
+    record, text = entry.record, searchable_text(entry.record)
+    words = terms(text)
     keys = [
         key for by in get_args(By) if by != "id" for key in hashed(owner, by, keys_of(entry, by))
     ]
-    keys += hashed(owner, "term", words)
+    keys += hashed(owner, "term", words | foreign_stems(text))
     for kind, label in labels_of(entry):
         keys += hashed(owner, kind, [label])
     return {

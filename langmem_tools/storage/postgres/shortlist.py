@@ -16,9 +16,7 @@ from itertools import combinations
 
 import numpy as np
 
-from langmem_tools.domain.entry import Entry, searchable_text
 from langmem_tools.domain.filters import Filter
-from langmem_tools.language.foreign import foreign_stems
 from langmem_tools.ranking.query import Passage, Query
 from langmem_tools.ranking.search import LONG_TEXT_TERMS, period_told, rarity, share_of_words
 from langmem_tools.ranking.table import NEIGHBOURS, Candidates, Floats, KnownWords, WordCounts
@@ -93,9 +91,9 @@ class PostgresShortlist:
         self.connection.rollback()
         rows = [by_sequence[sequence] for sequence in sorted(by_sequence)]
         found = Candidates.of((codec.entry(row[2:]) for row in rows), self._counts)
-        return replace(found, known_words=self._known_words(rows, found.entries))
+        return replace(found, known_words=self._known_words(rows))
 
-    def _known_words(self, rows: Sequence[Row], entries: Sequence[Entry]) -> KnownWords | None:
+    def _known_words(self, rows: Sequence[Row]) -> KnownWords | None:
         if not self._rows_with:
             return None
         slot_of = {str(row[0]): slot for slot, row in enumerate(rows)}
@@ -103,9 +101,7 @@ class PostgresShortlist:
             term: np.array(sorted(slot_of[one] for one in holders if one in slot_of), np.intp)
             for term, holders in self._rows_with.items()
         }
-        # A row's `term_count` includes its stems, which ranking does not count.
-        stems = [len(foreign_stems(searchable_text(entry.record))) for entry in entries]
-        return KnownWords(slots, np.subtract([row[1] for row in rows], stems, dtype=np.float32))
+        return KnownWords(slots, np.array([row[1] for row in rows], np.float32))
 
     def _count_exactly(self) -> WordCounts:
         """From the index of terms. Looking into every row's `keys` takes much longer."""
