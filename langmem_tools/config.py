@@ -15,8 +15,7 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeAlias, TypeVar
 
-from pydantic import AliasChoices, BeforeValidator, Field, ImportString, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ImportString, ValidationError
 
 from langmem_tools.domain.screening import PiiPolicy, SecretsPolicy
 from langmem_tools.domain.validation import MAX_CONTENT_CHARS
@@ -43,9 +42,17 @@ _LIKELY_MEANT = {
 }
 
 
-def _variables(*names: str, repr: bool = True) -> Any:
-    """A field that takes its value from the first of these variables that is set."""
-    return Field(None, validation_alias=AliasChoices(*(_PREFIX + n for n in names)), repr=repr)
+def _from_environment(settings: Iterable[str]) -> dict[str, str]:
+    """Each setting's value from the first of its variables that is set and not empty."""
+    # Not pydantic-settings, which is slow to import: it brings in asyncio and all its sources.
+    variables = {name.upper(): value for name, value in os.environ.items() if value}
+    values: dict[str, str] = {}
+    for setting in settings:
+        name = setting.upper()
+        for spelling in (name, "STORE") if name == "LOCATION" else (name.removesuffix("_ID"), name):
+            if _PREFIX + spelling in variables:
+                values.setdefault(setting, variables[_PREFIX + spelling])
+    return values
 
 
 def _from_text(value: object) -> object:
@@ -65,32 +72,24 @@ class EnvironmentKey(str):
     """A key from `LANGMEM_TOOLS_ENCRYPTION_KEY`. Unlike one passed, it lets a plain store open."""
 
 
-class Settings(BaseSettings):
+class Settings(BaseModel):
     """`MemoryEngine`'s arguments. `LANGMEM_TOOLS_<NAME>` fills in those that are left out.
 
     A setting that is checked where it is used has the type `Any`. One that may hold a password
     stays out of the repr.
     """
 
-    model_config = SettingsConfigDict(
-        frozen=True,
-        env_prefix=_PREFIX,
-        env_ignore_empty=True,
-        enable_decoding=False,
-        validate_by_name=True,
-        loc_by_alias=False,
-        hide_input_in_errors=True,
-    )
+    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, hide_input_in_errors=True)
 
-    location: Any = _variables("LOCATION", "STORE", repr=False)
+    location: Any = Field(None, repr=False)
     scope_stores: Annotated[dict[Scope, Any] | None, FromText] = Field(None, repr=False)
-    user_id: Any = _variables("USER", "USER_ID")
-    tenant_id: Any = _variables("TENANT", "TENANT_ID")
-    session_id: Any = _variables("SESSION", "SESSION_ID")
-    workspace_id: Any = _variables("WORKSPACE", "WORKSPACE_ID")
-    agent_id: Any = _variables("AGENT", "AGENT_ID")
-    team_id: Any = _variables("TEAM", "TEAM_ID")
-    domain_id: Any = _variables("DOMAIN", "DOMAIN_ID")
+    user_id: Any = None
+    tenant_id: Any = None
+    session_id: Any = None
+    workspace_id: Any = None
+    agent_id: Any = None
+    team_id: Any = None
+    domain_id: Any = None
     embedder: Any = Field(None, repr=False)
     weights: Annotated[Weights | None, FromText] = None
     encryption_key: Any = Field(None, repr=False)
@@ -127,7 +126,8 @@ class Settings(BaseSettings):
             check_names(weights, [field.name for field in fields(Weights)])
             # In YAML, a key with nothing after it is null.
             given["weights"] = {name: part for name, part in weights.items() if part is not None}
-        return validated(lambda values: cls(**values), given)
+        variables = _from_environment(cls.model_fields)
+        return validated(lambda values: cls(**{**variables, **values}), given)
 
     @classmethod
     def load(cls, source: Source = None, **overrides: Any) -> "Settings":

@@ -69,6 +69,16 @@ def test_keywords_beat_the_file_which_beats_the_environment(write, monkeypatch):
         )
 
 
+def test_of_a_settings_two_variables_the_first_that_is_not_empty_wins(monkeypatch):
+    variables = {"LOCATION": "one", "STORE": "two", "USER": "ann", "USER_ID": "bob"}
+    for name, value in (variables | {"TEAM": "", "TEAM_ID": "ops"}).items():
+        monkeypatch.setenv(f"LANGMEM_TOOLS_{name}", value)
+    settings = Settings.load()
+    assert (settings.location, settings.user_id, settings.team_id) == ("one", "ann", "ops")
+    monkeypatch.delenv("LANGMEM_TOOLS_LOCATION")
+    assert Settings.load().location == "two"
+
+
 def test_every_kind_of_setting_can_be_a_variable(monkeypatch):
     variables = {
         "LOCATION": ":memory:",

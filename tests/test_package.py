@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import langmem_tools
+from langmem_tools import MemoryEngine
 
 # A name that is released stays for good: add to this list, and never take from it.
 RELEASED = """
@@ -22,3 +23,14 @@ def test_the_top_of_the_package_imports_no_framework():
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "langmem_tools.engine" in loaded
     assert not loaded & {"langchain_core", "langgraph", "llama_index", "mcp", "fastapi", "pandas"}
+
+
+def test_a_first_context_waits_for_no_import_that_it_does_not_need(tmp_path):
+    with MemoryEngine(tmp_path) as memory:
+        memory.save("Likes green tea")
+    program = (
+        "import sys; from langmem_tools import MemoryEngine; "
+        "assert MemoryEngine(sys.argv[1]).context('What tea do I like?').count; print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True).split()
+    assert not {"asyncio", "chromadb", "httpx", "huggingface_hub", "yaml"}.intersection(loaded)

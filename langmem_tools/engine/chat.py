@@ -1,6 +1,5 @@
 """Asks the user's own chat model, which may be either framework's or a plain function."""
 
-import asyncio
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
@@ -81,6 +80,8 @@ def _text(reply: object) -> object:
 def _awaited(reply: object) -> object:
     if not inspect.isawaitable(reply):
         return reply
+    # Imported here, so that a program without a loop starts sooner.
+    import asyncio
 
     async def wait(pending: Awaitable[object]) -> object:
         return await pending

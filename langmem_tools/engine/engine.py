@@ -1,6 +1,5 @@
 """`MemoryEngine`, the public face of this folder. Each verb hands its work to a module here."""
 
-import asyncio
 import copy
 import functools
 from collections.abc import Callable, Coroutine, Iterable, Mapping
@@ -54,6 +53,9 @@ def _in_thread(
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]:
     @functools.wraps(verb)
     async def twin(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        # Imported here, so that a program without a loop starts sooner.
+        import asyncio
+
         # By name, so that a subclass's own version of the verb runs.
         result: R = await asyncio.to_thread(getattr(self, verb.__name__), *args, **kwargs)
         return result
