@@ -27,6 +27,7 @@ from langmem_tools.language.dates import (
 from langmem_tools.language.detection import is_foreign
 from langmem_tools.language.english import WEEKDAYS, any_of
 from langmem_tools.language.foreign import dates_in_english
+from langmem_tools.language.lists import names_part_of_a_list
 from langmem_tools.language.names import Mentions, names_in
 from langmem_tools.language.words import terms
 
@@ -357,7 +358,8 @@ def meets(statement: str, obligation: str) -> DeedVerdict | None:
     is_same = bool(_ids(shared)) or (has_its_object and not new)
     is_whole = not _IN_PART.search(text) or _IN_PART.search(lowered(obligation))
     has_another_sum = any(term[0].isdigit() for term in new)
-    return "done" if is_same and is_whole and not has_another_sum else "may_be_done"
+    may_leave_some = has_another_sum or names_part_of_a_list(said, obligation)
+    return "done" if is_same and is_whole and not may_leave_some else "may_be_done"
 
 
 def _plain(statement: str) -> str:

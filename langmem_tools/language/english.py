@@ -44,7 +44,7 @@ STOP_WORDS = """
 # Hardly another language spells a common word like these.
 ONLY_ENGLISH = """the and with from that this about my our user's i'm i've forget now uses have not
     what where when who how should every prefers takes likes loves love lives works runs pays
-    them they been were into dislikes hates enjoys moved stopped switched needs wants works
+    them they been were into dislike dislikes hates enjoys moved stopped switched needs wants works
     drinks drives plays owns it you does can user she his use need like keep run pay get"""
 _NUMBERS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
     fifteen sixteen seventeen eighteen nineteen"""
@@ -109,48 +109,40 @@ ENVIRONMENTS = """
     mr
     mrs
 """
-# The words of one line exclude each other, and their vectors are nearly the same. "/" is "or".
+# The words of one line exclude each other, beyond the antonyms that WordNet has. "/" is "or".
 CONTRASTS = """
-    left right
-    front back/rear
     frontend backend
-    upstairs downstairs
     north south east west
     inbound/incoming outbound/outgoing/return
-    upload download
-    import export
-    read write
-    internal external
-    public private
+    read write/wrote
     primary secondary/replica
     minimum/min maximum/max
-    older/elder younger
+    older/elder/oldest/eldest younger/youngest
     first second third
     morning afternoon evening/night
     weekday weekend
     spring summer autumn winter
     breakfast lunch dinner/supper
-    arrival departure
-    gross net
-    debit credit
-    bought/buy sold/sell
-    passed failed
-    won lost
-    joined quit
-    accepted rejected/declined
-    open close/closed/closing
-    start end
-    increase/increased decrease/decreased
-    enabled disabled
-    senior junior
+    arrival/arrive/land departure/depart/takeoff
+    start/begin/began end/finish
+    join quit
+    accept/approve/allow reject/decline/deny/block
+    give/gave/send/sent receive/got
+    landlord tenant
+    teacher/tutor student/pupil
     upper lower
     target/goal/expected actual/current
-    good bad
-    early late
-    long short
-    high low
-    big/large small
-    hot cold
+"""
+# The same, but only beside one word: "logs in" and "logs out".
+PARTICLES = """
+    on off
+    in out
+    up down
+    before after
+    above below
+    over under
+    with without
+    for against
 """
 HOUSEHOLD_MEMBERS = """son daughter child kid baby toddler wife husband partner spouse mum mom
     mother dad father parent brother sister grandma grandpa grandmother grandfather aunt uncle niece

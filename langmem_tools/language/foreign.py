@@ -28,6 +28,10 @@ _HEBREW_PREFIXES = re.compile(rf"^[ובלכמשה]+(?=\w{{{_SHORTEST_STEM}}})")
 _MOSTLY_ENGLISH = re.compile(r" (?:the|and|with|you|is|of|to|at|by) ")
 # The published lists go on to words such as "work", but those are longer than this.
 _LONGEST_STOP_WORD = 5
+# Words for "and". Those that mean something else in another language go by their own.
+AND = "y e ed et und och og és ve và și şi oraz и і й та και और و"
+AND_IN = {"nl": "en", "fi": "ja", "cs": "a", "sk": "a", "id": "dan", "ms": "dan"}
+AND_IN |= dict.fromkeys(["pl", "hr", "ca"], "i")
 
 
 def search_terms(text: str) -> set[str]:

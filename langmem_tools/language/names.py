@@ -4,7 +4,6 @@ Vectors hardly tell one of a kind from another, so the words have to.
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import filterfalse
@@ -190,16 +189,6 @@ def _by_word(lines: str) -> dict[str, str]:
 
 
 _PERSON_OF, _WHICH_OF = _by_word(english.PEOPLE), _by_word(english.ENVIRONMENTS)
-_SIDE_OF = {
-    word: (line, side)
-    for line in english.CONTRASTS.splitlines()
-    for side in line.split()
-    for word in side.split("/")
-}
-_WHICH_PERIOD = re.compile(r"\b(last|this|next) (week|month|year)")
-_MAYBE_NEGATED = re.compile(r"\b(un|non-?|dis|)([a-z]{4,})")
-# Unlike "moved from Rome", which may follow "moved to Rome".
-_JOURNEY = re.compile(r"\b(\w+)(?<!ed) (to|from) (\w+)")
 
 
 def people_in(text: str) -> set[str]:
@@ -219,27 +208,6 @@ def environments_in(text: str) -> set[str]:
 def are_other_environments(where: set[str], there: set[str]) -> bool:
     """Whether both name an environment, and none is the same."""
     return bool(where and there) and where.isdisjoint(there)
-
-
-def are_opposed(one: str, other: str) -> bool:
-    """Whether one has "left" or "flight to Rome" where the other has "right" or "from Rome"."""
-    ours, theirs = _sides_in(one), _sides_in(other)
-    return any(ours[line].isdisjoint(theirs[line]) for line in ours.keys() & theirs.keys())
-
-
-def _sides_in(text: str) -> dict[object, set[str]]:
-    """For each contrast that a text touches on, the sides that it takes."""
-    sides: defaultdict[object, set[str]] = defaultdict(set)
-    for word in _PLAIN_WORD.findall(text.lower()):
-        if found := _SIDE_OF.get(word.removesuffix("s")) or _SIDE_OF.get(word):
-            sides[found[0]].add(found[1])
-    for journey, direction, place in _JOURNEY.findall(text.lower()):
-        sides[journey, place].add(direction)
-    for which, period in _WHICH_PERIOD.findall(text.lower()):
-        sides["which", period].add(which)
-    for negation, word in _MAYBE_NEGATED.findall(text.lower()):
-        sides["whether", word].add(negation)
-    return sides
 
 
 def are_other_people(ours: set[str], theirs: set[str]) -> bool:

@@ -100,6 +100,7 @@ def holding(engine):
         ("Works at Deloitte", "Now works in London"),
         ("Has a house in Leeds", "Moved to York"),
         ("Has a meeting on Monday", "Has a meeting on Tuesday"),
+        ("Dan owes me 50 pounds", "I now owe Dan 20 pounds"),
         # Not English.
         ("Vive en Madrid", "Trabaja en Sevilla"),
         ("Tiene un perro", "Tiene 2 gatos"),
@@ -112,6 +113,23 @@ def test_two_facts_about_different_things_both_hold_and_are_both_shown(memory, f
     for text in (first, second):
         assert text in contents(memory.context(text).memories)
     assert contents(memory.forget(second).deleted) == [second]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Is allergic to peanuts, shellfish and eggs", "Is no longer allergic to eggs"),
+        ("Takes metformin and ramipril every morning", "Stopped taking metformin"),
+        ("Subscribes to Netflix and Spotify", "Cancelled Netflix"),
+        ("Backups go to S3 and Glacier", "Backups no longer go to Glacier"),
+    ],
+)
+@pytest.mark.parametrize("topic", [None, "a model's topic"])
+def test_a_change_to_one_thing_of_a_list_leaves_the_others_true(memory, save, first, second, topic):
+    save(first, topic=topic)
+    save(second, topic=topic)
+    assert set(contents(memory.context(first).memories)) == {first, second}
+    assert [(one.memory.content, one.other.content) for one in memory.review()] == [(first, second)]
 
 
 @pytest.mark.parametrize(

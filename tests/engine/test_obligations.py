@@ -96,6 +96,7 @@ def test_it_is_among_what_is_coming_for_a_while_and_then_when_asked_about(ann, c
         (REFUND, "Refunded Mrs Chen", "superseded"),
         ("Has to water the plants tomorrow", "Watered the plants", "superseded"),
         ("Owes Lena a draft by Monday", "Sent Lena the draft", "superseded"),
+        ("Owes Lena a draft and the slides by Monday", "Sent Lena the draft", "linked"),
         (INVOICE, "Acme paid half of INV-2041", "linked"),
         (INVOICE, "Acme has not paid the invoice", None),
         (INVOICE, "Acme will have paid the invoice soon", None),

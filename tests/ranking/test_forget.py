@@ -167,6 +167,20 @@ def test_the_turns_that_told_a_fact_or_asked_to_forget_it_go_with_it(memory):
         ("Dan owes me 50 pounds", "that I owe Dan 50 pounds"),
         ("Priit reviews Kaisa's code", "who reviews Priit's code"),
         ("Knows C", "that I know C++"),
+        ("Inner door code is 12", "the outer door code"),
+        ("Course begins in May", "when the course ends"),
+        ("Locks the gate at ten", "when I unlock the gate"),
+        ("Borrowed 200 euros from Sam", "the money I lent Sam"),
+        ("Got a watch from Tom", "the watch I gave Tom"),
+        ("Emigrated from Chile", "that I emigrated to Chile"),
+        ("Heating comes on at six", "when the heating goes off"),
+        ("Takes the pill before meals", "that I take the pill after meals"),
+        ("Drinks coffee with sugar", "that I drink coffee without sugar"),
+        ("Dan owes me 50 pounds", "my debt to Dan"),
+        ("I owe Dan 50 pounds", "Dan's debt"),
+        ("Sam lent me his drill", "the drill I lent Sam"),
+        ("Ravi reports to me", "that I report to Ravi"),
+        ("Is Omar's mentor", "my mentor Omar"),
     ],
 )
 @pytest.mark.parametrize("threshold", [0.7, 0])
@@ -215,6 +229,9 @@ Restart the workers and watch the error rate for ten minutes."""
         ("Is allergic to peanuts and shellfish", "my peanut allergy"),
         ("I like Italian food and garlic bread.", "I like Italian food."),
         ("Builds use CMake and GCC 12", "Builds use CMake"),
+        ("Is allergic to peanuts, shellfish and eggs", "my peanut allergy"),
+        ("Takes metformin 500 mg and ramipril 5 mg", "that I take metformin"),
+        ("Has type 2 diabetes and high blood pressure", "my blood pressure"),
         ("Kim chaired the meeting. The budget was approved.", "everything about Kim"),
     ],
 )
@@ -224,6 +241,22 @@ def test_a_memory_that_says_more_than_the_request_is_a_near_miss(memory, stored,
     assert (forgotten.deleted, contents(forgotten.near_misses)) == ([], [stored])
     assert "says more" in forgotten.near_misses[0].reason
     assert contents(memory.forget(f"Forget this: {stored}").deleted) == [stored]
+
+
+@pytest.mark.parametrize(
+    ("stored", "request_"),
+    [
+        ("Speaks French, German and Dutch", "the languages I speak"),
+        ("Is allergic to nuts, eggs and soy", "my allergies"),
+        ("Dan owes me 50 pounds", "Dan's debt to me"),
+        ("Owes Dan 50 pounds", "what I owe Dan"),
+        ("Ravi reports to me", "that Ravi reports to me"),
+        ("Takes a day off on Friday", "my Friday off"),
+    ],
+)
+def test_a_whole_list_or_the_same_way_round_is_erased(memory, stored, request_):
+    memory.save_many([stored, "I work in a bakery.", "I cycle on Sundays."])
+    assert contents(memory.forget(request_).deleted) == [stored]
 
 
 @pytest.mark.parametrize(

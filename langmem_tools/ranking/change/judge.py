@@ -14,6 +14,8 @@ import numpy as np
 from langmem_tools.domain.entry import Entry, searchable_text
 from langmem_tools.embedding import Calibration, Embedder
 from langmem_tools.language.detection import is_english
+from langmem_tools.language.foreign import search_terms
+from langmem_tools.language.lists import names_part_of_a_list
 from langmem_tools.language.names import Name
 from langmem_tools.language.statements import read_statement
 from langmem_tools.language.words import ATTITUDES, terms
@@ -210,7 +212,8 @@ def judge_topic(new: Entry, old: Entry, embedder: Embedder) -> RelationKind:
     words_agree = rules.can_end(*statements) or rules.fills_the_same_slot(*statements)
     needed = _WITH_A_TOPIC if words_agree else _WITH_A_TOPIC_ALONE
     agrees = any(one.kind != "related" and one.score >= needed for one in found)
-    return "outdates" if agrees or rules.is_opposite(*statements) else "may_outdate"
+    ends = (agrees or rules.is_opposite(*statements)) and not _leaves_a_part(*texts)
+    return "outdates" if ends else "may_outdate"
 
 
 def _neighbourhoods(
@@ -262,6 +265,8 @@ def _relations(
         if texts[old] != texts[new] and (
             kind := _allowed_by_labels(verdict, records[old], records[new])
         ):
+            if kind == "outdates" and _leaves_a_part(texts[old], texts[new]):
+                kind = "may_outdate"
             # Rows are in the order of saving, which need not be that of their dates.
             other, saved = sorted([old, new])
             score = chances.restates if kind == "restates" else chances.outdates
@@ -307,6 +312,11 @@ def _chances(found: FoundPairs, outputs: Floats) -> list[_Chances]:
     np.maximum.at(best, found.new, outputs[:, 1])
     rows = np.column_stack([outputs, best[found.new], found.closeness.lead_over_fifth])
     return list(map(_Chances._make, rows.tolist()))
+
+
+def _leaves_a_part(old: str, new: str) -> bool:
+    """As "stopped metformin" does of "takes metformin and ramipril"."""
+    return names_part_of_a_list(search_terms(new), old)
 
 
 def _outdated_at(record: MemoryRecord) -> float:

@@ -3,7 +3,7 @@
 import re
 
 from langmem_tools.language.english import WEEKDAYS, multiline
-from langmem_tools.language.names import are_opposed
+from langmem_tools.language.opposites import are_opposed
 from langmem_tools.language.statements import (
     CHANGES,
     CUE_TERMS,

@@ -14,11 +14,11 @@ from langmem_tools.language.dates import TIME_TERMS
 from langmem_tools.language.english import MONTH_NAMES, WEEKDAYS, multiline
 from langmem_tools.language.names import (
     PLAIN_VERBS,
-    are_opposed,
     are_other_environments,
     are_other_people,
     people_in,
 )
+from langmem_tools.language.opposites import are_opposed
 from langmem_tools.language.statements import CHANGES, CUE_TERMS, Statement, cues_of
 from langmem_tools.language.words import ATTITUDES, terms
 

@@ -13,17 +13,18 @@ import numpy as np
 from langmem_tools.domain.entry import Entry
 from langmem_tools.embedding import Embedder
 from langmem_tools.language.detection import is_english
-from langmem_tools.language.foreign import search_terms, stem_of
+from langmem_tools.language.foreign import stem_of
+from langmem_tools.language.lists import names_part_of_a_list
 from langmem_tools.language.names import (
-    are_opposed,
     are_other_environments,
     are_other_people,
     environments_in,
     people_in,
 )
+from langmem_tools.language.opposites import are_opposed
 from langmem_tools.language.requests import asks_to_erase_quote
 from langmem_tools.language.statements import read_statement
-from langmem_tools.language.words import ATTITUDES, Word, is_latin, is_unspaced, terms
+from langmem_tools.language.words import ATTITUDES, Word, is_latin, is_unspaced, terms, words
 from langmem_tools.models import MemoryRecord
 from langmem_tools.ranking.forget.request import Listed, Request, Target, Wording
 from langmem_tools.ranking.hints import read_hints
@@ -38,7 +39,11 @@ _MAX_QUOTING_CHARS = 20_000
 _FIRST_PERSON = re.compile(r"\b(?:I|my|me|our own)\b", re.IGNORECASE)
 _THE_USER = re.compile(r"\b(?:I|my|me|we|our|user)\b", re.IGNORECASE)
 _OWNED = re.compile(r"\b([A-Z]\w+)['’]s (\w+)")
-_AS_OBJECT = re.compile(r" (?:me|us|the user)\b(?!['’]s)")
+# "Dan owes me", or "Dan gave it to me".
+_DONE_TO_THE_USER = re.compile(
+    r"\b(\w+) (?:has |had |still )?(\w+)(?: it| them| (?:an?|the|his|her) \w+)?"
+    r"(?: to| for)? (?:me|us|the user)\b(?!['’]s)"
+)
 # "John's number is ...".
 _OWNER = re.compile(r"[A-Z][\w-]*(?=['’]s\b)")
 _OPENING_NOUN = re.compile(r"(?:(?:my|the|his|her|(?:the )?user['’]s) )?(\w+)", re.IGNORECASE)
@@ -51,13 +56,6 @@ _GOES_ON = re.compile(r"(?:it|its|this|that|they|s?he|why|reason|because|so|than
 _SECOND_CLAUSE = re.compile(
     r",? (?:and|but) (?=(?:I|my|is|has|was|also|\w+[^\Wsui]s) \w)|; ", re.IGNORECASE
 )
-# The end of "allergic to peanuts and shellfish", or of "alérgico a las nueces y al marisco".
-_TWO_THINGS = re.compile(
-    r"(?<![\w-])(?P<one>[\w-]+),? "
-    r"(?:(?:and|or|but not) (?:(?:an?|the|my|to) )?|(?:y|e|et|und|и) (?:\w{1,3} ){0,2})"
-    r"(?P<other>[\w-]+(?: [\w-]+)?)\W*$"
-)
-_TWO_UNSPACED_THINGS = re.compile(r"(\w{1,2})[和与と](?![いしき])(\w{1,2})")
 _ASKS_FOR_ONE = re.compile(r"(?:the|my|our) (?:[\w-]+ ){0,3}[\w-]*(?:[^\Ws]|ss)", re.IGNORECASE)
 _REFERS_BACK = re.compile(r"\b(?:it|its|them|there|that|this|one)\b", re.IGNORECASE)
 # The cosine under which the two halves of a sentence are two facts.
@@ -147,7 +145,7 @@ def is_another_thing(target: Target, memory: Listed, own_names: Set[str]) -> boo
         or _swaps_a_foreign_word(wanted, stored)
         or _is_another_compound(wanted, stored)
         or are_opposed(target.phrasing.named, stored.text)
-        or _swaps_with_the_user(target, stored)
+        or _swaps_with_the_user(target.phrasing.named, stored.text)
         or _is_another_one(target.text, stored.text)
         or _hints_at_another(target, memory)
         or _is_someone_elses(target, memory.close.entry.record, own_names)
@@ -179,15 +177,15 @@ def _swaps(wanted: Wording, stored: Wording) -> bool:
     return False
 
 
-def _swaps_with_the_user(target: Target, stored: Wording) -> bool:
-    """Whether "Dan owes me" meets "owes Dan", in which the user goes without saying."""
-    asked, told = (bool(_AS_OBJECT.search(text)) for text in (target.phrasing.named, stored.text))
-    if asked == told or not (asked or target.phrasing.is_statement):
-        return False
-    a, b = target.wording.sequence, stored.sequence
-    shared = [word.terms[0] for word in target.wording.words if word.terms[0] in b]
-    # The request's first two words, such as "Dan" and "owes", stand the other way round.
-    return len(shared) > 1 and shared[0] in a[:2] and b.index(shared[0]) > b.index(shared[1])
+def _swaps_with_the_user(named: str, text: str) -> bool:
+    """Whether "Dan owes me" meets "owes Dan" or "what I owe Dan"."""
+    for one, other in ((named, text), (text, named)):
+        if (found := _DONE_TO_THE_USER.search(one)) and not _DONE_TO_THE_USER.search(other):
+            order = [word.terms[0] for word in words(other) if word.terms]
+            doer, deed = (next(iter(terms(word)), None) for word in found.groups())
+            if doer in order and deed in order[: order.index(doer)]:
+                return True
+    return False
 
 
 def _is_the_other_way_round(named: str, text: str) -> bool:
@@ -196,6 +194,10 @@ def _is_the_other_way_round(named: str, text: str) -> bool:
     for thing, owner in asked.items():
         if told.get(thing, owner) != owner and f"{owner} " in text:
             return True
+    # "Omar's mentor" and "my mentor Omar".
+    both = f"{named}\n{text}".lower()
+    if any(f"my {thing} {owner}".lower() in both for thing, owner in (asked | told).items()):
+        return True
     owner, _, thing = named.partition("'s ")
     role, _, value = text.rstrip(".").partition(" is ")
     return bool(thing) and value == owner and role.lower().endswith(thing.lower())
@@ -329,7 +331,7 @@ def _own_words(one: Wording, other: Wording) -> list[Word]:
 
 def says_more(asked: Set[str], text: str, embedder: Embedder, *, sweeping: bool = False) -> bool:
     """Whether a memory holds a statement that a request with these terms does not name."""
-    if not sweeping and _names_one_of_two(asked, text):
+    if not sweeping and names_part_of_a_list(asked, text):
         return True
     statements = [terms(one) for one in _statements(text, embedder)]
     if len(statements) == 1 and _word_count(statements[0]) < _LONG_SENTENCE_TERMS:
@@ -337,14 +339,6 @@ def says_more(asked: Set[str], text: str, embedder: Embedder, *, sweeping: bool 
     if sweeping:
         return not all(asked & one and len(one) < _LONG_SENTENCE_TERMS for one in statements)
     return any(2 * len(asked & one) < len(one) for one in statements)
-
-
-def _names_one_of_two(asked: Set[str], text: str) -> bool:
-    """Whether "my peanut allergy" meets "allergic to peanuts and shellfish"."""
-    if not (found := _TWO_THINGS.search(text) or _TWO_UNSPACED_THINGS.search(text)):
-        return False
-    one, other = (asked.isdisjoint(search_terms(thing)) for thing in found.groups())
-    return all(map(terms, found.groups())) and one != other
 
 
 def _word_count(some: Set[str]) -> float:
