@@ -61,7 +61,8 @@ def has_english_words(text: str) -> bool:
 
 
 def _may_be_english(said: list[str], chances: dict[str, float]) -> bool:
-    if chances["en"] >= _SURE:
+    # Each word of "I am a chef" is one of another language too.
+    if chances["en"] >= _SURE or [word.lower() for word in said[:2]] == ["i", "am"]:
         return True
     if not _ENGLISH_SIGN.search(" ".join(said).lower()):
         return False

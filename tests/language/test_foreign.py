@@ -125,3 +125,8 @@ def test_someone_who_saves_another_language_is_told_once(caplog):
 )
 def test_foreign_names_do_not_make_a_text_foreign(text):
     assert is_english(text)
+
+
+@pytest.mark.parametrize("text", ["I am a pilot.", "I am an alto.", "I dislike salami."])
+def test_a_short_sentence_of_international_words_is_english(text):
+    assert is_english(text)
