@@ -4,23 +4,19 @@ A request or a change that names one of them must neither erase nor end the rest
 """
 
 import re
-from collections.abc import Iterator, Sequence, Set
-from itertools import pairwise, takewhile
+from collections.abc import Iterator, Set
+from itertools import pairwise
 
 from langmem_tools.language.detection import languages_of
 from langmem_tools.language.foreign import AND, AND_IN, search_terms
-from langmem_tools.language.names import PLAIN_VERBS
 from langmem_tools.language.words import terms
 
-# A thing's name may be "high blood pressure". Its end is unknown, so two lengths are tried.
-_WORDS_OF_A_THING = (1, 3)
-
-_AND = r"(?:and|n?or|but(?: not)?|as well as|(?:along|together) with|plus|also|[&+/])"
-_ARTICLES = r"(?: (?:also|an?|the|my|some|to|in|on|at|of|for|with))*"
+_AND = r"(?:and|n?or|but(?: not)?|as well as|(?:along|together) with|plus|[&+/])"
+_ARTICLES = r"(?: (?:also|an?|the|my|some|to|in|on|at|of|for|with|(?:I|we|they) have))*"
 _JOINTS = (
     rf"(?:[,;]| [-–—])? \(?{_AND}{_ARTICLES} ",
     rf"[,;]{_ARTICLES} (?!\d|never )",
-    r"(?<=[a-z]),(?=[a-z])",
+    r"(?<=[a-z]),(?=[a-z])| [-–—] also ",
     # Unlike "km/h", "src/app" and "Europe/Lisbon".
     r"(?<=[a-z]{4})/(?=[a-z]{4,}(?![\w/]|\.\w))",
     # Arabic and Hebrew join their "and" to the next word.
@@ -36,6 +32,11 @@ _THAI_OR_KOREAN = re.compile("[\u0e00-\u0e7f\uac00-\ud7af]")
 # The commas in "the cat, Miso, eats fish" and "lives in Bergen, Norway" list nothing.
 _NAME_AS_AN_ASIDE = re.compile(r"\b([a-z]+), ([A-Z]\w+),(?= (?!and |or )[a-z])")
 _PLACE = re.compile(r"\b((?:in|at|to|from|\d+) [A-Z]\w+(?: [A-Z]\w+)?),(?=(?: [A-Z]\w+){1,2}\W*$)")
+# What goes for the whole list: "Takes", or "User is allergic to".
+_OPENING = re.compile(
+    r"(?:\S+ ){0,4}?(?:is|are|am) (?:\w+ (?:to|in|of|at|with) )?|(?:I |we |(?:the )?user )?\S+ ",
+    re.IGNORECASE,
+)
 # As in "metformin 500 mg".
 _CLOSING_AMOUNT = re.compile(r"(?<=\w) \d[\d.]* ?[a-z]{0,3}$")
 # "Has a dog and walks him daily" goes on about the dog.
@@ -55,21 +56,16 @@ def _spaced_neighbours(text: str) -> Iterator[tuple[set[str], set[str]]]:
     text = _NAME_AS_AN_ASIDE.sub(r"\1 \2", _PLACE.sub(r"\1", text))
     foreign = [*AND.split(), *filter(None, map(AND_IN.get, languages_of(text)))]
     parts = re.split("|".join([f",? (?:{'|'.join(foreign)}){_FOREIGN_ARTICLES} ", *_JOINTS]), text)
-    for place, (before, after) in enumerate(pairwise(parts)):
-        if _REFERS_BACK.match(after):
-            continue
-        left, right = _CLOSING_AMOUNT.sub("", before).split()[::-1], after.split()
-        # The word that opens a sentence is mostly its verb, which goes for the whole list.
-        left = left[:-1] if place == 0 and len(left) > 1 else left
-        yield from ((_thing(left[:n]), _thing(right[:n])) for n in _WORDS_OF_A_THING)
-
-
-def _thing(words: Sequence[str]) -> set[str]:
-    """The terms of the first word, and of those that follow it up to a stop word or a verb."""
-    if not words or not terms(words[0]):
-        return set()
-    further = takewhile(lambda word: terms(word) - PLAIN_VERBS, words[1:])
-    return search_terms(" ".join([words[0], *further]))
+    opening = found[0] if (found := _OPENING.match(parts[0])) else ""
+    parts[0], shared = parts[0].removeprefix(opening), search_terms(opening)
+    for before, after in pairwise(parts):
+        last, first = _CLOSING_AMOUNT.sub("", before).rpartition(" ")[2], after.partition(" ")[0]
+        if terms(first) and not _REFERS_BACK.match(after):
+            # The things are the nearest words in "nuts and eggs give me hives", and the whole
+            # stretches in "aspirin for pain and insulin at night".
+            yield search_terms(last) if terms(last) else set(), search_terms(first)
+            one, other = search_terms(before), search_terms(after)
+            yield one - other - shared, other - one - shared
 
 
 def _unspaced_neighbours(text: str) -> Iterator[tuple[set[str], set[str]]]:

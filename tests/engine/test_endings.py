@@ -120,6 +120,7 @@ def test_two_facts_about_different_things_both_hold_and_are_both_shown(memory, f
     [
         ("Is allergic to peanuts, shellfish and eggs", "Is no longer allergic to eggs"),
         ("Takes metformin and ramipril every morning", "Stopped taking metformin"),
+        ("Uses Postgres for orders and Redis for sessions", "Stopped using Postgres"),
         ("Subscribes to Netflix and Spotify", "Cancelled Netflix"),
         ("Backups go to S3 and Glacier", "Backups no longer go to Glacier"),
     ],
