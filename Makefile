@@ -2,8 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo servers test browser lint format notebooks installs langgraph-server stress constraints \
-	fit fit-forget
+.PHONY: demo servers test browser lint format notebooks installs quick-installs langgraph-server \
+	stress constraints fit fit-forget
 
 demo: $(READY)
 	$(BIN)/python integrations/demo.py
@@ -12,6 +12,9 @@ demo: $(READY)
 servers: $(READY)
 	$(BIN)/python -m tests.servers
 
+# The workers fill the cores, so each library's own pool of threads would only be in their way.
+test: export OPENBLAS_NUM_THREADS = 1
+test: export RAYON_NUM_THREADS = 1
 test: servers browser
 	$(BIN)/pytest -n 3 --dist loadfile
 
@@ -39,6 +42,9 @@ notebooks: $(READY)
 installs: $(READY)
 	$(BIN)/python -m tests.installs
 
+quick-installs: $(READY)
+	$(BIN)/python -m tests.installs --quick
+
 # The server pins versions that the project's other packages exclude, so it has its own environment.
 langgraph-server: $(READY)
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python .venv-langgraph
@@ -51,6 +57,7 @@ stress: servers
 	$(BIN)/python -m tests.storage.postgres.crashes
 	LONG_RUN=1 $(BIN)/pytest --timeout 0 tests/test_leaks.py tests/storage/test_volume.py \
 		tests/storage/chroma/test_crashes.py
+	LONG_RUN=1 $(BIN)/pytest tests/engine -k server
 
 # Training needs torch, which users never do, so it has its own environment.
 FIT := .venv-fit/bin/python

@@ -5,6 +5,7 @@ import uuid
 import pytest
 
 from langmem_tools import MemoryEngine
+from langmem_tools.embedding import onnx
 from tests.chroma_server import ChromaServer
 from tests.servers import Postgres, Redis
 from tests.support import Clock
@@ -15,6 +16,9 @@ os.environ["TIKTOKEN_CACHE_DIR"] = str(
         "llama_index/core/_static/tiktoken_cache"
     )
 )
+# Workers fill the cores already. The programs that tests start still use the model's threads.
+if os.getenv("PYTEST_XDIST_WORKER"):
+    onnx._MAX_THREADS = 1
 
 
 @pytest.fixture(autouse=True)

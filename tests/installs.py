@@ -1,7 +1,7 @@
 """Installs the project as a user would, and runs its main job outside the checkout.
 
 No constraints apply, so this meets the newest versions that the declared ranges allow, and once the
-lowest.
+lowest. `--quick` leaves out the installs of one extra each.
 """
 
 import os
@@ -128,9 +128,9 @@ def main():
     with TemporaryDirectory() as scratch:
         subprocess.run([*UV, "build", "--wheel", "--out-dir", scratch, ROOT], check=True)
         (wheel,) = Path(scratch).glob("*.whl")
-        # Every extra alone at its newest, and all of them together at their lowest.
-        jobs = [(wheel.as_uri(), extra, extra == "all") for extra in reversed(EXTRAS) if extra]
-        jobs.append((f"git+{ROOT.as_uri()}", "", False))
+        jobs = [(wheel.as_uri(), "all", True), (f"git+{ROOT.as_uri()}", "", False)]
+        if "--quick" not in sys.argv:
+            jobs += [(wheel.as_uri(), extra, False) for extra in EXTRAS if extra not in ("", "all")]
         folders = [Path(scratch, str(number)) for number in range(len(jobs))]
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(check, folders, *zip(*jobs, strict=True)))

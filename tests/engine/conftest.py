@@ -1,7 +1,12 @@
+import os
+
 import pytest
 
 from langmem_tools import MemoryEngine
 from tests.stores import KINDS, arguments_for
+
+# "cloud" is the same server with quotas on top, and the two are the slowest kinds.
+IN_THIS_RUN = [kind for kind in KINDS if kind != "server" or os.getenv("LONG_RUN")]
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +24,7 @@ def roots(request):
         engine.close()
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=IN_THIS_RUN)
 def ann(request, roots, clock, tenant):
     """Ann's engine, on each kind of store in turn."""
     roots.clock = clock
