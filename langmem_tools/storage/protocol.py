@@ -212,6 +212,12 @@ class Expected:
     lookups: dict[Lookup, Revisions] = field(default_factory=dict)
     ledgers: dict[str, list[Any]] = field(default_factory=dict)
 
+    @property
+    def absent(self) -> set[Address]:
+        """The ids that were looked up and not found."""
+        unknown = (lookup for lookup, found in self.lookups.items() if not found)
+        return {Address(owner, key) for owner, by, key in unknown if by == "id"}
+
     def check(
         self,
         lookup: Callable[[Sequence[Owner], By, Collection[str]], Iterable[Entry]],

@@ -175,7 +175,7 @@ class PostgresStore:
                 partial(self._lookup, connection, states), partial(self._ledger, connection)
             )
             writer = self._writer(connection, states)
-            writer.apply(changes)
+            writer.apply(changes, expected.absent)
             writer.commit()
             for owner, id in changes.erased:
                 if state := states.get(key := self._codec.owner_key(owner)):
@@ -362,13 +362,17 @@ class PostgresStore:
 def _rows_with_keys(
     connection: PostgresConnection, owner: str, by: By, keys: Collection[str]
 ) -> list[Row]:
+    # With OFFSET, the planner goes by each key and not through all of the owner's rows.
     if by == "id":
-        test, values = "owner = %(owner)s AND id = ANY(%(keys)s)", storable(list(keys))
+        values = storable(list(set(keys)))
+        source = """unnest(%(keys)s::text[]) wanted, LATERAL (
+            SELECT * FROM {schema}.memories WHERE owner = %(owner)s AND id = wanted OFFSET 0
+        ) m"""
     else:
-        test, values = "keys && %(keys)s::bigint[]", hashed(owner, by, keys)
-    # With OFFSET, the planner goes by the keys and not through all of the owner's rows.
+        values = hashed(owner, by, keys)
+        source = "(SELECT * FROM {schema}.memories WHERE keys && %(keys)s::bigint[] OFFSET 0) m"
     return connection.rows(
-        f"SELECT {ENTRY} FROM (SELECT * FROM {{schema}}.memories WHERE {test} OFFSET 0) m "
+        f"SELECT {ENTRY} FROM {source} "
         "LEFT JOIN {schema}.uses USING (owner, id) WHERE owner = %(owner)s ORDER BY m.sequence",
         {"owner": owner, "keys": values},
     )

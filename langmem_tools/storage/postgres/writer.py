@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from langmem_tools.domain.entry import Entry, Owner
+from langmem_tools.domain.entry import Address, Entry, Owner
 from langmem_tools.embedding import Embedder
 from langmem_tools.progress import progress
 from langmem_tools.storage.codec import DamagedError, RepairReport, RowToCheck, find_damage
@@ -67,12 +67,12 @@ class PostgresWriter:
         # How many of each owner's new rows have entered the vector index.
         self._newly_indexed: Counter[str] = Counter()
 
-    def apply(self, changes: Changes) -> None:
+    def apply(self, changes: Changes, absent: Collection[Address]) -> None:
         self._change_ledgers(changes)
         erased = {*map(self._codec.primary_key, changes.erased), *self._erase_authors(changes)}
         self._change_versions(changes)
         self.erase(erased - set(map(self._codec.primary_key, changes.puts)))
-        self.put(changes.puts.values())
+        self.put(changes.puts.values(), absent)
         self._index_earlier_rows()
 
     def erase(self, keys: Collection[Row]) -> None:
@@ -80,10 +80,13 @@ class PostgresWriter:
         self._connection.for_all(f"DELETE FROM {{schema}}.versions WHERE {_AMONG_KEYS}", keys)
         self._delete_memories(keys)
 
-    def put(self, entries: Collection[Entry]) -> None:
-        """A changed memory is a new row, so that a cache finds it after those that it has seen."""
-        codec = self._codec
-        self._delete_memories([codec.primary_key(entry.address) for entry in entries])
+    def put(self, entries: Collection[Entry], absent: Collection[Address] = ()) -> None:
+        """A changed memory is a new row, so that a cache finds it after those that it has seen.
+
+        The `absent` are known to have no old row.
+        """
+        codec, addresses = self._codec, (entry.address for entry in entries)
+        self._delete_memories([codec.primary_key(one) for one in addresses if one not in absent])
         memories: list[Row] = []
         windows: list[Row] = []
         uses: list[Row] = []
