@@ -220,7 +220,10 @@ def placeholders(count: int, dimension: int = 1) -> NDArray[np.float32]:
     """Vectors that mean nothing. They differ, since an index cannot split identical points."""
     random = np.random.default_rng()
     if dimension == 1:
-        return 1 + random.random((count, 1), np.float32)
+        # By cosine they must tie exactly. A rounding error can lead hnswlib away from its entry
+        # point to where all points are deleted, and there it crashes.
+        lengths = 1 + random.random((count, 1), np.float32)
+        return np.where(lengths * (1 / lengths) == 1, lengths, 1)
     # Among real vectors, a random one is close to no query.
     return unit(random.standard_normal((count, dimension), np.float32))
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import numpy as np
 
 from langmem_tools.storage import StoreOptions, open_store
-from langmem_tools.storage.chroma.backend import Backend
+from langmem_tools.storage.chroma.backend import Backend, placeholders
 from langmem_tools.storage.chroma.client import borrowed
 from tests.storage.crashes import open_engine
 
@@ -38,6 +38,12 @@ def test_no_slot_of_a_new_index_is_left_uninitialised(folder):
         lengths = np.fromfile(path, "<f4")
         assert len(lengths) >= 100
         assert ((lengths >= 1) & (lengths <= 2)).all()
+
+
+def test_placeholders_differ_and_tie_exactly_once_hnswlib_has_normalised_them():
+    points = placeholders(10_000)
+    assert points.dtype == np.float32 and len(np.unique(points)) > 5_000
+    assert set((points * (1 / np.sqrt(points * points))).flat) == {1}
 
 
 def test_a_scrub_empties_the_log_and_nothing_reaches_the_full_text_index(folder):
